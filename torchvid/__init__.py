@@ -1,0 +1,1 @@
+"""Video files to PyTorch training batches, on NVDEC or the CPU."""

@@ -1,0 +1,31 @@
+"""Rows: the dicts that flow through a pipeline, and the identity that travels with them."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+
+class Ticket(NamedTuple):
+    """Where a row stands in its epoch. All of the row's randomness comes from the first three fields."""
+
+    seed: int
+    epoch: int
+    row: int
+    """The position in the dataset."""
+    valid: bool = True
+    """False for a repeat that only evens out the ranks."""
+    next_offset: int = 0
+    """Where the epoch resumes once this row's batch has been handed over."""
+
+
+class Row(dict[str, Any]):
+    """A dict that carries its ticket as an attribute, out of the way of the user's own fields."""
+
+    def __init__(self, fields: Mapping[str, Any] | None = None, ticket: Ticket | None = None) -> None:
+        super().__init__(fields or {})
+        self.ticket = ticket
+
+
+def as_row(item: Any, ticket: Ticket | None = None) -> Row:
+    """A new row with the fields of ``item``, where a bare source or clip stands for ``{"video": item}``."""
+    fields = item if isinstance(item, Mapping) else {"video": item}
+    return Row(fields, ticket or getattr(item, "ticket", None))
