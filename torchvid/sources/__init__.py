@@ -1,0 +1,7 @@
+"""Positional reads from paths, memory, file objects, URLs and members of tar files."""
+
+from torchvid.sources.kinds import Source, TarMember, source_key, source_name
+from torchvid.sources.opening import open_source
+from torchvid.sources.reader import Reader
+
+__all__ = ["Reader", "Source", "TarMember", "open_source", "source_key", "source_name"]

@@ -1,0 +1,71 @@
+"""What counts as a source, and what can be said of one without reading it."""
+
+import io
+import os
+import re
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import IO, TypeAlias
+
+import numpy as np
+import numpy.typing as npt
+import torch
+
+Location: TypeAlias = str | os.PathLike[str]
+"""A path or an fsspec URL."""
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class TarMember:
+    """The file ``name``, stored as ``size`` bytes at ``offset`` of an uncompressed tar (a path or a URL)."""
+
+    archive: Location
+    offset: int
+    size: int
+    name: str
+
+    def __repr__(self) -> str:
+        return f"TarMember({source_name(self.archive)!r}, {self.offset}, {self.size}, {self.name!r})"
+
+
+Buffer: TypeAlias = bytes | bytearray | memoryview | npt.NDArray[np.uint8] | torch.Tensor
+Source: TypeAlias = Location | Buffer | IO[bytes] | io.IOBase | TarMember
+"""A path, an fsspec URL, bytes, a 1-D uint8 tensor or array, a seekable binary file object or a ``TarMember``."""
+
+BUFFER_TYPES = (bytes, bytearray, memoryview, np.ndarray, torch.Tensor)
+
+_URL = re.compile(r"(\w+::)*[A-Za-z][\w+.-]+://")
+_USER_AND_PASSWORD = re.compile(r"(?<=://)[^/\s]*@")
+_QUERY = re.compile(r"\?[^\s'\"]+")
+
+
+def is_url(location: str) -> bool:
+    """Whether fsspec, and not the operating system, resolves ``location``."""
+    return "://" in location and _URL.match(location) is not None
+
+
+def without_secrets(text: str) -> str:
+    """``text`` without the credentials and query strings of the URLs in it."""
+    return _QUERY.sub("", _USER_AND_PASSWORD.sub("", text))
+
+
+def source_name(source: Source) -> str:
+    """A short name for messages. It shows no content, and no credentials or query string of a URL."""
+    if isinstance(source, str | os.PathLike):
+        location = os.fsdecode(source)
+        return without_secrets(location) if "://" in location else location
+    if isinstance(source, TarMember):
+        return f"{source.name} in {source_name(source.archive)}"
+    if isinstance(source, BUFFER_TYPES):
+        return f"<{len(source) if isinstance(source, bytes | bytearray) else source.nbytes} bytes in memory>"
+    name = getattr(source, "name", None) or getattr(source, "path", None)
+    return source_name(name) if isinstance(name, str | os.PathLike) else f"<{type(source).__name__} object>"
+
+
+def source_key(source: Source) -> Hashable:
+    """A key that is equal for the same source. Objects in memory are told apart by ``id``, so keep them alive."""
+    if isinstance(source, str | os.PathLike):
+        return os.fspath(source)
+    if isinstance(source, TarMember):
+        return os.fspath(source.archive), source.offset, source.size
+    return id(source)

@@ -1,0 +1,91 @@
+"""Files that the operating system opens."""
+
+import errno
+import os
+import stat
+
+from torchvid.errors import ChangedVideoError, MissingVideoError, NotAVideoError
+from torchvid.sources.reader import Reader
+from torchvid.sources.retry import retrying
+
+# Without O_NONBLOCK, opening a FIFO waits for a writer. Regular files ignore the flag.
+_OPEN_FLAGS = os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY
+_MISSING = {errno.ENOENT, errno.ENOTDIR, errno.EACCES, errno.EPERM, errno.ELOOP, errno.ENAMETOOLONG}
+
+
+class LocalReader(Reader):
+    """Holds a descriptor, so it still reads a file that is renamed, replaced or deleted.
+
+    ``file`` is a path, or a descriptor that stays the caller's.
+    """
+
+    _descriptor = -1
+
+    def __init__(self, file: str | int, name: str) -> None:
+        self.name = name
+        self._file = file
+        self._descriptor, status = retrying(name, self._open)
+        self.size = status.st_size
+        self._modified_ns = status.st_mtime_ns
+        self.identity = (status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+
+    def close(self) -> None:
+        self._closed = True
+        descriptor, self._descriptor = self._descriptor, -1
+        if descriptor >= 0:
+            os.close(descriptor)
+
+    __del__ = close
+
+    def _open(self) -> tuple[int, os.stat_result]:
+        try:
+            descriptor = os.dup(self._file) if isinstance(self._file, int) else os.open(self._file, _OPEN_FLAGS)
+        except ValueError as error:
+            raise MissingVideoError(self.name, f"no file can have this name ({error})") from None
+        except OSError as error:
+            if error.errno in _MISSING:
+                raise MissingVideoError(self.name, os.strerror(error.errno)) from None
+            if error.errno == errno.ENXIO:
+                raise NotAVideoError(self.name, "it is a socket or a device, not a file") from None
+            raise
+        try:
+            status = os.fstat(descriptor)
+            if not stat.S_ISREG(status.st_mode):
+                kind = "a folder" if stat.S_ISDIR(status.st_mode) else "a pipe or a device"
+                raise NotAVideoError(self.name, f"it is {kind}, not a file")
+        except BaseException:
+            os.close(descriptor)
+            raise
+        return descriptor, status
+
+    def _fetch(self, offset: int, size: int) -> bytes:
+        return retrying(self.name, lambda: self._read_once(offset, size))
+
+    def _read_once(self, offset: int, size: int) -> bytes:
+        try:
+            data = os.pread(self._descriptor, size, offset)
+            while len(data) < size and (more := os.pread(self._descriptor, size - len(data), offset + len(data))):
+                data += more
+            # After the read, so that a write which raced with it is seen.
+            self._require_unchanged(os.fstat(self._descriptor))
+        except OSError as error:
+            if error.errno == errno.ESTALE:
+                self._reopen()
+            raise
+        if len(data) < size:
+            raise OSError(errno.EIO, f"got {len(data)} of {size} bytes")
+        return data
+
+    def _reopen(self) -> None:
+        """A stale NFS handle never recovers. Its number is kept, because other threads may be using it."""
+        descriptor, status = self._open()
+        try:
+            self._require_unchanged(status)
+            os.dup2(descriptor, self._descriptor, inheritable=False)
+        finally:
+            os.close(descriptor)
+
+    def _require_unchanged(self, status: os.stat_result) -> None:
+        # Not ctime: renaming, linking and chmod move it too, and leave the content alone.
+        if status.st_size != self.size or status.st_mtime_ns != self._modified_ns:
+            raise ChangedVideoError(self.name, "the file was rewritten after it was opened")

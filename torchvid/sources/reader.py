@@ -1,0 +1,101 @@
+"""The contract that every kind of storage meets, and the parts of it that they share."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Self, TypeAlias
+
+from torchvid.errors import TruncatedVideoError
+
+Range: TypeAlias = tuple[int, int]
+"""An offset and a size, in bytes."""
+
+# Reading through a gap this small costs less than one more request, or one more wait for the GIL.
+_MAX_GAP = 32 << 10
+# Bounds the copy that a merged read holds, and lets a long remote read use several connections.
+_MAX_SPAN = 4 << 20
+_CONCURRENT_REQUESTS = 8
+
+
+class Reader(ABC):
+    """An open source. Reads name their own offset, so threads and forked processes may share a reader."""
+
+    name: str
+    """What messages call the source."""
+    size: int
+    """The length in bytes when it was opened."""
+    identity: Hashable | None = None
+    """A cache key that changes when the content does, or None if nothing about the source may be cached."""
+    is_remote: bool = False
+    """Whether each read costs a round trip."""
+    _closed = False
+
+    def read(self, offset: int, size: int) -> bytes:
+        """``size`` bytes from ``offset``, or fewer at the end of the file."""
+        self._check(offset, size)
+        size = min(size, self.size - offset)
+        return self._fetch(offset, size) if size > 0 else b""
+
+    def read_ranges(self, ranges: Sequence[Range], into: memoryview) -> None:
+        """Fill ``into`` with ``ranges``, back to back. A range beyond the end raises ``TruncatedVideoError``."""
+        into = into.cast("B")
+        wanted = sum(size for _, size in ranges)
+        if wanted != len(into):
+            raise ValueError(f"{self.name}: the ranges hold {wanted} bytes but the buffer holds {len(into)}")
+        spans, parts = _merge(ranges)
+        for offset, size in spans:
+            self._check(offset, size)
+            if offset + size > self.size:
+                raise TruncatedVideoError(self.name, f"{offset + size} bytes are needed but it has only {self.size}")
+        filled = 0
+        for data, span_parts in zip(self._fetch_all(spans), parts, strict=True):
+            view = memoryview(data)
+            for start, size in span_parts:
+                into[filled : filled + size] = view[start : start + size]
+                filled += size
+
+    def close(self) -> None:
+        """Release what the reader holds. A file object that the user gave stays open."""
+        self._closed = True
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    @abstractmethod
+    def _fetch(self, offset: int, size: int) -> bytes:
+        """Exactly these bytes. They lie within the file, and there is at least one."""
+
+    def _fetch_all(self, spans: list[Range]) -> Iterable[bytes]:
+        if not self.is_remote or len(spans) < 2:
+            return (self._fetch(*span) for span in spans)
+        # A pool that outlived the call would have no threads after a fork.
+        with ThreadPoolExecutor(_CONCURRENT_REQUESTS, "torchvid-read") as pool:
+            return list(pool.map(lambda span: self._fetch(*span), spans))
+
+    def _check(self, offset: int, size: int) -> None:
+        if self._closed:
+            raise ValueError(f"{self.name}: the reader is closed")
+        if offset < 0 or size < 0:
+            raise ValueError(f"{self.name}: cannot read {size} bytes at offset {offset}")
+
+
+def _merge(ranges: Sequence[Range]) -> tuple[list[Range], list[list[Range]]]:
+    """Spans that cover runs of nearby ranges, and for each span its ranges, relative to its start."""
+    spans: list[Range] = []
+    parts: list[list[Range]] = []
+    start = end = 0
+    for offset, size in ranges:
+        if size == 0:
+            continue
+        if spans and size > 0 and 0 <= offset - end <= _MAX_GAP and offset + size - start <= _MAX_SPAN:
+            spans[-1] = (start, offset + size - start)
+            parts[-1].append((offset - start, size))
+        else:
+            start = offset
+            spans.append((offset, size))
+            parts.append([(0, size)])
+        end = offset + size
+    return spans, parts

@@ -1,0 +1,59 @@
+"""Readers over what is already there: a buffer, or a stretch of another reader."""
+
+import numpy as np
+import torch
+
+from torchvid.errors import TruncatedVideoError
+from torchvid.sources.kinds import Buffer, TarMember, source_name
+from torchvid.sources.reader import Reader
+
+
+class BufferReader(Reader):
+    """Reads the user's memory in place. It has no identity, since a cache key would keep that memory alive."""
+
+    def __init__(self, buffer: Buffer, name: str) -> None:
+        self.name = name
+        self._view = _byte_view(buffer)
+        self.size = len(self._view)
+
+    def close(self) -> None:
+        super().close()
+        self._view = memoryview(b"")
+
+    def _fetch(self, offset: int, size: int) -> bytes:
+        return self._view[offset : offset + size].tobytes()
+
+
+def _byte_view(buffer: Buffer) -> memoryview:
+    if isinstance(buffer, torch.Tensor | np.ndarray):
+        if buffer.ndim != 1 or buffer.dtype != (torch.uint8 if isinstance(buffer, torch.Tensor) else np.uint8):
+            raise TypeError(
+                "a tensor or array must hold the bytes of a video file, as 1-D uint8; "
+                f"got {buffer.dtype} of shape {tuple(buffer.shape)}"
+            )
+        return (buffer.numpy(force=True) if isinstance(buffer, torch.Tensor) else buffer).data
+    view = memoryview(buffer)
+    return view if view.ndim == 1 and view.itemsize == 1 else view.cast("B")
+
+
+class MemberReader(Reader):
+    """Reads one member through ``archive``, which it owns."""
+
+    def __init__(self, archive: Reader, member: TarMember) -> None:
+        self.name = source_name(member)
+        self.size = member.size
+        self.is_remote = archive.is_remote
+        self.identity = archive.identity and (archive.identity, member.offset, member.size)
+        self._archive = archive
+        self._offset = member.offset
+        end = member.offset + member.size
+        if end > archive.size:
+            archive.close()
+            raise TruncatedVideoError(self.name, f"it ends at byte {end} but the archive has only {archive.size}")
+
+    def close(self) -> None:
+        super().close()
+        self._archive.close()
+
+    def _fetch(self, offset: int, size: int) -> bytes:
+        return self._archive.read(self._offset + offset, size)
