@@ -1,0 +1,221 @@
+"""A clip is a request without pixels. Resolving it against its video gives exact frames and boxes."""
+
+import hashlib
+import reprlib
+from collections.abc import Iterable, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.random.bit_generator import ISeedSequence
+from numpy.typing import DTypeLike, NDArray
+
+from torchvid.arguments import real
+from torchvid.errors import SamplingError, VideoLimitError
+from torchvid.samplers.selection import Sampler, Selection, check_count
+from torchvid.timeline import Timeline
+from torchvid.transforms import Framing, Transform, adopt
+from torchvid.transforms.framing import Canvas
+
+Seed = tuple[int, ...]
+
+
+@dataclass(frozen=True, repr=False)
+class Clip:
+    """Frames wanted from ``source``: those at ``indices``, at ``times``, chosen by ``sampler``, or else all.
+
+    ``start`` and ``end``, in seconds from the first frame, bound the frames. ``indices`` count within that window,
+    from its end if negative. ``times`` count from ``start`` and take the nearest frame; one outside the window is
+    clamped and marked as padding, and any other that misses its frame by more than ``tolerance`` seconds is an error.
+    Both take a sequence, array or tensor, and are kept as tuples. With two dimensions, each row is a view.
+    """
+
+    source: Any
+    indices: Any = None
+    times: Any = None
+    start: float | None = None
+    end: float | None = None
+    tolerance: float | None = None
+    _: KW_ONLY
+    sampler: Sampler | None = None
+    seed: Seed = ()
+    """The entropy of the sampler's generator."""
+    transforms: tuple[tuple[Seed, tuple[Transform, ...]], ...] = ()
+    """A seed and a chain for each transform stage."""
+
+    def __post_init__(self) -> None:
+        fields = vars(self)
+        if self.indices is not None:
+            fields["indices"] = _as_tuples(_frame_array("indices", self.indices, np.int64))
+        if self.times is not None:
+            fields["times"] = _as_tuples(_frame_array("times", self.times, np.float64))
+        for name in ("start", "end", "tolerance"):
+            if fields[name] is not None:
+                fields[name] = real(name, fields[name])
+        if self.tolerance is not None and (self.times is None or self.tolerance < 0):
+            raise ValueError(f"tolerance goes with times and must be 0 or more seconds, got {self!r}")
+        if (self.indices is not None) + (self.times is not None) + (self.sampler is not None) > 1:
+            raise ValueError(f"a Clip takes only one of indices, times and sampler, got {self!r}")
+
+    def __repr__(self) -> str:
+        is_encoded = isinstance(self.source, bytes | bytearray | memoryview | torch.Tensor)
+        parts = [f"<{len(self.source)} bytes>" if is_encoded else repr(self.source)]
+        for name, value in vars(self).items():
+            if name != "source" and value not in (None, ()):
+                parts.append(f"{name}={reprlib.repr(value) if name in ('indices', 'times') else repr(value)}")
+        return f"Clip({', '.join(parts)})"
+
+    def with_sampler(self, sampler: Sampler, seed: Seed) -> "Clip":
+        """This clip with its frames left to ``sampler``. It must not have chosen any yet."""
+        if self.indices is not None or self.times is not None or self.sampler is not None:
+            raise ValueError(f"{self!r} has already chosen its frames; drop either that choice or the second sampler")
+        return self._with(sampler=sampler, seed=seed)
+
+    def with_transforms(self, transforms: Iterable[object], seed: Seed) -> "Clip":
+        """This clip with one more stage of transforms, after those that it has."""
+        return self._with(transforms=(*self.transforms, (seed, tuple(map(adopt, transforms)))))
+
+    def _with(self, **changes: object) -> "Clip":
+        """``dataclasses.replace``, without converting and checking every field again."""
+        clip = object.__new__(type(self))
+        vars(clip).update(vars(self), **changes)
+        return clip
+
+
+class Request(NamedTuple):
+    """What to decode for a ``Clip``: C clips of T frames, each in one or more crops."""
+
+    indices: NDArray[np.int64]
+    """``[C, T]``, counted from the first frame of the video."""
+    is_pad: NDArray[np.bool_]
+    """``[C, T]``."""
+    framings: list[list[Framing]]
+    """For each clip, its crops."""
+    has_views: bool
+    """Whether the output has a view axis, of C x crops entries, clip by clip."""
+
+
+def resolve(clip: Clip, name: str, timeline: Timeline, height: int, width: int, pixel_aspect: float) -> Request:
+    """Settle ``clip``'s frames and framings, given its video's timeline and its picture after rotation.
+
+    What this video cannot give is a ``SamplingError`` or a ``VideoLimitError`` that calls it ``name``.
+    """
+    try:
+        indices, is_pad = _select(clip, timeline)
+        has_clip_axis = indices.ndim == 2
+        if not has_clip_axis:
+            indices, is_pad = indices[None], is_pad[None]
+        num_clips, num_frames = indices.shape
+        canvases = [Canvas(height, width, pixel_aspect, num_frames) for _ in range(num_clips)]
+        for seed, chain in clip.transforms:
+            rng = _generator(seed)
+            for canvas in canvases:
+                for transform in chain:
+                    transform.apply(canvas, rng)
+        framings = [canvas.framings() for canvas in canvases]
+    except (SamplingError, VideoLimitError) as error:
+        raise type(error)(name, error.cause or error.source) from None
+    return Request(indices, is_pad, framings, has_clip_axis or len(framings[0]) > 1)
+
+
+def _select(clip: Clip, timeline: Timeline) -> Selection:
+    frames = timeline.window(clip.start, clip.end)
+    if not frames:
+        raise SamplingError(
+            f"no frame starts between start={clip.start} and end={clip.end}; they are seconds from the first frame, "
+            f"and the video lasts {timeline.duration:g} s"
+        )
+    window = timeline if len(frames) == len(timeline) else timeline[frames]
+    if clip.sampler is not None:
+        selection = _sample(clip.sampler, window, _generator(clip.seed))
+    elif clip.times is not None:
+        selection = _at_times(clip, timeline, window)
+    elif clip.indices is not None:
+        selection = _at_indices(np.array(clip.indices, np.int64), len(window))
+    else:
+        selection = Selection(np.arange(len(window)), np.zeros(len(window), np.bool_))
+    return Selection(selection.indices + frames.start, selection.is_pad) if frames.start else selection
+
+
+def _sample(sampler: Sampler, window: Timeline, rng: np.random.Generator) -> Selection:
+    chosen = sampler(window, rng)
+    indices = _frame_array("a sampler's result", chosen.indices if isinstance(chosen, Selection) else chosen, np.int64)
+    is_pad = np.asarray(chosen.is_pad, np.bool_) if isinstance(chosen, Selection) else np.zeros(indices.shape, np.bool_)
+    if is_pad.shape != indices.shape:
+        raise ValueError(f"{sampler!r} returned indices of shape {indices.shape} but is_pad of shape {is_pad.shape}")
+    outside = indices.view(np.uint64) >= len(window)  # As unsigned numbers, negative indices are too large.
+    if np.count_nonzero(outside):
+        raise ValueError(f"{sampler!r} chose frame {indices[outside][0]}, but must keep to 0..{len(window) - 1}")
+    return Selection(indices, is_pad)
+
+
+def _at_indices(indices: NDArray[np.int64], length: int) -> Selection:
+    outside = (indices < -length) | (indices >= length)
+    if outside.any():
+        raise SamplingError(f"index {indices[outside][0]} is out of range: there are {length} frames to choose from")
+    return Selection(indices % length, np.zeros(indices.shape, np.bool_))
+
+
+def _at_times(clip: Clip, timeline: Timeline, window: Timeline) -> Selection:
+    start = clip.start or 0.0
+    end = timeline.duration if clip.end is None else min(clip.end, timeline.duration)
+    times = np.array(clip.times, np.float64)
+    offsets = start + times
+    slack = timeline.slack(end)
+    is_pad = (offsets < max(start, 0.0) - slack) | (offsets >= end - slack)
+    targets = timeline.begin + offsets
+    indices = window.nearest(targets)
+    if clip.tolerance is not None:
+        misses = np.where(is_pad, 0.0, np.abs(window.pts[indices] - targets))
+        if misses.max() > clip.tolerance + timeline.rounding:
+            raise SamplingError(
+                f"the frame nearest to time {times.flat[misses.argmax()]:g} s (from start={start:g}) is "
+                f"{misses.max():.3g} s away, more than tolerance={clip.tolerance:g}; check the times, or raise it"
+            )
+    return Selection(indices, is_pad)
+
+
+def _frame_array(name: str, values: Any, dtype: DTypeLike) -> NDArray[Any]:
+    """Indices or times as an array of ``dtype``, of shape ``[T]`` or ``[V, T]``."""
+    if not isinstance(values, np.ndarray):
+        values = _to_numpy(name, values)
+    if values.size and values.dtype.kind not in ("iu" if dtype is np.int64 else "iuf"):
+        kind = "64-bit integers" if dtype is np.int64 else "numbers"
+        raise TypeError(f"{name} must be a sequence of {kind}, got {reprlib.repr(values.tolist())}")
+    if values.ndim not in (1, 2) or not values.size:
+        raise ValueError(f"{name} must have shape [frames] or [views, frames] and not be empty, got {values.shape}")
+    check_count(values.size, ValueError)
+    if dtype is np.float64 and not np.isfinite(values).all():
+        raise ValueError(f"{name} must be finite, got {reprlib.repr(values.tolist())}")
+    return np.ascontiguousarray(values, dtype)
+
+
+def _to_numpy(name: str, values: Any) -> NDArray[Any]:
+    if isinstance(values, torch.Tensor):
+        return values.numpy(force=True)
+    if isinstance(values, Sequence) and values:
+        # A range, or a list of them, costs nothing until it becomes an array.
+        check_count(len(values) * (len(values[0]) if isinstance(values[0], Sequence) else 1), ValueError)
+    try:
+        return np.asarray(values)
+    except ValueError:
+        raise ValueError(f"every view of {name} must have the same length, got {reprlib.repr(values)}") from None
+
+
+def _as_tuples(array: NDArray[Any]) -> tuple[Any, ...]:
+    return tuple(map(tuple, array.tolist()) if array.ndim == 2 else array.tolist())
+
+
+class _HashedSeed(ISeedSequence):
+    """Several times as fast as ``SeedSequence``, which also refuses negative numbers and takes (1, 0) for (1,)."""
+
+    def __init__(self, seed: Seed) -> None:
+        self._text = b"%d," * len(seed) % seed
+
+    def generate_state(self, n_words: int, dtype: Any = np.uint32) -> NDArray[Any]:
+        return np.frombuffer(hashlib.blake2b(self._text).digest(), dtype, n_words)
+
+
+def _generator(seed: Seed) -> np.random.Generator:
+    return np.random.Generator(np.random.PCG64(_HashedSeed(seed)))  # type: ignore[arg-type]

@@ -1,0 +1,22 @@
+"""Transforms choose a box, an output size and a flip. They never see pixels: any chain folds into one resampling."""
+
+from torchvid.transforms.chain import adopt, fold
+from torchvid.transforms.crops import CenterCrop, RandomCrop, RandomHorizontalFlip, RandomResizedCrop, ThreeCrop
+from torchvid.transforms.framing import Box, Framing, Transform
+from torchvid.transforms.resizes import FitPixels, RandomShortestSize, Resize
+
+__all__ = [
+    "Box",
+    "CenterCrop",
+    "FitPixels",
+    "Framing",
+    "RandomCrop",
+    "RandomHorizontalFlip",
+    "RandomResizedCrop",
+    "RandomShortestSize",
+    "Resize",
+    "ThreeCrop",
+    "Transform",
+    "adopt",
+    "fold",
+]

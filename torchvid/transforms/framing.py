@@ -1,0 +1,118 @@
+"""How crops, resizes and flips add up to one box, one size and one flip.
+
+Transforms do not know which file they serve, so their errors hold a cause alone. Whoever folds them adds the name.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from torchvid import limits
+from torchvid.errors import SamplingError, VideoLimitError
+
+Box = tuple[float, float, float, float]
+"""Top, left, height and width, in stored pixels after rotation and before the flip."""
+
+
+class Framing(NamedTuple):
+    """How to make an output frame from a picture: resample ``box`` to ``size``, then flip it."""
+
+    box: Box
+    bounds: Box
+    """What the resampling filter may read: the crop in force at the first resize, or the box if nothing resizes."""
+    size: tuple[int, int]
+    """The output's height and width."""
+    flip: bool
+    bicubic: bool
+
+
+class Canvas:
+    """The picture that a chain has made so far, as geometry alone. All its views have one size.
+
+    Along each axis a view starts ``corner / unit`` stored pixels in, and a pixel spans ``step / unit`` of them.
+    These are integers, so a chain of any length is exact until ``framings`` divides.
+    """
+
+    def __init__(self, height: int, width: int, pixel_aspect: float, num_frames: int) -> None:
+        self.height, self.width = height, width
+        self.pixel_aspect = pixel_aspect
+        self.num_frames = num_frames
+        self._corners = [(0, 0)]
+        self._step = self._unit = (1, 1)
+        self._bounds: list[Box] = []
+        self._flip = self._bicubic = False
+
+    @property
+    def displayed_width(self) -> float:
+        """The width in square pixels. Rounding keeps 1440 x 4/3 from falling just short of 1920."""
+        return round(self.width * self.pixel_aspect, 6)
+
+    def margins(self, size: tuple[int, int]) -> tuple[int, int]:
+        """The rows and columns that a crop of ``size`` leaves over."""
+        height, width = size
+        if height > self.height or width > self.width:
+            raise SamplingError(
+                f"a crop of {height} x {width} (height x width) does not fit in a picture of "
+                f"{self.height} x {self.width}; put Resize({max(size)}) before the crop"
+            )
+        return self.height - height, self.width - width
+
+    def crop(self, corners: Sequence[tuple[int, int]], size: tuple[int, int]) -> None:
+        """Keep ``size`` pixels from each (top, left) corner. Several corners make several views."""
+        if len(corners) > 1:
+            if len(self._corners) > 1:
+                raise ValueError("a clip's transforms may hold only one ThreeCrop")
+            self._bounds *= len(corners)
+        step_y, step_x = self._step
+        margin = self.width - size[1]
+        self._corners = [
+            (y + top * step_y, x + (margin - left if self._flip else left) * step_x)
+            for y, x in self._corners
+            for top, left in corners
+        ]
+        self.height, self.width = size
+
+    def resize(self, size: tuple[int, int], interpolation: str) -> None:
+        """Stretch the picture to ``size`` square pixels."""
+        height, width = size
+        self.pixel_aspect = 1.0
+        if height == self.height and width == self.width:
+            return
+        self._bounds = self._bounds or self._boxes()
+        self._bicubic |= interpolation == "bicubic"
+        self._corners = [(y * height, x * width) for y, x in self._corners]
+        self._step = self._step[0] * self.height, self._step[1] * self.width
+        self._unit = self._unit[0] * height, self._unit[1] * width
+        self.height, self.width = size
+
+    def flip(self) -> None:
+        """Mirror the picture from left to right."""
+        self._flip = not self._flip
+
+    def framings(self) -> list[Framing]:
+        """The result, for each view."""
+        if self.height * self.width > limits.MAX_PIXELS:
+            raise VideoLimitError(
+                f"the transforms make frames of {self.height} x {self.width}, over the limit of "
+                f"{limits.MAX_PIXELS:,} pixels; ask for a smaller size"
+            )
+        boxes = self._boxes()
+        return [
+            Framing(box, bounds, (self.height, self.width), self._flip, self._bicubic)
+            for box, bounds in zip(boxes, self._bounds or boxes, strict=True)
+        ]
+
+    def _boxes(self) -> list[Box]:
+        unit_y, unit_x = self._unit
+        height, width = self.height * self._step[0] / unit_y, self.width * self._step[1] / unit_x
+        return [(y / unit_y, x / unit_x, height, width) for y, x in self._corners]
+
+
+class Transform(ABC):
+    """A step of a chain: something that can be said in crops, resizes and flips."""
+
+    @abstractmethod
+    def apply(self, canvas: Canvas, rng: np.random.Generator) -> None:
+        """Crop, resize or flip ``canvas``, drawing any randomness from ``rng``."""
