@@ -24,14 +24,25 @@ _forked = False
 _unshared: weakref.WeakSet[Any] = weakref.WeakSet()
 
 
-def _after_fork() -> None:
+def _pause_reads() -> None:
+    """A child must not inherit a file object in the middle of a read."""
+    for lock in _locks:
+        lock.acquire()
+
+
+def _resume_reads() -> None:
+    for lock in _locks:
+        lock.release()
+
+
+def _start_child() -> None:
     global _forked
     _forked = True
     _unshared.clear()
     _locks[:] = [threading.RLock() for _ in _locks]
 
 
-os.register_at_fork(after_in_child=_after_fork)
+os.register_at_fork(before=_pause_reads, after_in_parent=_resume_reads, after_in_child=_start_child)
 
 
 def open_file_object(file: Any, name: str) -> Reader:

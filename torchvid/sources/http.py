@@ -15,6 +15,7 @@ TIMEOUT = 30.0
 MAX_UNRANGED_SIZE = 256 << 20
 """The largest file that is taken whole from a server that ignores ``Range``."""
 
+_ESCAPED_WITH_QUERY = re.compile(r"[!->@-~]+\?[!-~]+")
 _CONTENT_RANGE = re.compile(r"bytes (\d+)-\d+/(\d+)")
 
 
@@ -66,12 +67,15 @@ class HttpReader(RemoteReader):
 
     async def _request(self, filesystem: Any, url: str, offset: int, size: int) -> _Answer:
         from aiohttp import ClientTimeout
+        from yarl import URL
 
         options = {"timeout": ClientTimeout(sock_connect=TIMEOUT, sock_read=TIMEOUT), **filesystem.kwargs}
         ranged = {"Range": f"bytes={offset}-{offset + size - 1}", "Accept-Encoding": "identity"}
         options["headers"] = {**options.get("headers", {}), **ranged}
         session = await filesystem.set_session()
-        async with session.get(filesystem.encode_url(url), **options) as response:
+        # Normalising the escapes of a signed URL may break its signature.
+        address = URL(url, encoded=True) if _ESCAPED_WITH_QUERY.fullmatch(url) else filesystem.encode_url(url)
+        async with session.get(address, **options) as response:
             # Mirrors of one file agree on its ETag more often than on its date.
             tag = response.headers.get("ETag") or response.headers.get("Last-Modified")
             version = (tag,) if tag else ()
