@@ -1,0 +1,281 @@
+"""Rows from lists, CSV files, folders and the public benchmarks, and edited copies of the first two."""
+
+import csv
+import json
+import math
+import pickle
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import torchvid as tv
+from torchvid.annotations import AnnotationError, copy_annotations, read_dataset
+
+
+@pytest.fixture
+def write(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def write(content, name="train.txt"):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+        return name
+
+    return write
+
+
+def labels(rows):
+    return [row["label"] for row in rows]
+
+
+TWO_ROWS = [{"video": "data/run/a 1, b.mp4", "label": 0}, {"video": "data/café.AVI", "label": 12}]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "run/a 1, b.mp4 0\ncafé.AVI 12",
+        "\ufeffrun/a 1, b.mp4 0\r\ncafé.AVI 12\r\n",
+        "run/a 1, b.mp4\t0\rcafé.AVI\t12\r",
+        '"run/a 1, b.mp4","0"\n,\ncafé.AVI,12.0,,\n',
+        "run\\a 1, b.mp4 ; 0\n\n  café.AVI | 1.2E+01  \n\n",
+        "Training list, 2024\n\npath label\nrun/a 1, b.mp4 0\n# old.mp4 3\ncafé.AVI 12\n",
+        'video,label\n"run/a 1, b.mp4",0\ncafé.AVI,12\n',
+    ],
+)
+def test_lists_as_people_save_them(write, text):
+    assert list(tv.read_list(write(text), root="data")) == list(read_dataset("train.txt", "data")) == TWO_ROWS
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '\ufeffvideo,label\r\n"run/a 1, b.mp4",0\r\ncafé.AVI,12\r\n',
+        "sep=;\nClass;File Name;\n0;run/a 1, b.mp4;\n;;\n12,0;café.AVI\n",
+        "Video\n\nPATH\t LABEL \nrun/a 1, b.mp4\t0\n\nPATH\t LABEL \ncafé.AVI\t12",
+        ',video_path, label\n0, "run/a 1, b.mp4", 0\n1, café.AVI , 12\n',
+    ],
+)
+def test_csv_files_as_people_save_them(write, text):
+    assert list(tv.read_csv(write(text), root="data")) == list(read_dataset("train.txt", "data")) == TWO_ROWS
+
+
+def test_paths_start_at_the_files_folder(write):
+    rows = tv.read_list(write("a.mp4\n/b.mp4\ns3://bucket/c.mp4?versionId=1\n", "lists/test.txt"))
+    assert list(rows) == [{"video": video} for video in ("lists/a.mp4", "/b.mp4", "s3://bucket/c.mp4?versionId=1")]
+    assert rows.classes == []
+
+
+def test_a_number_ends_a_path_with_no_video_extension(write):
+    rows = tv.read_list(write("run/clip 1\nmy clip.nut 0\na.mp4 copy.mp4 2\n"))
+    assert [tuple(row.values()) for row in rows] == [("run/clip", 1), ("my clip.nut", 0), ("a.mp4 copy.mp4", 2)]
+
+
+def test_list_columns(write):
+    rows = tv.read_list(write("a b.mp4 1.5 3 high jump\nc.mp4;0,5;1:02;run\n"), columns=["start", "end", "label"])
+    assert list(rows) == [
+        {"video": "a b.mp4", "label": 0, "start": 1.5, "end": 3.0},
+        {"video": "c.mp4", "label": 1, "start": 0.5, "end": 62.0},
+    ]
+    assert rows.classes == ["high jump", "run"]
+    assert [row["video"] for row in read_dataset("train.txt")] == ["a b.mp4", "c.mp4"]
+    with pytest.raises(AnnotationError, match="line 1: expected start, end"):
+        tv.read_list(write("a.mp4 1\n"), columns=["start", "end"])
+
+
+def test_csv_times_are_floats_and_the_rest_is_text(write):
+    text = 'id,clip,action,label,Start,END,caption\n007,a.mp4,run,x,1,,"two\nlines"\n1e3,b.mp4,hop,y,,1:01:01.5,NA\n'
+    rows = tv.read_csv(write(text), video_column="clip", label_column="Action")
+    assert list(rows) == [
+        {
+            "video": "a.mp4",
+            "label": 1,
+            "start": 1,
+            "end": math.inf,
+            "id": "007",
+            "label_text": "x",
+            "caption": "two\nlines",
+        },
+        {"video": "b.mp4", "label": 0, "start": 0, "end": 3661.5, "id": "1e3", "label_text": "y", "caption": "NA"},
+    ]
+    assert type(rows[0]["start"]) is float
+    with pytest.raises(AnnotationError, match="line 1: there is no column 'verb'"):
+        tv.read_csv("train.txt", video_column="clip", label_column="verb")
+
+
+@pytest.mark.parametrize(
+    ("reader", "text", "message"),
+    [
+        (tv.read_list, "a.mp4 0\n\nTotal 14\n", "line 3: expected the path"),
+        (tv.read_list, "clip 3\na.mp4 0\n", "line 1: expected the path"),
+        pytest.param(tv.read_list, "a.mp4 0\n" * 20_000 + "b.mp4\n", "line 20001: .*no label", id="long"),
+        (tv.read_list, "a.mp4 0\nb.mp4 1\nc.mp4 1O\n", "line 3: the label '1O'"),
+        (tv.read_list, "a.mp4 0\nb.mp4 0.5\n", "line 2: the label '0.5'"),
+        (tv.read_list, "a.mp4 0\nb.mp4 1,000\n", "line 2: .*'1,000'"),
+        (tv.read_list, "a.mp4 0\nb.mp4 300 7\n", "line 2: .*columns="),
+        (tv.read_list, "a.mp4 run\nb.mp4 Run\n", "line 2: .*also spelled 'run'"),
+        (tv.read_list, "a.mp4 caf\xe9\nb.mp4 cafe\u0301\n", "line 2: .*also spelled"),
+        pytest.param(tv.read_list, b"a.mp4 0\n" * 3000 + b"caf\xe9.mp4 1\n", "line 3001: .*UTF-8", id="latin-1"),
+        (tv.read_list, "a.mp4 0\n".encode("utf-16"), "line 1: .*UTF-8"),
+        (tv.read_list, "\n", "names no videos"),
+        (tv.read_csv, "a.mp4,0\n", "no header.*read_list"),
+        (tv.read_csv, "video,label\n", "names no videos"),
+        (tv.read_csv, "video,label\n,3\n", "line 2: .*no video"),
+        (tv.read_csv, 'video,text\na.mp4,"x\ny"\nb.mp4,x,y\n', "line 4: expected 2 cells but got 3"),
+        (tv.read_csv, 'video,text\na.mp4,"x\nb.mp4,y\n', "line 2: .*quotes"),
+        (tv.read_csv, "video,start\na.mp4,NaN\n", "line 2: start is 'NaN'"),
+        (tv.read_csv, 'video,end\na.mp4,"1,234"\n', "line 2: .*ambiguous"),
+        (tv.read_csv, "video,x,x\na.mp4,1,2\n", "two columns"),
+    ],
+)
+def test_errors_name_the_file_and_the_line(write, reader, text, message):
+    with pytest.raises(AnnotationError, match=rf"^train\.txt.*{message}"):
+        reader(write(text))
+
+
+def test_splits_share_their_classes(write):
+    train = tv.read_list(write("a.mp4 walk\nb.mp4 ice skating\nc.mp4 run\nd.mp4 -1\n"))
+    assert (train.classes, labels(train)) == (["ice skating", "run", "walk"], [2, 0, 1, -1])
+    val = tv.read_list(write("e.mp4 walk\nf.mp4 Ice_Skating\ng.mp4 1\n"), classes=train.classes)
+    assert (val.classes, labels(val)) == (train.classes, [2, 0, 1])
+    for unknown in ("swim", "3"):
+        with pytest.raises(AnnotationError, match=f"line 2: the label '{unknown}' is not one of the 3"):
+            tv.read_list(write(f"e.mp4 walk\nf.mp4 {unknown}\n"), classes=train.classes)
+    with pytest.raises(TypeError, match="list of names"):
+        tv.read_list("train.txt", classes={"walk": 1, "run": 0})
+    with pytest.raises(ValueError, match="twice"):
+        tv.read_list("train.txt", classes=["walk", "walk"])
+
+
+def test_classes_named_by_numbers_are_looked_up_by_name(write):
+    assert labels(tv.read_list(write("a.mp4 2\nb.mp4 10\n"), classes=["1", "10", "2"])) == [2, 1]
+    with pytest.raises(AnnotationError, match="'0'"):
+        tv.read_list(write("a.mp4 0\n"), classes=["1", "10", "2"])
+
+
+def test_rows_are_a_compact_sequence(write):
+    expected = [{"video": f"{n:07}.mp4", "label": n % 400} for n in range(20_000)]
+    rows = tv.read_list(write("".join("{video} {label}\n".format(**row) for row in expected)))
+    assert list(rows) == expected
+    assert (rows[-1], list(rows[5:900:7][::-2])) == (expected[-1], expected[5:900:7][::-2])
+    assert len(rows[:1].classes) == 400
+    with pytest.raises(IndexError):
+        rows[20_000]
+    pickled = pickle.dumps(rows)
+    assert list(pickle.loads(pickled)) == expected
+    assert len(pickled) < 20_000 * (len("0000000.mp4") + 13)
+
+
+def test_folders(write, tmp_path):
+    for name in ("walk/b.MP4", "walk/day 1/a.webm", "run/c.avi", "run/._c.avi", "run/notes.txt", ".trash/d.mp4"):
+        write("", f"data/{name}")
+    (tmp_path / "data/run/up").symlink_to("..")
+    rows = tv.read_folder("data")
+    assert [row["video"] for row in rows] == ["data/run/c.avi", "data/walk/b.MP4", "data/walk/day 1/a.webm"]
+    assert (labels(rows), rows.classes, list(read_dataset("data"))) == ([0, 1, 1], ["run", "walk"], list(rows))
+    write("", "val/walk/e.mp4")
+    assert labels(tv.read_folder("val", classes=rows.classes)) == [1]
+    assert list(tv.read_folder("val/walk")) == list(read_dataset("val/walk/e.mp4")) == [{"video": "val/walk/e.mp4"}]
+    with pytest.raises(AnnotationError, match="data/run: the label 'run'"):
+        tv.read_folder("data", classes=["walk"])
+
+
+def test_unclear_folders(write):
+    write("", "data/run/a.mp4")
+    write("", "data/loose.mp4")
+    with pytest.raises(AnnotationError, match=r"loose\.mp4 lies beside"):
+        tv.read_folder("data")
+    assert list(read_dataset("data")) == [{"video": "data/loose.mp4"}, {"video": "data/run/a.mp4"}]
+    write("", "pictures/a.jpg")
+    with pytest.raises(AnnotationError, match="holds no file"):
+        tv.read_folder("pictures")
+    with pytest.raises(FileNotFoundError):
+        tv.read_folder("gone")
+
+
+def test_kinetics(write):
+    header = "label,youtube_id,time_start,time_end,split\n"
+    write(header + '"riding a bike",-ab_1,7,17,val\nabseiling,gone,0,10,val\nyoga,xyz,120.0,130.0,val\n', "val.csv")
+    write("", "k/riding_a_bike/-ab_1_000007_000017.mp4")
+    write("", "k/xyz_000120_000130.mp4.mkv")
+    with pytest.raises(AnnotationError, match=r"line 3: k lacks 1 of 3 videos.*gone_000000_000010.*skip_missing"):
+        tv.read_kinetics("val.csv", "k")
+    rows = tv.read_kinetics("val.csv", "k", skip_missing=True)
+    assert [row["video"] for row in rows] == ["k/riding_a_bike/-ab_1_000007_000017.mp4", "k/xyz_000120_000130.mp4.mkv"]
+    assert (labels(rows), rows.classes) == ([1, 2], ["abseiling", "riding a bike", "yoga"])
+    assert not {"start", "end"} & set(rows[0])
+    write("", "short/xyz.mp4")
+    test = tv.read_kinetics(write("youtube_id,time_start,time_end\nxyz,1,11\n"), "short", name="{youtube_id}")
+    assert list(test) == [{"video": "short/xyz.mp4", "youtube_id": "xyz", "time_start": "1", "time_end": "11"}]
+
+
+def test_ucf101(write):
+    write("HammerThrow/v_1.avi 2\r\nHammering/v_2.avi 1\r\n", "splits/trainlist01.txt")
+    write("HandStandPushups/v_3.avi\r\n", "splits/testlist01.txt")
+    with pytest.raises(AnnotationError, match=r"no classInd\.txt"):
+        tv.read_ucf101("splits/testlist01.txt", "ucf")
+    write("1 Hammering\r\n2 HammerThrow\r\n3 HandstandPushups\r\n", "splits/classInd.txt")
+    assert labels(tv.read_ucf101("splits/trainlist01.txt", "ucf")) == [1, 0]
+    assert list(tv.read_ucf101("splits/testlist01.txt", "ucf")) == [
+        {"video": "ucf/HandStandPushups/v_3.avi", "label": 2}
+    ]
+
+
+@pytest.mark.parametrize("prefix", ["labels/", "something-something-v2-"])
+def test_ssv2(write, prefix):
+    write(json.dumps({"Moving something up": "1", "Holding something": "0"}), f"{prefix}labels.json")
+    entry = {"id": "74", "label": "moving a cup up", "template": "Moving [something] up", "placeholders": ["a cup"]}
+    rows = tv.read_ssv2(write(json.dumps([entry]), f"{prefix}train.json"), "ss")
+    assert list(rows) == [{"video": "ss/74.webm", "label": 1, "id": "74", "caption": "moving a cup up"}]
+    assert rows.classes == ["Holding something", "Moving something up"]
+    test = tv.read_ssv2(write('[{"id": "9"}]', f"{prefix}test.json"), "ss", extension=".mp4")
+    assert list(test) == [{"video": "ss/9.mp4", "id": "9"}]
+    with pytest.raises(AnnotationError, match="line 2: this is not JSON"):
+        tv.read_ssv2(write('[{"id": "9"},\n{"id"}]'), "ss")
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        (
+            '\ufeffMy list\r\n a.mp4\t00\r\n\r\nb b.avi 1\n# note\r"c.avi",2 \r\nd.avi 3',
+            '\ufeffMy list\r\n\r\nx,1.mp4 1\n# note\r"x,2.mp4",2 \r\nd.avi 3',
+        ),
+        (
+            'Title\r\nnote,Video,n\r\n"two\r\nlines",a.mp4,1\r\n,,\r\n"q"",\n", b.avi ,007\n=1,"c.avi",1.50\n,d.avi,',
+            'Title\r\nnote,Video,n\r\n,,\r\n"q"",\n", "x,1.mp4",007\n=1,"x,2.mp4",1.50\n,d.avi,',
+        ),
+    ],
+    ids=["list", "csv"],
+)
+def test_copies_keep_every_other_byte(write, tmp_path, before, after):
+    copy_annotations(write(before), "same.txt", lambda index, video: video)
+    assert (tmp_path / "same.txt").read_bytes() == before.encode()
+    copy_annotations("train.txt", "new.txt", lambda index, video: [None, "x,1.mp4", "x,2.mp4", video][index])
+    assert (tmp_path / "new.txt").read_bytes() == after.encode()
+    assert [row["video"] for row in read_dataset("new.txt")] == ["x,1.mp4", "x,2.mp4", "d.avi"]
+
+
+def test_copies_overwrite_nothing_and_leave_no_half_file(write, tmp_path):
+    with pytest.raises(FileExistsError):
+        copy_annotations(write("a.mp4 0\noops\n"), "train.txt", lambda index, video: None)
+    with pytest.raises(AnnotationError, match="line 2"):
+        copy_annotations("train.txt", "new.txt", lambda index, video: video)
+    assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("train.txt", "a.mp4 0\noops\n")]
+
+
+CELL = st.text('a ,;|\t"\r\né', max_size=6).map(lambda text: f"x{text}.mp4")
+
+
+@settings(derandomize=True, deadline=None, max_examples=60, database=None)
+@given(st.lists(st.tuples(CELL, CELL, CELL), min_size=1, max_size=4), st.sampled_from(",;\t|"))
+def test_reading_and_renaming_agree_with_the_csv_module(tmp_path_factory, records, delimiter):
+    folder = tmp_path_factory.mktemp("csv")
+    with open(folder / "a.csv", "w", encoding="utf-8", newline="") as file:
+        csv.writer(file, delimiter=delimiter).writerows([("text", "video", "new"), *records])
+    rows = tv.read_csv(folder / "a.csv", root="")
+    assert [(row["text"], row["video"], row["new"]) for row in rows] == records
+    copy_annotations(folder / "a.csv", folder / "b.csv", lambda index, video: records[index][2])
+    with open(folder / "b.csv", encoding="utf-8", newline="") as file:
+        assert list(csv.reader(file, delimiter=delimiter))[1:] == [[text, new, new] for text, _, new in records]

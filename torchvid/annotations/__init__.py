@@ -1,0 +1,24 @@
+"""Rows from the annotation files, folders and archives that datasets come as."""
+
+from torchvid.annotations.benchmarks import read_kinetics, read_ssv2, read_ucf101
+from torchvid.annotations.csvs import read_csv
+from torchvid.annotations.dataset import copy_annotations, read_dataset
+from torchvid.annotations.files import AnnotationError
+from torchvid.annotations.folders import read_folder
+from torchvid.annotations.lists import read_list
+from torchvid.annotations.table import Annotations
+from torchvid.annotations.tars import read_tars
+
+__all__ = [
+    "AnnotationError",
+    "Annotations",
+    "copy_annotations",
+    "read_csv",
+    "read_dataset",
+    "read_folder",
+    "read_kinetics",
+    "read_list",
+    "read_ssv2",
+    "read_tars",
+    "read_ucf101",
+]

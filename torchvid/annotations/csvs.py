@@ -1,0 +1,131 @@
+"""CSV files with a header."""
+
+import csv
+import re
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from typing import NamedTuple, TextIO
+
+from torchvid.annotations.builder import TableBuilder
+from torchvid.annotations.files import MAX_TITLE_LINES, error_at, open_text
+from torchvid.annotations.lists import quote
+from torchvid.annotations.table import Annotations
+from torchvid.sources.kinds import Location
+
+VIDEO_COLUMNS = ("video", "video_path", "path", "file_path", "file", "file_name", "video_file", "video_url", "url")
+LABEL_COLUMNS = ("label", "class")
+_BLOCK_ROWS = 512
+
+
+class Header(NamedTuple):
+    """The line that names a file's columns."""
+
+    line: int
+    delimiter: str
+    names: list[str]
+
+    def find(self, candidates: Sequence[str]) -> int | None:
+        """The column of the first candidate that is there, whatever its case, spaces and underscores."""
+        names = [_fold(name) for name in self.names]
+        return next((names.index(name) for name in map(_fold, candidates) if name in names), None)
+
+
+class Record(NamedTuple):
+    """One row, which a quoted cell may spread over several lines."""
+
+    first_line: int
+    last_line: int
+    cells: list[str]
+
+
+def read_csv(
+    path: Location,
+    root: Location | None = None,
+    *,
+    classes: Sequence[str] | None = None,
+    video_column: str | None = None,
+    label_column: str | None = None,
+) -> Annotations:
+    """Rows from a CSV file with a header. ``start`` and ``end`` become seconds; other columns stay text.
+
+    Args:
+        path: The file, as UTF-8 text. Commas, semicolons, tabs or bars separate its cells.
+        root: Where relative paths start. By default, the folder of the file.
+        classes: The names of the classes, in order. By default, numbers are kept and names are sorted.
+        video_column: The column of paths. By default ``video``, ``path``, ``file``, ``url`` or the like.
+        label_column: The column of labels. By default ``label`` or ``class``, if there is one.
+    """
+    candidates = [video_column] if video_column else VIDEO_COLUMNS
+    with open_text(path) as text:
+        header = find_header(text, candidates)
+        if header is None:
+            remedy = "name the column of paths with video_column=, or use read_list if there is no header"
+            raise error_at(path, None, f"found no header with a column {' or '.join(candidates)}; {remedy}")
+        label = header.find([label_column] if label_column else LABEL_COLUMNS)
+        if label_column and label is None:
+            raise error_at(path, header.line, f"there is no column {label_column!r} among {header.names}")
+        return read_table(path, text, header, {header.find(candidates): "video", label: "label"}).finish(root, classes)
+
+
+def find_header(text: TextIO, candidates: Sequence[str]) -> Header | None:
+    """The first line with one of these columns. One of several columns wins, since a title may be "Video"."""
+    lines = list(islice(text, MAX_TITLE_LINES))
+    text.seek(0)
+    headers = [
+        Header(number, delimiter, [name.strip() for name in cells])
+        for number, line in enumerate(lines, 1)
+        for delimiter in ",;\t|"
+        for cells in csv.reader([line[: csv.field_size_limit()]], delimiter=delimiter, skipinitialspace=True)
+    ]
+    found = [header for header in headers if header.find(candidates) is not None]
+    return min(found, key=lambda header: sum(map(bool, header.names)) < 2, default=None)
+
+
+def read_table(path: Location, text: TextIO, header: Header, renamed: dict[int | None, str]) -> TableBuilder:
+    """Every named column, under its own name or the one that ``renamed`` gives to its position."""
+    renamed = {header.find(["start"]): "start", header.find(["end"]): "end", **renamed}
+    fields = {position: renamed.get(position, name) for position, name in enumerate(header.names) if name}
+    for position, field in fields.items():
+        if field in ("video", "label") and position not in renamed:
+            fields[position] = f"{field}_text"
+    table = TableBuilder(path, list(fields.values()), decimal_comma=header.delimiter == ";")
+    records = scan_csv(path, text, header)
+    while block := list(islice(records, _BLOCK_ROWS)):
+        lines, _, rows = zip(*block, strict=True)
+        columns = list(zip(*rows, strict=True))
+        table.add(lines, [columns[position] for position in fields])
+    return table
+
+
+def scan_csv(path: Location, text: TextIO, header: Header) -> Iterator[Record]:
+    """The rows under ``header``, each with as many cells as it has. Empty rows and repeats of it are left out."""
+    reader = csv.reader(islice(text, header.line, None), delimiter=header.delimiter, skipinitialspace=True, strict=True)
+    width, last_line = len(header.names), header.line
+    named = max(position for position, name in enumerate(header.names, 1) if name)
+    try:
+        for cells in reader:
+            first_line, last_line = last_line + 1, header.line + reader.line_num
+            cells = list(map(str.strip, cells))
+            if not any(cells) or cells == header.names:
+                continue
+            if len(cells) != named and (len(cells) < named or any(cells[named:])):
+                problem = f"expected {named} cells but got {len(cells)}"
+                raise error_at(path, first_line, f"{problem}; put cells that hold {header.delimiter!r} in quotes")
+            yield Record(first_line, last_line, cells if len(cells) == width else (cells + [""] * width)[:width])
+    except csv.Error as error:
+        raise error_at(path, last_line + 1, f"{error}; check the quotes in this row") from None
+
+
+def rename_in_csv(header: Header, column: int, record: str, video: str) -> str:
+    """The text of a record with another path in ``column``, in quotes if it had them or needs them."""
+    delimiter = re.escape(header.delimiter)
+    cell = rf'"(?:[^"]|"")*"|[^{delimiter}\r\n]*'
+    match = re.match(rf"(?> *(?:{cell}){delimiter}){{{column}}} *({cell})", record)
+    assert match is not None  # scan_csv has counted the cells.
+    if match[1].startswith('"') or any(mark in video for mark in f'{header.delimiter}"\r\n'):
+        return record[: match.start(1)] + quote(video) + record[match.end(1) :]  # No space may follow a quote.
+    return record[: match.start(1)] + video + record[match.start(1) + len(match[1].rstrip()) :]
+
+
+def _fold(name: str) -> str:
+    return re.sub(r"[\s_-]", "", name).casefold()

@@ -1,0 +1,109 @@
+"""Reading and editing a dataset whose format is not known beforehand."""
+
+import codecs
+import os
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import islice
+from typing import NamedTuple, TextIO
+
+from torchvid.annotations.csvs import VIDEO_COLUMNS, Header, find_header, read_csv, rename_in_csv, scan_csv
+from torchvid.annotations.files import is_video_name, open_bytes, open_text
+from torchvid.annotations.folders import find_videos, paths_under, rows_of_folder
+from torchvid.annotations.lists import has_several_fields, read_list, rename_in_list, scan_list, unquote
+from torchvid.annotations.table import Annotations
+from torchvid.annotations.tars import read_tars
+from torchvid.sources.kinds import Location, is_url
+from torchvid.sources.remote import locate_url
+
+
+def read_dataset(path: Location, root: Location | None = None) -> Annotations:
+    """Rows from a folder, tar shards, a CSV file, a list or one video, whichever ``path`` is.
+
+    Where a folder's or a list's labels are unclear, the rows come without them. ``root`` is where the relative
+    paths of a CSV file or a list start.
+    """
+    location = os.fspath(path)
+    if location.lower().endswith((".tar", ".tar.gz", ".tgz")):
+        return read_tars(location)
+    if _is_folder(location):
+        videos = find_videos(path)
+        if all("/" in video for video in videos):
+            return rows_of_folder(path, videos, None)
+        return Annotations({"video": paths_under(path, videos)}, range(len(videos)))
+    if is_video_name(location):
+        return Annotations({"video": [location]}, range(1))
+    with open_text(path) as text:
+        if _csv_header(text):
+            return read_csv(path, root)
+        unclear = any(has_several_fields(match[2]) for _, block in islice(scan_list(path, text), 1) for match in block)
+    return read_list(path, root, columns=["fields" if unclear else "label"])
+
+
+def copy_annotations(path: Location, destination: Location, edit: Callable[[int, str], str | None]) -> None:
+    """Copy a list or a CSV file, leaving out or renaming some videos. Every other byte stays as it is.
+
+    Args:
+        path: The file to copy.
+        destination: A local file, which must not exist.
+        edit: Called with each row's index in ``read_dataset(path)`` and its video's path as the file has it.
+            Returns the path to write, or None to leave the row out.
+    """
+    with open_bytes(path) as raw:
+        encoding = "utf-8-sig" if raw.read(3) == codecs.BOM_UTF8 else "utf-8"
+    with (
+        open_text(path) as text,
+        open_text(path) as lines,
+        open(destination, "x", encoding=encoding, newline="") as out,
+    ):
+        try:
+            out.writelines(_edited(_scan(path, text), lines, edit))
+        except BaseException:
+            os.unlink(destination)
+            raise
+
+
+class _Row(NamedTuple):
+    first_line: int
+    last_line: int
+    video: str
+    rename: Callable[[str, str], str]
+    """Gives the row's text with another path."""
+
+
+def _edited(rows: Iterator[_Row], lines: TextIO, edit: Callable[[int, str], str | None]) -> Iterator[str]:
+    copied = 0
+    for index, row in enumerate(rows):
+        yield from islice(lines, row.first_line - 1 - copied)
+        record = "".join(islice(lines, row.last_line - row.first_line + 1))
+        copied = row.last_line
+        if (video := edit(index, row.video)) is not None:
+            yield record if video == row.video else row.rename(record, video)
+    yield from lines
+
+
+def _scan(path: Location, text: TextIO) -> Iterator[_Row]:
+    header = _csv_header(text)
+    column = header.find(VIDEO_COLUMNS) if header else None
+    if header and column is not None:
+        for first_line, last_line, cells in scan_csv(path, text, header):
+            yield _Row(first_line, last_line, cells[column], partial(rename_in_csv, header, column))
+    else:
+        for lines, matches in scan_list(path, text):
+            for line, match in zip(lines, matches, strict=True):
+                yield _Row(line, line, unquote(match[1]), rename_in_list)
+
+
+def _csv_header(text: TextIO) -> Header | None:
+    """A single word above the rows is a list's title, whose rows may go on after the path."""
+    header = find_header(text, VIDEO_COLUMNS)
+    return header if header and sum(map(bool, header.names)) > 1 else None
+
+
+def _is_folder(location: str) -> bool:
+    if not is_url(location):
+        return os.path.isdir(location)
+    if location.startswith(("http://", "https://")):  # To fsspec, every page is a folder of its links.
+        return location.endswith("/")
+    filesystem, path = locate_url(location)
+    return bool(filesystem.isdir(path))

@@ -1,0 +1,111 @@
+"""From labels as they are written to class numbers."""
+
+import re
+import unicodedata
+from array import array
+from collections.abc import Callable, Mapping, Sequence
+from typing import TypeAlias
+
+import numpy as np
+
+from torchvid.annotations.files import AnnotationError
+
+Blame: TypeAlias = Callable[[int, str], AnnotationError]
+"""Makes the error for a problem with the row of this index."""
+
+UNLABELLED = -1
+_MAX_CLASSES = 1_000_000
+_NUMBER = re.compile(r"[+-]?\d+(?:[.,]\d+)?(?:e[+-]?\d+)?", re.IGNORECASE)
+_MAYBE_THOUSANDS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
+
+
+class Labels:
+    """Gathers the label of each row, then numbers them. Each distinct text is looked at once."""
+
+    def __init__(self, texts: Sequence[str] = ()) -> None:
+        self.codes: dict[str, int] = {}
+        self._rows = array("q")
+        self.extend(texts)
+
+    def extend(self, texts: Sequence[str]) -> None:
+        """Append the labels of more rows."""
+        for text in dict.fromkeys(texts):
+            self.codes.setdefault(text, len(self.codes))
+        self._rows.extend(map(self.codes.__getitem__, texts))
+
+    def first_row(self, text: str) -> int:
+        """The index of the first row with this label."""
+        return self._rows.index(self.codes[text])
+
+    def number(self, classes: Sequence[str] | None, blame: Blame) -> tuple[dict[str, "array[int]"], list[str]]:
+        """The ``label`` column, unless every label is empty, and the classes."""
+        if isinstance(classes, str | Mapping | set):
+            raise TypeError(f"classes must be a list of names in the order of their labels; got {type(classes)}")
+        names = [] if classes is None else [str(name) for name in classes]
+        if len(set(names)) < len(names):
+            raise ValueError(f"classes holds {next(name for name in names if names.count(name) > 1)!r} twice")
+        if not any(self.codes):
+            return {}, names
+        try:
+            if "" in self.codes:
+                raise _BadLabel("", f"this row has no label but others do; add one, or {UNLABELLED} for none")
+            numbers, names = (_look_up(list(self.codes), names), names) if names else _infer(list(self.codes))
+        except _BadLabel as error:
+            raise blame(self.first_row(error.args[0]), error.args[1]) from None
+        column = np.array(numbers, np.intc)[np.frombuffer(self._rows, np.int64)]
+        return {"label": array("i", column.tobytes())}, names
+
+
+class _BadLabel(Exception):
+    """Carries a label's text and what is wrong with it."""
+
+
+def _whole_number(text: str) -> int | None:
+    """Spreadsheets and data frames write 12 as 12.0, 12,00 or 1.2E+01 too."""
+    if not _NUMBER.fullmatch(text) or _MAYBE_THOUSANDS.fullmatch(text):
+        return None
+    number = float(text.replace(",", "."))
+    return int(number) if number.is_integer() else None
+
+
+def _fold(name: str) -> str:
+    """Datasets spell one class as "Ice skating" in a file and "ice_skating" on a folder."""
+    return " ".join(unicodedata.normalize("NFKC", name).replace("_", " ").casefold().split()).rstrip(".\0")
+
+
+def _look_up(texts: list[str], classes: list[str]) -> list[int]:
+    exact = {name: number for number, name in enumerate(classes)}
+    folded = {_fold(name): number for name, number in exact.items()}
+    if len(folded) < len(exact):
+        folded = {}
+    # Where classes are named by numbers, a number must not be taken for a position.
+    by_position = all(_whole_number(name) in (None, number) for name, number in exact.items())
+    numbers = []
+    for text in texts:
+        number = exact.get(text, folded.get(_fold(text)))
+        if number is None and (by_position or _whole_number(text) == UNLABELLED):
+            number = _whole_number(text)
+        if number is None or not UNLABELLED <= number < len(classes):
+            raise _BadLabel(text, f"the label {text!r} is not one of the {len(classes)} classes; add it to classes=")
+        numbers.append(number)
+    return numbers
+
+
+def _infer(texts: list[str]) -> tuple[list[int], list[str]]:
+    """Numbers stand for themselves; names are numbered in sorted order."""
+    remedy = "correct it, or name the classes with classes="
+    names = [text for text in texts if not _NUMBER.fullmatch(text)]
+    if len(names) <= len(texts) / 2:
+        numbers = []
+        for text in texts:
+            number = _whole_number(text)
+            if number is None or not UNLABELLED <= number < _MAX_CLASSES:
+                raise _BadLabel(text, f"the label {text!r} is not a class number, as the others are; {remedy}")
+            numbers.append(number)
+        return numbers, [str(number) for number in range(max(numbers) + 1)]
+    spellings: dict[str, str] = {}
+    for name in names:
+        if (other := spellings.setdefault(_fold(name), name)) != name:
+            raise _BadLabel(name, f"the label {name!r} is also spelled {other!r}; {remedy}")
+    classes = sorted(set(texts) - {str(UNLABELLED)})
+    return _look_up(texts, classes), classes

@@ -1,0 +1,122 @@
+"""Lists without a header: a path on each line, and perhaps a label."""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import TextIO
+
+from torchvid.annotations.builder import TableBuilder
+from torchvid.annotations.files import MAX_TITLE_LINES, VIDEO_EXTENSIONS, error_at, open_text
+from torchvid.annotations.table import Annotations
+from torchvid.sources.kinds import Location
+
+_BLOCK_CHARACTERS = 1 << 16
+_SEPARATORS = " \t,;|\r\n\xa0"
+_SEPARATOR = r"[\s,;|]"
+_EXTENSION = rf"\.(?i:{'|'.join(extension[1:] for extension in VIDEO_EXTENSIONS)})"
+# A path may hold any separator, so it is known by how it ends: a quote, a video's extension, or a number after it.
+_PATH = re.compile(
+    rf"""{_SEPARATOR}*+ (?!\#\s) (
+        " (?=[^"]*[./]) (?:[^"]|"")+ " (?= {_SEPARATOR} | $ )
+      | .* {_EXTENSION} (?: \? \S* )? (?= {_SEPARATOR} | $ )
+      | (?: [^\s,;|]* [./] [^\s,;|]+ | .* \. [A-Za-z]\w{{1,4}} ) (?= {_SEPARATOR}+ -?\d+ {_SEPARATOR}* $ )
+    ) (.*)""",
+    re.VERBOSE,
+)
+_WORD_AND_NUMBER = re.compile(rf"\s*[^\s,;|]+{_SEPARATOR}+-?\d+\s*")
+_SEVERAL_FIELDS = re.compile(rf"-?[\d.:]+{_SEPARATOR}|.*[\t;|]|.*{_SEPARATOR}[\d.:]+{_SEPARATOR}+[\d.:]+$")
+
+
+def read_list(
+    path: Location,
+    root: Location | None = None,
+    *,
+    classes: Sequence[str] | None = None,
+    columns: Sequence[str] = ("label",),
+) -> Annotations:
+    """Rows from lines of ``path label``, or of a path alone.
+
+    Args:
+        path: The list, as UTF-8 text. Spaces, tabs, commas, semicolons or bars separate its fields.
+        root: Where relative paths start. By default, the folder of the list.
+        classes: The names of the classes, in order. By default, numbers are kept and names are sorted.
+        columns: What follows the path, such as ``("start", "end", "label")``. The last takes the rest of the line.
+    """
+    if isinstance(columns, str) or not columns:
+        raise TypeError(f"columns must be a list of one or more names; got {columns!r}")
+    table = TableBuilder(path, ["video", *columns])
+    with open_text(path) as text:
+        for lines, matches in scan_list(path, text):
+            rests = [match[2].strip(_SEPARATORS) for match in matches]
+            cells = [rests] if len(columns) == 1 else _split(path, lines, rests, columns)
+            table.add(lines, [_unquote([match[1] for match in matches]), *map(_unquote, cells)])
+    for label in table.labels.codes if classes is None else ():
+        if has_several_fields(label):
+            remedy = "name them with columns=, as in ('start', 'end', 'label'), or pass classes= if it is one name"
+            raise table.blame(table.labels.first_row(label), f"{label!r} looks like several fields; {remedy}")
+    return table.finish(root, classes)
+
+
+def has_several_fields(rest: str) -> bool:
+    """Whether what follows a path is more than one label."""
+    return _SEVERAL_FIELDS.match(rest.strip(_SEPARATORS)) is not None
+
+
+def scan_list(path: Location, text: TextIO) -> Iterator[tuple[Sequence[int], list[re.Match[str]]]]:
+    """Blocks of rows: their line numbers, and matches whose groups are the path and the rest of the line."""
+    first, started = 1, False
+    while block := text.readlines(_BLOCK_CHARACTERS):
+        numbers: Sequence[int] = range(first, first + len(block))
+        first += len(block)
+        matches = list(map(_PATH.match, block))
+        if None in matches:
+            for number, line, match in zip(numbers, block, matches, strict=True):
+                started = started or match is not None
+                if match is None and not _may_skip(line, is_title=not started and number <= MAX_TITLE_LINES):
+                    problem = f"expected the path of a video but got {line.strip()[:80]!r}"
+                    raise error_at(path, number, f"{problem}; correct the line, or start it with '# '")
+            numbers = [number for number, match in zip(numbers, matches, strict=True) if match]
+        if numbers:
+            started = True
+            yield numbers, list(filter(None, matches))
+
+
+def rename_in_list(line: str, video: str) -> str:
+    """A row's line with another path, in quotes if it had them or needs them."""
+    match = _PATH.match(line)
+    assert match is not None  # scan_list has taken it for a row.
+    before, after = line[: match.start(1)], line[match.end(1) :]
+    plain = _PATH.match(before + video + after)
+    if match[1].startswith('"') or not plain or plain[1] != video:
+        video = quote(video)
+    return before + video + after
+
+
+def quote(cell: str) -> str:
+    """``cell`` in quotes, as CSV writes it."""
+    return '"' + cell.replace('"', '""') + '"'
+
+
+def unquote(cell: str) -> str:
+    """The reverse of ``quote``, for a cell that may have no quotes."""
+    return cell[1:-1].replace('""', '"') if len(cell) > 1 and cell[0] == cell[-1] == '"' else cell
+
+
+def _unquote(cells: Sequence[str]) -> Sequence[str]:
+    return [unquote(cell) for cell in cells] if '"' in "".join(cells) else cells
+
+
+def _may_skip(line: str, is_title: bool) -> bool:
+    content = line.strip(_SEPARATORS + '"\x1a')
+    return not content or content.startswith("#") or (is_title and not _WORD_AND_NUMBER.fullmatch(line))
+
+
+def _split(path: Location, lines: Sequence[int], rests: list[str], columns: Sequence[str]) -> list[Sequence[str]]:
+    rows = []
+    for line, rest in zip(lines, rests, strict=True):
+        # The strongest separator on the line is the real one: a comma may be a decimal, a space part of a name.
+        separator = next((mark for mark in "\t;|," if rest.count(mark) >= len(columns) - 1), None)
+        cells = [cell.strip() for cell in rest.split(separator, len(columns) - 1)]
+        if len(cells) < len(columns):
+            raise error_at(path, line, f"expected {', '.join(columns)} after the path but got {rest!r}")
+        rows.append(cells)
+    return list(zip(*rows, strict=True))

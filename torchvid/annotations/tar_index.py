@@ -1,0 +1,88 @@
+"""Where the files of an uncompressed tar lie, found by reading its headers alone."""
+
+import io
+import tarfile
+from collections.abc import Callable, Iterator
+from typing import IO, TYPE_CHECKING, NamedTuple
+
+from torchvid.annotations.files import error_at
+from torchvid.sources import Reader, open_source
+
+if TYPE_CHECKING:
+    from _typeshed import WriteableBuffer
+
+# One request then brings a sample's side files and the header of the next video.
+_READ_AHEAD = 16 << 10
+_COMPRESSIONS = {b"\x1f\x8b": "gzip", b"BZh": "bzip2", b"\xfd7zXZ": "xz", b"\x28\xb5\x2f\xfd": "zstd", b"PK\3\4": "zip"}
+
+
+class Entry(NamedTuple):
+    """One file of a tar."""
+
+    name: str
+    offset: int
+    size: int
+    content: bytes | None
+
+
+def index_tar(archive: str, wants_content: Callable[[str], bool]) -> Iterator[Entry]:
+    """The files of ``archive`` in order, with the content of those whose names ``wants_content`` accepts."""
+    with open_source(archive) as reader, io.BufferedReader(_ReaderFile(reader), _READ_AHEAD) as file:
+        places: dict[str, tuple[int, int]] = {}
+        for member in _members(archive, file):
+            if member.isdir():
+                continue
+            if member.isfile() and not member.issparse():
+                places[member.name] = (member.offset_data, member.size)
+            elif member.islnk() and member.linkname in places:
+                places[member.name] = places[member.linkname]
+            else:
+                remedy = "make the archive with `tar --dereference` and without --sparse"
+                raise error_at(archive, None, f"{member.name} is not stored as a plain file; {remedy}")
+            offset, size = places[member.name]
+            content = None
+            if wants_content(member.name):
+                file.seek(offset)
+                content = file.read(size)
+            yield Entry(member.name, offset, size, content)
+
+
+def _members(archive: str, file: IO[bytes]) -> Iterator[tarfile.TarInfo]:
+    try:
+        with tarfile.open(fileobj=file, mode="r:") as tar:
+            yield from tar
+            # tarfile takes a damaged or missing header for the end of the archive.
+            file.seek(tar.offset)
+            if file.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
+                raise tarfile.ReadError(f"no header or end mark at byte {tar.offset}")
+    except tarfile.TarError as error:
+        file.seek(0)
+        start = file.read(8)
+        for magic, compression in _COMPRESSIONS.items():
+            if start.startswith(magic):
+                problem = f"it is compressed with {compression}, so its videos cannot be read in place"
+                raise error_at(archive, None, f"{problem}; decompress it to a plain tar") from None
+        raise error_at(archive, None, f"it is cut short, damaged or not a tar ({error})") from None
+
+
+class _ReaderFile(io.RawIOBase):
+    def __init__(self, reader: Reader) -> None:
+        self._reader = reader
+        self._position = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._position = offset + (0, self._position, self._reader.size)[whence]
+        return self._position
+
+    def readinto(self, buffer: "WriteableBuffer") -> int:
+        view = memoryview(buffer)
+        data = self._reader.read(self._position, len(view))
+        view[: len(data)] = data
+        self._position += len(data)
+        return len(data)
