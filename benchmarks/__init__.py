@@ -1,0 +1,1 @@
+"""Benchmarks of torchvid beside TorchCodec and PyNvVideoCodec. Start with ``python -m benchmarks --help``."""

@@ -1,0 +1,60 @@
+"""Times torchvid beside the peers that are installed, from file names to finished batches."""
+
+import argparse
+import traceback
+from functools import partial
+
+from benchmarks import cases, clips, one_video, ours
+from benchmarks.harness import Arena, installed, library, open_arena, timing_options
+from benchmarks.videos import Video, make
+from benchmarks.workloads import CLIPS, DENSE, Job
+
+
+def main() -> None:
+    """Runs the workloads named on the command line."""
+    options = _options()
+    specs = {name: CLIPS[name].specs if name in CLIPS else [DENSE[name]] for name in options.workloads}
+    with open_arena(options, options.contenders) as arena:
+        make([spec for group in specs.values() for spec in group], options.footage, options.work)
+        for name, group in specs.items():
+            compare = _compare_clips if name in CLIPS else _compare_dense
+            compare(arena, name, make(group, options.footage, options.work), options)
+
+
+def _options() -> argparse.Namespace:
+    names = [*CLIPS, *DENSE]
+    parser = timing_options(__doc__, seconds=2)
+    parser.prog = "python -m benchmarks"
+    parser.add_argument("workloads", nargs="*", help=f"names, or their beginnings; by default all: {', '.join(names)}")
+    parser.add_argument("--contenders", nargs="+", choices=clips.CONTENDERS, help="by default, Loader and the peers")
+    options = parser.parse_args()
+    if options.device == "cpu":
+        names = [name for name in names if name in DENSE or not CLIPS[name].training]
+    chosen = {start: [name for name in names if name.startswith(start)] for start in options.workloads or [""]}
+    for start, matches in chosen.items():
+        if not matches:
+            parser.error(f"no workload on the {options.device} starts with {start!r}; there are {', '.join(names)}")
+    options.workloads = [name for matches in chosen.values() for name in matches]
+    options.contenders = options.contenders or installed(clips.DEFAULTS[options.device])
+    return options
+
+
+def _compare_clips(arena: Arena, name: str, videos: list[Video], options: argparse.Namespace) -> None:
+    job = Job(CLIPS[name], videos, options.device, options.work)
+    if job.workload.prepared:
+        try:
+            job = ours.prepared(job)
+        except Exception:
+            arena.fail({"workload": name, "contender": "torchvid.prepare"}, traceback.format_exc())
+            return
+    entries = {each: partial(clips.measure, each, job, options.runs, options.seconds) for each in options.contenders}
+    arena.compare(name, "clips/s", entries)
+
+
+def _compare_dense(arena: Arena, name: str, videos: list[Video], options: argparse.Namespace) -> None:
+    libraries = list(dict.fromkeys(map(library, options.contenders)))
+    for label, case in (("iteration", cases.iterate), ("ranges", cases.ranges)):
+        arena.compare(f"{name} {label}", "frames/s", one_video.entries(case, videos[0], libraries, options, long=True))
+
+
+main()

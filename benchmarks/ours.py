@@ -1,0 +1,136 @@
+"""torchvid, with default settings, through each of its interfaces."""
+
+import pickle
+import shutil
+import tempfile
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.data import DataLoader, IterableDataset
+
+import torchvid as tv
+from benchmarks.videos import CORES, describe
+from benchmarks.workers import Batches, in_threads, normalized
+from benchmarks.workloads import MEAN, SIZE, STD, Box, Job, Request
+from torchvid.samplers import RandomIndexClips
+from torchvid.transforms import RandomResizedCrop, Transform
+from torchvid.transforms.framing import Canvas
+
+PICTURES: Counter[str] = Counter()
+"""The pictures that this process's finished loaders have decoded, by engine."""
+
+
+@dataclass(frozen=True)
+class _ResizedCrop(Transform):
+    """``RandomResizedCrop``, with the box that the peers get."""
+
+    box: Box
+
+    def apply(self, canvas: Canvas, rng: np.random.Generator) -> None:
+        canvas.crop([(self.box.top, self.box.left)], (self.box.height, self.box.width))
+        canvas.resize((SIZE, SIZE), "bilinear")
+
+
+def loader(job: Job, **options: Any) -> AbstractContextManager[Batches]:
+    """``tv.Loader``."""
+
+    def batches(requests: Sequence[Request]) -> Iterator[torch.Tensor]:
+        loader = tv.Loader(_pipe(requests, job.workload.batch_size, job.device, **options))
+        for batch in loader:
+            yield batch["video"]
+        PICTURES.update({key: loader.stats[key] for key in ("nvdec_pictures", "cpu_pictures")})
+
+    return nullcontext(batches)
+
+
+@contextmanager
+def dataloader(job: Job) -> Iterator[Batches]:
+    """A plain ``DataLoader``. On the CPU it has a lasting worker per core, as the peer has, and small batches."""
+    workers = CORES if job.device == "cpu" else 0
+    batch_size = job.workload.clips_per_worker if workers else job.workload.batch_size
+    options: dict[str, Any] = {"multiprocessing_context": "fork", "persistent_workers": True} if workers else {}
+    with tempfile.NamedTemporaryFile(dir=job.work) as file:
+        passes = _Passes(Path(file.name), batch_size, job.device)
+        loader = DataLoader(passes, batch_size=None, num_workers=workers, **options)
+
+        def batches(requests: Sequence[Request]) -> Iterator[torch.Tensor]:
+            passes.requests.write_bytes(pickle.dumps(requests))
+            return (batch["video"] for batch in loader)
+
+        yield batches
+
+
+def decode(job: Job) -> AbstractContextManager[Batches]:
+    """``tv.decode``, one batch after another."""
+
+    def batches(requests: Sequence[Request]) -> Iterator[torch.Tensor]:
+        for start in range(0, len(requests), job.workload.batch_size):
+            rows = [_row({"request": request}) for request in requests[start : start + job.workload.batch_size]]
+            yield tv.decode(rows, **_output(job.device))["video"]
+
+    return nullcontext(batches)
+
+
+def video_decoder(job: Job) -> AbstractContextManager[Batches]:
+    """A ``tv.VideoDecoder`` per clip, in threads, as a program written for TorchCodec would have it."""
+
+    def read(request: Request) -> torch.Tensor:
+        decoder = tv.VideoDecoder(request.path, device=job.device, transforms=[_ResizedCrop(request.box)])
+        return normalized(decoder.get_frames_at(request.indices).data)
+
+    return in_threads(read, job)
+
+
+def training_loader(paths: Sequence[Path], batch_size: int, device: str, num_frames: int = 16) -> "tv.Loader":
+    """The pipeline of a training run, which draws its own clips and boxes, in the layout of a 3-D convolution."""
+    return tv.Loader(
+        tv.videos(paths)
+        .sample_clips(RandomIndexClips(num_frames, stride=4))
+        .transform_clips(RandomResizedCrop(SIZE))
+        .batch(batch_size)
+        .decode_clips(layout="CTHW", **_output(device))
+    )
+
+
+def prepared(job: Job) -> Job:
+    """The job with its files passed through ``tv.prepare``, anew, since its defaults are what is being measured."""
+    folder = job.work / "prepared"
+    shutil.rmtree(folder, ignore_errors=True)
+    (folder / "source").mkdir(parents=True)
+    for video in job.videos:
+        shutil.copy(video.path, folder / "source")
+    tv.prepare(folder / "source", folder / "target")
+    return replace(job, videos=[describe(folder / "target" / video.path.name) for video in job.videos])
+
+
+@dataclass
+class _Passes(IterableDataset[dict[str, Any]]):
+    """Lets workers outlive a pass: each iteration pipes the requests that are in a file at that time."""
+
+    requests: Path
+    batch_size: int
+    device: str
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        yield from _pipe(pickle.loads(self.requests.read_bytes()), self.batch_size, self.device)
+
+
+def _pipe(requests: Sequence[Request], batch_size: int, device: str, **options: Any) -> Any:
+    rows = tv.videos([{"request": request} for request in requests]).map(_row)
+    return rows.batch(batch_size).decode_clips(**_output(device), **options)
+
+
+def _row(row: dict[str, Request]) -> dict[str, Any]:
+    request = row["request"]
+    clip = tv.Clip(request.path, times=request.times) if request.times else tv.Clip(request.path, request.indices)
+    return {"video": clip.with_transforms([_ResizedCrop(request.box)], seed=())}
+
+
+def _output(device: str) -> dict[str, Any]:
+    return {} if device == "cpu" else {"device": device, "dtype": torch.bfloat16, "mean": MEAN, "std": STD}

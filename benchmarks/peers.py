@@ -1,0 +1,106 @@
+"""TorchCodec and PyNvVideoCodec at their best settings. Each is imported only in the process that runs it."""
+
+import ctypes
+import threading
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.utils.dlpack import from_dlpack
+
+from benchmarks.videos import Video
+from benchmarks.workers import Batches, in_processes, in_threads, normalized, resize
+from benchmarks.workloads import SIZE, Job, Request
+
+_NVDEC_CACHE_CAPACITY = 256
+"""Enough that TorchCodec, which reuses a decoder only at the same size, never has to make one twice."""
+
+
+class _PerThread(threading.local):
+    def __init__(self) -> None:
+        self.decoders: dict[Path | None, Any] = {}
+
+
+def torchcodec(job: Job, decoder_transforms: bool = False) -> AbstractContextManager[Batches]:
+    """Approximate seeking, in processes on the CPU and threads on the GPU. Cameras' decoders stay open.
+
+    ``decoder_transforms`` crops and resizes with FFmpeg's filters in place of torch, which works on the CPU only.
+    """
+    from torchcodec.decoders import VideoDecoder, set_nvdec_cache_capacity
+
+    kept = _PerThread()
+
+    def read(request: Request) -> torch.Tensor:
+        decoder = kept.decoders.get(request.path)
+        if decoder is None:
+            transforms = _filters(request, crop=not job.workload.cameras) if decoder_transforms else None
+            decoder = VideoDecoder(request.path, device=job.device, seek_mode="approximate", transforms=transforms)
+            if job.workload.cameras:
+                kept.decoders[request.path] = decoder
+        frames = (
+            decoder.get_frames_played_at(request.times) if request.times else decoder.get_frames_at(request.indices)
+        )
+        return frames.data if decoder_transforms else normalized(resize(request.box.crop(frames.data)))
+
+    if job.device == "cpu":
+        return in_processes(read, job)
+    set_nvdec_cache_capacity(_NVDEC_CACHE_CAPACITY)
+    return in_threads(read, job)
+
+
+def pynvvideocodec(job: Job) -> AbstractContextManager[Batches]:
+    """One decoder per thread, reconfigured for each file; for cameras, one per thread and file."""
+    kept = _PerThread()
+
+    def read(request: Request) -> torch.Tensor:
+        key = request.path if job.workload.cameras else None
+        if key not in kept.decoders:
+            kept.decoders[key] = simple_decoder(request.path, job.videos)
+        elif not job.workload.cameras:
+            kept.decoders[key].reconfigure_decoder(str(request.path))
+        frames = stacked(kept.decoders[key].get_batch_frames_by_index(request.indices))
+        return normalized(resize(request.box.crop(frames)))
+
+    return in_threads(read, job)
+
+
+def simple_decoder(path: Path, videos: Sequence[Video]) -> Any:
+    """A planar RGB decoder in torch's context and on its current stream, large enough for any of ``videos``."""
+    import PyNvVideoCodec as nvc
+
+    context = ctypes.c_void_p()
+    ctypes.CDLL("libcuda.so.1").cuCtxGetCurrent(ctypes.byref(context))
+    return nvc.SimpleDecoder(
+        str(path),
+        gpu_id=torch.cuda.current_device(),
+        cuda_context=context.value,
+        cuda_stream=torch.cuda.current_stream().cuda_stream,
+        use_device_memory=True,
+        # The limits apply to the coded size, which is a whole number of blocks.
+        max_width=-(-max(video.width for video in videos) // 64) * 64,
+        max_height=-(-max(video.height for video in videos) // 64) * 64,
+        need_scanned_stream_metadata=path.suffix == ".webm",  # Its header has no frame count.
+        output_color_type=nvc.OutputColorType.RGBP,
+    )
+
+
+def stacked(frames: Sequence[Any]) -> torch.Tensor:
+    """PyNvVideoCodec's planar frames, which its decoder owns, as a ``[T, 3, H, W]`` tensor."""
+    planes = torch.stack([from_dlpack(frame) for frame in frames])
+    return planes.view(len(frames), 3, -1, planes.shape[-1])
+
+
+def _filters(request: Request, crop: bool) -> list[Any]:
+    from torchcodec.transforms import RandomCrop, Resize
+
+    box = request.box
+
+    class Crop(RandomCrop):  # type: ignore[misc]
+        """TorchCodec's random crop, placed at the request's box."""
+
+        def _make_transform_spec(self, input_dims: object) -> str:
+            return f"crop, {box.height}, {box.width}, {box.left}, {box.top}"
+
+    return [Crop((box.height, box.width)), Resize((SIZE, SIZE))] if crop else [Resize((SIZE, SIZE))]

@@ -1,0 +1,28 @@
+"""What this process holds."""
+
+import os
+from pathlib import Path
+
+import torch
+
+_MEGABYTE = 1e6
+
+
+def gpu_megabytes_outside_torch(device: str) -> float:
+    """Memory in use on an otherwise idle GPU, apart from torch's allocator, where the batches are."""
+    if device == "cpu":
+        return 0.0
+    free, capacity = torch.cuda.mem_get_info()
+    return (capacity - free - torch.cuda.memory_reserved()) / _MEGABYTE
+
+
+def usage(device: str) -> dict[str, float]:
+    """Everything that a leak would make grow."""
+    resident_pages = int(Path("/proc/self/statm").read_text().split()[1])
+    return {
+        "host_megabytes": resident_pages * os.sysconf("SC_PAGE_SIZE") / _MEGABYTE,
+        "gpu_megabytes": gpu_megabytes_outside_torch(device),
+        "torch_gpu_megabytes": torch.cuda.memory_reserved() / _MEGABYTE,
+        "threads": len(os.listdir("/proc/self/task")),
+        "descriptors": len(os.listdir("/proc/self/fd")),
+    }

@@ -1,0 +1,129 @@
+"""Turns a function that reads one clip into a source of batches, with threads or with processes."""
+
+import math
+import mmap
+import multiprocessing
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import cache
+from typing import TypeVar
+
+import torch
+import torch.nn.functional as F
+
+from benchmarks.timing import finish
+from benchmarks.videos import CORES
+from benchmarks.workloads import GPU_THREADS, MEAN, SIZE, STD, Job, Request
+
+T = TypeVar("T")
+Read = Callable[[Request], torch.Tensor]
+"""Gives a request's finished ``[T, 3, SIZE, SIZE]`` clip."""
+Batches = Callable[[Sequence[Request]], Iterator[torch.Tensor]]
+"""Gives the finished batches of a list of requests, in order. Each is valid until the next is asked for."""
+
+_CLIPS_AHEAD_PER_WORKER = 8
+
+
+def resize(frames: torch.Tensor) -> torch.Tensor:
+    """torch's antialiased resize of uint8 frames. The GPU has no kernel for uint8, and returns float16."""
+    if frames.is_cuda:
+        frames = frames.to(torch.float16, memory_format=torch.contiguous_format)
+    return F.interpolate(frames, (SIZE, SIZE), mode="bilinear", antialias=True)
+
+
+def normalized(frames: torch.Tensor) -> torch.Tensor:
+    """Levels from 0 to 255 as normalised bfloat16 on the GPU, in one kernel. On the CPU they stay as they are."""
+    if not frames.is_cuda:
+        return frames
+    scale, shift = _normalization()
+    return torch.addcmul(shift, frames, scale, out=torch.empty(frames.shape, dtype=torch.bfloat16, device="cuda"))
+
+
+@contextmanager
+def in_threads(read: Read, job: Job) -> Iterator[Batches]:
+    """Reads in threads. On the GPU each has a high-priority stream of its own."""
+
+    def task(request: Request) -> torch.Tensor:
+        clip = read(request)
+        finish(job.device)
+        return clip
+
+    def batches(requests: Sequence[Request]) -> Iterator[torch.Tensor]:
+        for clips in _in_order(requests, job, lambda _, request: pool.submit(task, request)):
+            batch = torch.stack(clips)
+            finish(job.device)  # The clips' memory returns to other streams once they are dropped.
+            yield batch
+
+    pool = (
+        ThreadPoolExecutor(CORES) if job.device == "cpu" else ThreadPoolExecutor(GPU_THREADS, initializer=_own_stream)
+    )
+    try:
+        yield batches
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+@contextmanager
+def in_processes(read: Read, job: Job) -> Iterator[Batches]:
+    """Reads in one process per core. They write straight into shared batches, so no clip is pickled or collated."""
+    depth, size = _batches_ahead(job), job.workload.batch_size
+    shape = (depth, size, job.workload.num_frames, 3, SIZE, SIZE)
+    ring = torch.frombuffer(mmap.mmap(-1, math.prod(shape)), dtype=torch.uint8).view(shape)
+
+    def submit(number: int, request: Request) -> Future[int]:
+        return pool.submit(_read_into_ring, number % (depth * size), request)
+
+    def batches(requests: Sequence[Request]) -> Iterator[torch.Tensor]:
+        for number, lengths in enumerate(_in_order(requests, job, submit)):
+            yield ring[number % depth, : len(lengths), : lengths[0]]
+
+    pool = ProcessPoolExecutor(CORES, multiprocessing.get_context("fork"), _start_process, (read, ring.flatten(0, 1)))
+    try:
+        yield batches
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _batches_ahead(job: Job) -> int:
+    return max(2, math.ceil(_CLIPS_AHEAD_PER_WORKER * max(CORES, GPU_THREADS) / job.workload.batch_size))
+
+
+def _in_order(requests: Sequence[Request], job: Job, submit: Callable[[int, Request], Future[T]]) -> Iterator[list[T]]:
+    """The results, batch by batch, with at most ``_batches_ahead`` batches submitted or in the consumer's hands."""
+    size = job.workload.batch_size
+    pending: deque[list[Future[T]]] = deque()
+    for start in range(0, len(requests), size):
+        pending.append([submit(*numbered) for numbered in enumerate(requests[start : start + size], start)])
+        if len(pending) == _batches_ahead(job):
+            yield [future.result() for future in pending.popleft()]
+    for futures in pending:
+        yield [future.result() for future in futures]
+
+
+@cache
+def _normalization() -> tuple[torch.Tensor, torch.Tensor]:
+    mean, std = torch.tensor(MEAN).view(3, 1, 1), torch.tensor(STD).view(3, 1, 1)
+    return (1 / 255 / std).cuda(), (-mean / std).cuda()
+
+
+def _own_stream() -> None:
+    torch.cuda.set_stream(torch.cuda.Stream(priority=-1))
+    torch.zeros(1, device="cuda")  # A launch makes torch's context current on this thread.
+
+
+_process: tuple[Read, torch.Tensor]
+
+
+def _start_process(read: Read, slots: torch.Tensor) -> None:
+    global _process
+    _process = read, slots
+    torch.set_num_threads(1)
+
+
+def _read_into_ring(slot: int, request: Request) -> int:
+    read, slots = _process
+    clip = read(request)
+    slots[slot, : len(clip)] = clip
+    return len(clip)

@@ -1,0 +1,153 @@
+"""The workloads: which files, and which frames and boxes every contender is asked for."""
+
+import bisect
+import math
+import random
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+
+from benchmarks.videos import CORES, Spec, Video
+
+SIZE = 224
+MEAN = (0.45, 0.45, 0.45)
+STD = (0.225, 0.225, 0.225)
+GPU_THREADS = 16
+"""A little over two per NVDEC engine of an H100, which is where the peers are fastest."""
+
+
+class Box(NamedTuple):
+    """A crop, in pixels."""
+
+    top: int
+    left: int
+    height: int
+    width: int
+
+    def crop(self, frames: torch.Tensor) -> torch.Tensor:
+        """A view of this box in the last two dimensions."""
+        return frames[..., self.top : self.top + self.height, self.left : self.left + self.width]
+
+
+@dataclass(frozen=True)
+class Request:
+    """One clip: these frames of this file, cropped to ``box`` and resized to ``SIZE``."""
+
+    path: Path
+    indices: list[int]
+    box: Box
+    times: list[float] | None = None
+    """The same frames in seconds, where the workload asks by timestamp."""
+
+
+@dataclass(frozen=True)
+class Workload:
+    """Files, and how clips are taken from them."""
+
+    specs: Sequence[Spec]
+    num_frames: int = 16
+    stride: int | None = 4
+    """None spreads the frames over the whole video."""
+    clips_per_worker: int = 4
+    """In the shortest run. It also scales the batches, which are smaller where clips are slow."""
+    cameras: bool = False
+    """The files are one recording: they stay open, and are read whole-frame at the same timestamps."""
+    training: bool = False
+    prepared: bool = False
+
+    @property
+    def batch_size(self) -> int:
+        """32 for most workloads."""
+        return 8 * self.clips_per_worker
+
+    def shortest_run(self, device: str) -> int:
+        """Every run is a multiple of this many clips, so that all workers get equal shares."""
+        return self.clips_per_worker * (CORES if device == "cpu" else GPU_THREADS)
+
+    def requests(self, videos: Sequence[Video], count: int) -> list[Request]:
+        """The same ``count`` clips for every contender. A longer run only adds to a shorter one."""
+        return [self._request(videos, number) for number in range(count)]
+
+    def _request(self, videos: Sequence[Video], number: int) -> Request:
+        video = videos[number % len(videos)]
+        last = len(video.times) - 1
+        if self.stride is None:
+            indices = [round(last * i / (self.num_frames - 1)) for i in range(self.num_frames)]
+        else:
+            # Steps of the golden ratio cover the starts evenly, so runs of any length are equally hard.
+            fraction = (1 + (number // len(videos) if self.cameras else number)) * (math.sqrt(5) - 1) / 2 % 1
+            start = round(fraction * (last - self.stride * (self.num_frames - 1)))
+            indices = [start + self.stride * i for i in range(self.num_frames)]
+        if not self.cameras:
+            return Request(video.path, indices, _random_resized_box(video, random.Random(number)))
+        # Just after a frame's start, the nearest frame and the frame on screen are the same.
+        times = [video.times[i] + (video.times[1] - video.times[0]) / 4 for i in indices]
+        return Request(video.path, indices, Box(0, 0, video.height, video.width), times)
+
+
+@dataclass(frozen=True)
+class Job:
+    """A workload with its files, ready to time."""
+
+    workload: Workload
+    videos: Sequence[Video]
+    device: str
+    work: Path
+
+
+def pixels_decoded(request: Request, video: Video) -> int:
+    """Roughly what a request costs: everything from the keyframe before it to its last frame."""
+    keyframe = video.keyframes[bisect.bisect_right(video.keyframes, request.indices[0]) - 1]
+    return (request.indices[-1] - keyframe + 1) * video.width * video.height
+
+
+def _random_resized_box(video: Video, rng: random.Random) -> Box:
+    """From 8% to all of the area, with an aspect between 3:4 and 4:3."""
+    while True:
+        area = video.width * video.height * rng.uniform(0.08, 1)
+        aspect = (4 / 3) ** rng.uniform(-1, 1)
+        height, width = round(math.sqrt(area / aspect)), round(math.sqrt(area * aspect))
+        if height <= video.height and width <= video.width:
+            return Box(rng.randint(0, video.height - height), rng.randint(0, video.width - width), height, width)
+
+
+def _mixed(number: int) -> Spec:
+    width, height = 320 + 2 * round(160 * number / 23), 240 + 2 * round(60 * number / 23)
+    if number % 4 == 2:
+        width, height = height, width
+    return Spec(width, height, width * height // 200, scene=KINETICS[number % 4].scene)
+
+
+KINETICS = [
+    Spec(340, 256, 500, scene="mmaction2_demo.mp4", verbatim=True),
+    Spec(340, 256, 1000, scene="mmaction2_test.mp4", verbatim=True),
+    Spec(426, 240, 450, scene="mmaction2_structuralize.mp4", verbatim=True),
+    Spec(640, 272, 400, scene="skvideo_bikes.mp4", verbatim=True),
+]
+HD = Spec(1280, 720, 2200)
+LONG = Spec(1920, 1080, 4000, frames=2000, group=250)
+TINY = Spec(128, 96, 60, scene="mmaction2_test.mp4")
+_SD = Spec(640, 360, 800, scene="mmaction2_test.mp4")
+_CAMERAS = [Spec(640, 480, 2500, frames=9000, group=2, scene=spec.scene) for spec in KINETICS[:2]]
+_ROBOT = Workload(_CAMERAS, num_frames=2, stride=3, clips_per_worker=8, cameras=True)
+
+CLIPS = {
+    "clips-256p": Workload(KINETICS),
+    "clips-mixed": Workload([_mixed(number) for number in range(24)]),
+    "clips-720p": Workload([HD]),
+    "sparse-1080p": Workload([LONG], num_frames=32, stride=None, clips_per_worker=1),
+    "beside-training": Workload(KINETICS, training=True),
+    "prepared-720p": Workload([HD], prepared=True),
+    "robot-h264": _ROBOT,
+    "robot-av1": replace(_ROBOT, specs=[replace(spec, codec="av1") for spec in _CAMERAS]),
+    "clips-no-b": Workload([replace(_SD, codec="h264-no-b")]),
+    "clips-hevc": Workload([replace(_SD, codec="hevc")]),
+    "clips-vp9": Workload([replace(_SD, codec="vp9", container="webm", fps=25)]),
+    "clips-mpeg4": Workload([Spec(320, 240, 500, 216, 12, "mpeg4", "avi", fps=25, scene=_SD.scene)]),
+    "clips-tiny": Workload([TINY]),
+    "clips-4k": Workload([Spec(3840, 2160, 15000, frames=240, group=120)], clips_per_worker=1),
+}
+DENSE = {f"dense-{codec}": replace(LONG, frames=1200, group=150, codec=codec) for codec in ("h264", "hevc", "vp9")}
