@@ -4,6 +4,7 @@ import contextlib
 import http.server
 import json
 import os
+import pathlib
 import re
 import shutil
 import socket
@@ -14,6 +15,8 @@ import urllib.parse
 
 import fsspec
 import pytest
+
+_WEED_PARTS = ("master", "volume", "filer", "s3")
 
 
 class FileServer(http.server.ThreadingHTTPServer):
@@ -132,7 +135,10 @@ def s3_server(folder):
     if not shutil.which("weed"):
         stop = pytest.fail if os.environ.get("TORCHVID_REQUIRE_TOOLS") == "1" else pytest.skip
         stop("needs `weed` on PATH: install seaweedfs from conda-forge")
-    command, port = _weed_command(folder)
+    services = [f"{name}.port{kind}" for name in _WEED_PARTS for kind in ("", ".grpc")]
+    with contextlib.ExitStack() as stack:
+        ports = {service: stack.enter_context(refusing_port()) for service in services}
+    command, port = _weed_command(folder, ports), ports["s3.port"]
     with (
         pytest.MonkeyPatch.context() as patch,
         open(folder / "log", "wb") as log,
@@ -145,24 +151,23 @@ def s3_server(folder):
             yield port
         finally:
             process.kill()
+            for name in _WEED_PARTS:  # No option moves these sockets into `folder`.
+                pathlib.Path(f"/tmp/seaweedfs-{name}-grpc-{ports[f'{name}.port.grpc']}.sock").unlink(missing_ok=True)
 
 
-def _weed_command(folder):
+def _weed_command(folder, ports):
     identities = [
         {"name": user, "credentials": [{"accessKey": user, "secretKey": f"{user}-dummy-secret"}], "actions": actions}
         for user, actions in (("owner", ["Admin", "Read", "Write", "List"]), ("stranger", ["Read:elsewhere"]))
     ]
     (folder / "users.json").write_text(json.dumps({"identities": identities}))
-    services = [f"{name}.port{kind}" for name in ("master", "volume", "filer", "s3") for kind in ("", ".grpc")]
-    with contextlib.ExitStack() as stack:
-        ports = {service: stack.enter_context(refusing_port()) for service in services}
     return [
         *("weed", "server", "-dir=.", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false"),
         *("-master.raftHashicorp", "-master.volumeSizeLimitMB=64", "-volume.minFreeSpace=0"),
         *("-s3", "-s3.config=users.json", "-s3.port.iceberg=0"),
         *("-filer.localSocket=filer.sock", "-s3.localSocket=s3.sock"),
         *(f"-{service}={port}" for service, port in ports.items()),
-    ], ports["s3.port"]
+    ]
 
 
 def _make_bucket(process, log):
