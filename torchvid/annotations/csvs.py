@@ -14,7 +14,7 @@ from torchvid.sources.kinds import Location
 
 VIDEO_COLUMNS = ("video", "video_path", "path", "file_path", "file", "file_name", "video_file", "video_url", "url")
 LABEL_COLUMNS = ("label", "class")
-_BLOCK_ROWS = 512
+_BLOCK_ROWS = 128  # Few enough not to set off the garbage collector.
 
 
 class Header(NamedTuple):

@@ -9,7 +9,8 @@ from torchvid.annotations.files import MAX_TITLE_LINES, VIDEO_EXTENSIONS, error_
 from torchvid.annotations.table import Annotations
 from torchvid.sources.kinds import Location
 
-_BLOCK_CHARACTERS = 1 << 16
+# A block is freed before its objects set off the garbage collector, whose full passes are slow once torch is loaded.
+_BLOCK_CHARACTERS = 1 << 14
 _SEPARATORS = " \t,;|\r\n\xa0"
 _SEPARATOR = r"[\s,;|]"
 _EXTENSION = rf"\.(?i:{'|'.join(extension[1:] for extension in VIDEO_EXTENSIONS)})"
