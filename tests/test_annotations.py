@@ -115,7 +115,6 @@ def test_csv_times_are_floats_and_the_rest_is_text(write):
         (tv.read_list, "a.mp4 0\nb.mp4 1,000\n", "line 2: .*'1,000'"),
         (tv.read_list, "a.mp4 0\nb.mp4 300 7\n", "line 2: .*columns="),
         (tv.read_list, "a.mp4 run\nb.mp4 Run\n", "line 2: .*also spelled 'run'"),
-        (tv.read_list, "a.mp4 caf\xe9\nb.mp4 cafe\u0301\n", "line 2: .*also spelled"),
         pytest.param(tv.read_list, b"a.mp4 0\n" * 3000 + b"caf\xe9.mp4 1\n", "line 3001: .*UTF-8", id="latin-1"),
         (tv.read_list, "a.mp4 0\n".encode("utf-16"), "line 1: .*UTF-8"),
         (tv.read_list, "\n", "names no videos"),
@@ -146,6 +145,11 @@ def test_splits_share_their_classes(write):
         tv.read_list("train.txt", classes={"walk": 1, "run": 0})
     with pytest.raises(ValueError, match="twice"):
         tv.read_list("train.txt", classes=["walk", "walk"])
+
+
+def test_both_encodings_of_an_accent_are_one_class(write):
+    rows = tv.read_list(write("a.mp4 cafe\u0301\nb.mp4 caf\xe9\n"))
+    assert (rows.classes, labels(rows)) == (["caf\xe9"], [0, 0])
 
 
 def test_classes_named_by_numbers_are_looked_up_by_name(write):

@@ -104,8 +104,9 @@ def _infer(texts: list[str]) -> tuple[list[int], list[str]]:
             numbers.append(number)
         return numbers, [str(number) for number in range(max(numbers) + 1)]
     spellings: dict[str, str] = {}
-    for name in names:
+    for text in texts:
+        name = unicodedata.normalize("NFC", text)  # macOS writes an accent as a character of its own.
         if (other := spellings.setdefault(_fold(name), name)) != name:
-            raise _BadLabel(name, f"the label {name!r} is also spelled {other!r}; {remedy}")
-    classes = sorted(set(texts) - {str(UNLABELLED)})
+            raise _BadLabel(text, f"the label {name!r} is also spelled {other!r}; {remedy}")
+    classes = sorted(set(spellings.values()) - {str(UNLABELLED)})
     return _look_up(texts, classes), classes
