@@ -1,0 +1,115 @@
+"""Pipelines on several ranks: real processes, joined by gloo."""
+
+import itertools
+import os
+import pickle
+from datetime import timedelta
+from pipes import describe, epochs, labels, requests, rows
+
+import pytest
+import torch
+import torch.distributed as dist
+from torch.utils.data import DataLoader
+from torch.utils.data.datapipes.iter import IterableWrapper
+
+import torchvid as tv
+from torchvid.samplers import RandomIndexClips
+
+
+def run_ranks(job, world_size, folder, *arguments, start_method="fork"):
+    """What ``job(*arguments)`` returns on each rank."""
+    arguments = (job, arguments, world_size, folder)
+    torch.multiprocessing.start_processes(be_a_rank, arguments, world_size, start_method=start_method)
+    return [pickle.loads((folder / f"{rank}.pickle").read_bytes()) for rank in range(world_size)]
+
+
+def be_a_rank(rank, job, arguments, world_size, folder):
+    store = folder / f"store-of-{world_size}"
+    dist.init_process_group("gloo", store.as_uri(), timedelta(seconds=120), world_size, rank)
+    (folder / f"{rank}.pickle").write_bytes(pickle.dumps(job(*arguments)))
+    dist.barrier()
+    dist.destroy_process_group()
+
+
+def in_step(batches):
+    """``batches``, with a collective at each as in training, which hangs unless all ranks take equal steps."""
+    for batch in batches:
+        dist.all_reduce(torch.zeros(1))
+        yield batch
+
+
+def two_epochs(dataset, workers):
+    loader = DataLoader(dataset, batch_size=None, **workers)
+    return [describe(in_step(loader)) for _ in range(2)]
+
+
+@pytest.mark.parametrize(
+    ("start_method", "wrap", "workers"),
+    [
+        ("fork", tv.Loader, {}),
+        ("fork", tv.Loader, {"num_workers": 2}),
+        ("fork", None, {"num_workers": 1, "persistent_workers": True, "multiprocessing_context": "spawn"}),
+        ("spawn", None, {"num_workers": 2, "multiprocessing_context": "fork"}),
+    ],
+)
+def test_ranks_that_inherit_one_pipe_shard_it_and_count_their_own_epochs(tmp_path, start_method, wrap, workers):
+    pipe = requests(15)
+    seen = run_ranks(two_epochs, 2, tmp_path, wrap(pipe) if wrap else pipe, workers, start_method=start_method)
+    assert seen == [epochs(2, count=15, rank=rank, world_size=2) for rank in range(2)]
+    assert describe(pipe) == epochs(1, count=15)[0]
+
+
+def train(batch_size, steps, state):
+    loader = tv.Loader(requests(29, batch_size))
+    if state:
+        loader.load_state_dict(state)
+    return labels(in_step(itertools.islice(loader, steps))), loader.state_dict()
+
+
+def test_two_ranks_resume_as_three(tmp_path):
+    before = run_ranks(train, 2, tmp_path, 3, 2, None)
+    assert before[0][1] == before[1][1]
+    after = run_ranks(train, 3, tmp_path, 2, None, before[0][1])
+    assert sorted(label for seen, _ in before + after for label in seen) == list(range(29))
+
+
+def iterate_on_rank_0():
+    return describe(tv.Loader(requests())) if dist.get_rank() == 0 else None
+
+
+def test_one_rank_can_iterate_alone(tmp_path):
+    assert run_ranks(iterate_on_rank_0, 2, tmp_path)[0] == epochs(1, rank=0, world_size=2)[0]
+
+
+def after_torchs_datapipes():
+    pipe = IterableWrapper(rows(12)).shuffle().sharding_filter().sample_clips(RandomIndexClips(4))
+    return [(row["label"], row["video"].seed) for row in DataLoader(pipe, batch_size=None, num_workers=2)]
+
+
+def test_ranks_and_workers_after_torchs_sharding_draw_differently(tmp_path):
+    seen, seeds = zip(*itertools.chain(*run_ranks(after_torchs_datapipes, 2, tmp_path)), strict=True)
+    assert sorted(seen) == list(range(12))
+    assert len(set(seeds)) == 12
+
+
+def label_tensor(batch):
+    return torch.tensor([row["label"] for row in batch])
+
+
+def under_accelerate():
+    from accelerate import Accelerator
+
+    rank = str(dist.get_rank())
+    os.environ.update(RANK=rank, LOCAL_RANK=rank, WORLD_SIZE="2", LOCAL_WORLD_SIZE="2", OMP_NUM_THREADS="1")
+    accelerator = Accelerator(cpu=True)
+    pipe = requests(16).map(label_tensor)
+    seen = torch.cat([accelerator.gather(batch) for batch in accelerator.prepare(tv.Loader(pipe))])
+    for dataset in (pipe, tv.Loader(pipe)):
+        loader = accelerator.prepare(DataLoader(dataset, batch_size=None))
+        with pytest.raises(RuntimeError, match=r"Use tv\.Loader"):
+            next(iter(loader))
+    return sorted(seen.tolist())
+
+
+def test_accelerate_takes_a_loader_and_is_kept_from_sharding_again(tmp_path):
+    assert run_ranks(under_accelerate, 2, tmp_path) == [list(range(16))] * 2

@@ -1,0 +1,57 @@
+"""What surrounds a stage: the pipes before it, and the DataLoader that is iterating it."""
+
+import inspect
+from collections.abc import Iterator
+from types import FrameType
+from typing import Any
+
+from torch.utils.data import DataLoader, IterableDataset, IterDataPipe
+from torch.utils.data.datapipes.datapipe import _IterDataPipeSerializationWrapper
+
+
+class PipeDataset(IterableDataset[Any]):
+    """A dataset that yields what its pipe yields, without being a datapipe."""
+
+    pipe: IterDataPipe[Any]
+
+
+def unwrap(dataset: Any) -> Any:
+    """The pipe inside a ``Loader`` or inside DataLoader's wrapper; anything else as it is."""
+    if isinstance(dataset, _IterDataPipeSerializationWrapper):
+        return unwrap(dataset._datapipe)
+    return dataset.pipe if isinstance(dataset, PipeDataset) else dataset
+
+
+def upstream(node: Any) -> Iterator[Any]:
+    """``node`` and all the datapipes and DataLoaders that feed it.
+
+    Unlike torch's ``traverse_dps``, this pickles nothing and sees through a DataLoader.
+    """
+    node = unwrap(node)
+    yield node
+    if isinstance(node, DataLoader):
+        yield from upstream(node.dataset)
+    elif isinstance(node, IterDataPipe):
+        for value in [*vars(node).values(), *vars(node).get("datapipes", ())]:
+            if isinstance(value, IterDataPipe | DataLoader | PipeDataset):
+                yield from upstream(value)
+
+
+def _calling_iters() -> Iterator[FrameType]:
+    """The ``__iter__`` calls in progress. Hosts tell a dataset nothing about themselves, so the stack must."""
+    frame = inspect.currentframe()
+    while frame is not None:
+        if frame.f_code.co_name == "__iter__":
+            yield frame
+        frame = frame.f_back
+
+
+def host_of(pipe: IterDataPipe[Any]) -> DataLoader[Any] | None:
+    """The DataLoader over ``pipe`` on which ``iter`` is being called, if there is one."""
+    callers = (frame.f_locals.get("self") for frame in _calling_iters())
+    return next((each for each in callers if isinstance(each, DataLoader) and unwrap(each.dataset) is pipe), None)
+
+
+def prepared_by_accelerate() -> bool:
+    """Whether ``iter`` is being called on a DataLoader that came from Accelerate's ``prepare``."""
+    return any(frame.f_globals.get("__name__") == "accelerate.data_loader" for frame in _calling_iters())

@@ -1,0 +1,83 @@
+"""One iteration over a pipeline, and how far its consumer has come."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from torch.utils.data import get_worker_info
+
+from torchvid.datapipes.cursor import Claim
+from torchvid.datapipes.schedule import Position, Schedule
+
+if TYPE_CHECKING:
+    from torchvid.datapipes.stage import Stage
+
+
+@dataclass
+class Progress:
+    """What a pass has handed over. Holding it does not keep the pass's threads alive."""
+
+    schedule: Schedule | None = None
+    taken: int = 0
+
+    @property
+    def position(self) -> Position | None:
+        """Where this process would resume, or None before the pass has begun."""
+        return self.schedule.position_at(self.schedule.step_after(self.taken)) if self.schedule else None
+
+
+class Pass(Iterator[Any]):
+    """An iterator over a stage. It takes its epoch at the first ``next``, since hosts call ``iter`` early and often."""
+
+    def __init__(self, stage: "Stage") -> None:
+        self.progress = Progress()
+        self._stage = stage
+        self._claim: Claim | None = None
+        self._items: Iterator[Any] | None = None
+        self._failed = False
+        # A worker may be shut down before its first item, and must still use up the same epoch as its siblings.
+        if get_worker_info() is not None:
+            self._take_epoch()
+
+    def __next__(self) -> Any:
+        if self._failed:
+            raise RuntimeError(
+                "This pass has already ended with an error. Start a new one; "
+                "after loader.load_state_dict(loader.state_dict()) it begins with the batch that failed."
+            )
+        try:
+            return self._advance()
+        except StopIteration:
+            raise
+        except BaseException:
+            # Dropping the items stops their threads now, however long the traceback lives.
+            self._items, self._failed = None, True
+            raise
+
+    def _take_epoch(self) -> Claim:
+        self._claim = self._stage.origin.cursor.claim()
+        self.progress.schedule = self._stage.schedule(self._claim.start)
+        return self._claim
+
+    def _advance(self) -> Any:
+        claim, progress = self._claim or self._take_epoch(), self.progress
+        if self._items is None:
+            self._check_ranks_agree(claim)
+            self._items = self._stage.play(claim.start)
+            if progress.schedule is None or progress.schedule.steps == 0:
+                self._stage.origin.cursor.finish(claim)
+        item = next(self._items)
+        # Lightning stops after `len` items, so the end is the last item and not StopIteration.
+        if progress.schedule and progress.schedule.step_after(progress.taken) == progress.schedule.steps - 1:
+            self._stage.origin.cursor.finish(claim)
+        progress.taken += 1
+        return item
+
+    def _check_ranks_agree(self, claim: Claim) -> None:
+        schedule = self.progress.schedule
+        if claim.follows_unfinished and schedule and schedule.shuffle and schedule.world_size > 1:
+            raise RuntimeError(
+                f"Rank {schedule.rank} left its last pass unfinished, so it may now be on another epoch than the other "
+                "ranks, which would repeat some rows and lose others. "
+                "Call set_epoch(epoch) on every rank before each pass."
+            )

@@ -1,0 +1,241 @@
+"""What all stages share, and the stages that torch also has: ``map`` and ``batch``.
+
+Iterating a stage makes one ``Pass``, which asks the stage to ``play`` from a given start. Our stages call each other
+directly from there on, so the last one knows exactly where the consumer stands, however far ahead the others work.
+"""
+
+import dataclasses
+import functools
+import itertools
+from collections.abc import Callable, Iterator, Mapping
+from multiprocessing.context import get_spawning_popen
+from typing import Any, Self
+
+from torch.utils.data import DataLoader, IterDataPipe, default_collate
+from torch.utils.data.datapipes.datapipe import DataChunk
+from torch.utils.data.datapipes.iter import Batcher, Mapper
+
+from torchvid.datapipes.cursor import Cursor
+from torchvid.datapipes.hosts import host_of, prepared_by_accelerate, upstream
+from torchvid.datapipes.passes import Pass
+from torchvid.datapipes.schedule import ANY_START, Ranks, Schedule, Start
+from torchvid.rows import Row, Ticket
+
+_OUR_FUNCTIONS = {"sample_clips", "sample_thumbnails", "transform_clips", "decode_clips"}
+
+
+class Stage(IterDataPipe[Any]):
+    """The base of torchvid's datapipes. By default a stage yields one item for each item of ``datapipe``."""
+
+    datapipe: Any
+
+    @property
+    def origin(self) -> "Origin":
+        """The first of the unbroken chain of torchvid's stages that ends here."""
+        origin: Origin = self.datapipe.origin
+        return origin
+
+    def schedule(self, start: Start) -> Schedule | None:
+        """Which rows a pass from ``start`` yields at each step, if that is known beforehand."""
+        schedule: Schedule | None = self.datapipe.schedule(start)
+        return schedule
+
+    def play(self, start: Start) -> Iterator[Any]:
+        """The items of a pass from ``start``."""
+        raise NotImplementedError
+
+    def counters(self) -> dict[str, Any]:
+        """What this stage has counted in this process."""
+        return {}
+
+    def check_host(self, host: DataLoader[Any]) -> None:
+        """Raises if the settings of the DataLoader that iterates this stage cannot be what the user meant."""
+
+    def check_surroundings(self) -> None:
+        """Raises if whatever is calling ``iter`` would lose or garble data."""
+        if prepared_by_accelerate() and self.origin.splits_ranks():
+            raise RuntimeError(
+                "Accelerate would shard this pipeline a second time and lose data. "
+                "Use tv.Loader(pipe) in place of the DataLoader; it needs no prepare()."
+            )
+        if (host := host_of(self)) is None:
+            return
+        if getattr(host, "next_iter_state", None) is not None and isinstance(host.dataset, IterDataPipe):
+            raise RuntimeError(
+                "StatefulDataLoader saves nothing of a datapipe, not even its epoch, so resuming would repeat rows. "
+                "Use StatefulDataLoader(tv.Loader(pipe), batch_size=None), or tv.Loader(pipe) alone."
+            )
+        self.check_host(host)
+
+    def set_epoch(self, epoch: int) -> None:
+        """Chooses the epoch of the next pass, in this process and in its DataLoader workers."""
+        for pipe in upstream(self):
+            if isinstance(pipe, Origin):
+                pipe.cursor.set_epoch(epoch)
+
+    def set_seed(self, seed: int) -> Self:
+        """DataLoader calls this before each pass. Its seed is ignored: ``tv.videos(seed=...)`` decides."""
+        self.origin.cursor.note_launch()
+        return self
+
+    def __iter__(self) -> Iterator[Any]:
+        self.check_surroundings()
+        return Pass(self)
+
+    def __getstate__(self) -> Any:
+        # A spawned worker cannot see its DataLoader, but the process that pickles this for it can.
+        if get_spawning_popen() is not None:
+            self.check_surroundings()
+        return super().__getstate__()
+
+    def __len__(self) -> int:
+        schedule = self.schedule(ANY_START)
+        return self._unscheduled_len() if schedule is None else schedule.steps
+
+    def _unscheduled_len(self) -> int:
+        return len(self.datapipe)
+
+    def __getattr__(self, name: str) -> Any:
+        function = super().__getattr__(name)
+        if name in _OUR_FUNCTIONS:
+            return function
+        return functools.partial(IterDataPipe.functions[name], OneRankOnly(self, f".{name}()"))
+
+
+class OneRankOnly(IterDataPipe[Any]):
+    """Stands before a stage of someone else's, which may drop, add or reorder rows."""
+
+    def __init__(self, datapipe: Stage, follower: str) -> None:
+        self.datapipe = datapipe
+        self.follower = follower
+
+    def __iter__(self) -> Iterator[Any]:
+        self.datapipe.origin.require_one_rank(self.follower)
+        return iter(self.datapipe)
+
+    def __len__(self) -> int:
+        if self.datapipe.origin.videos_upstream():
+            raise TypeError(f"A pipeline has no length once {self.follower} follows tv.videos")
+        return len(self.datapipe)
+
+
+class RowStage(Stage):
+    """A stage that yields single rows. It can compute its row for any ticket, in any order."""
+
+    def apply(self, item: Any, ticket: Ticket) -> Any:
+        """What becomes of an item of the origin by the end of this stage."""
+        raise NotImplementedError
+
+    def play(self, start: Start, batch_size: int = 1, drop_last: bool = False) -> Iterator[Any]:
+        """The rows of a pass from ``start``. Workers share them out in whole batches."""
+        return (self.apply(item, ticket) for item, ticket in self.origin.feed(start, batch_size, drop_last))
+
+    def map(self, fn: Callable[..., Any], input_col: Any = None, output_col: Any = None) -> "MapRows":
+        """Applies ``fn`` to each row, as torch's ``map`` does. It may return a new dict."""
+        return MapRows(self, fn, input_col, output_col)
+
+    def batch(self, batch_size: int, drop_last: bool = False, wrapper_class: Any = DataChunk) -> "Batch":
+        """Groups rows into lists, as torch's ``batch`` does."""
+        return Batch(self, batch_size, drop_last, wrapper_class)
+
+
+class Origin(RowStage):
+    """A stage that gives rows their tickets."""
+
+    cursor: Cursor
+    ranks: Ranks
+
+    @property
+    def origin(self) -> "Origin":
+        return self
+
+    def feed(self, start: Start, batch_size: int, drop_last: bool) -> Iterator[tuple[Any, Ticket]]:
+        """The items of a pass from ``start``, each with its ticket."""
+        raise NotImplementedError
+
+    def videos_upstream(self) -> list["Origin"]:
+        """Each ``tv.videos`` that the rows come from, be it this stage or one beyond stages that are not ours."""
+        origins = [pipe for pipe in upstream(self) if isinstance(pipe, Origin)]
+        return [origin for origin in origins if origin.schedule(ANY_START) is not None]
+
+    def splits_ranks(self) -> bool:
+        """Whether ``tv.videos`` is sharing out the rows between several ranks."""
+        return any(videos.ranks.get()[1] > 1 for videos in self.videos_upstream())
+
+    def require_one_rank(self, follower: str) -> None:
+        """Raises if ``follower``, a later stage that is not ours, could leave the ranks with unequal steps."""
+        if self.splits_ranks():
+            raise RuntimeError(
+                f"{follower} follows tv.videos, so the ranks could take different numbers of steps and hang. "
+                "Filter or expand the rows before tv.videos, shuffle with tv.videos(shuffle=True), "
+                "and change rows with the pipeline's own .map."
+            )
+
+
+class BatchStage(Stage):
+    """A stage that yields batches."""
+
+    def map(self, fn: Callable[..., Any], input_col: Any = None, output_col: Any = None) -> "MapBatches":
+        """Applies ``fn`` to each batch, as torch's ``map`` does."""
+        return MapBatches(self, fn, input_col, output_col)
+
+    def check_host(self, host: DataLoader[Any]) -> None:
+        if host.collate_fn is default_collate:
+            raise ValueError(
+                f"This pipeline already yields batches, and DataLoader(batch_size={host.batch_size}) would batch them "
+                "again. Use DataLoader(pipe, batch_size=None), or tv.Loader(pipe)."
+            )
+
+
+def _with_ticket(item: Any, ticket: Ticket | None) -> Any:
+    return Row(item, ticket) if isinstance(item, dict | Mapping) else item
+
+
+class MapRows(RowStage, Mapper[Any]):
+    """torch's ``Mapper``, under which a row keeps its ticket."""
+
+    datapipe: RowStage
+
+    def apply(self, item: Any, ticket: Ticket) -> Any:
+        return _with_ticket(self._apply_fn(self.datapipe.apply(item, ticket)), ticket)
+
+
+class MapBatches(BatchStage, Mapper[Any]):
+    """torch's ``Mapper`` over batches, before or after decoding. It runs in the thread that asks for them."""
+
+    datapipe: Stage
+
+    def play(self, start: Start) -> Iterator[Any]:
+        for batch in self.datapipe.play(start):
+            yield self._apply_to_batch(batch)
+
+    def _apply_to_batch(self, batch: Any) -> Any:
+        tickets = [getattr(row, "ticket", None) for row in batch] if isinstance(batch, list) else []
+        result = self._apply_fn(batch)
+        if not (any(tickets) and isinstance(result, list) and len(result) == len(tickets)):
+            return result
+        for slot, ticket in enumerate(tickets):
+            if not isinstance(result[slot], Row):
+                result[slot] = _with_ticket(result[slot], ticket)
+        return result
+
+
+class Batch(BatchStage, Batcher):
+    """torch's ``Batcher``, whose batches do not depend on the number of DataLoader workers."""
+
+    datapipe: RowStage
+
+    def schedule(self, start: Start) -> Schedule | None:
+        rows = self.datapipe.schedule(start)
+        return rows and dataclasses.replace(rows, batch_size=self.batch_size, drop_last=self.drop_last)
+
+    def play(self, start: Start) -> Iterator[Any]:
+        return self._group(self.datapipe.play(start, self.batch_size, self.drop_last))
+
+    def _group(self, rows: Iterator[Any]) -> Iterator[Any]:
+        while batch := list(itertools.islice(rows, self.batch_size)):
+            if len(batch) == self.batch_size or not self.drop_last:
+                yield self.wrapper_class(batch)
+
+    def _unscheduled_len(self) -> int:
+        return Batcher.__len__(self)

@@ -1,0 +1,87 @@
+"""The start of a pipeline: ordering and sharding a dataset."""
+
+import dataclasses
+from collections.abc import Iterator, Mapping
+from typing import Any, Protocol, Self
+
+from torch.utils.data import IterableDataset
+
+from torchvid.datapipes.cursor import Cursor
+from torchvid.datapipes.schedule import Ranks, Schedule, Start
+from torchvid.datapipes.stage import Origin
+from torchvid.rows import Ticket, as_row
+
+
+class Indexable(Protocol):
+    """A sequence or a map-style dataset."""
+
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, index: int, /) -> Any: ...
+
+
+@dataclasses.dataclass(repr=False)
+class _Dataset:
+    """torch pickles every collection that a datapipe holds, on each pass. It does not look in here."""
+
+    rows: Indexable
+
+
+class Videos(Origin):
+    """Orders the rows of a sequence or map-style dataset, and shares them out between ranks and DataLoader workers.
+
+    Each pass is the next epoch. Every rank gets the same number of rows: where they do not divide evenly, the last
+    ranks repeat one, which ends up with ``valid=False``.
+
+    Args:
+        rows: Dicts, or bare sources, which stand for ``{"video": source}``.
+        shuffle: Whether each epoch has its own random order.
+        seed: Decides the order and all later randomness. It must be the same on every rank.
+        rank: With ``world_size``, overrides what ``torch.distributed`` says when a pass begins.
+        world_size: The number of ranks.
+    """
+
+    def __init__(
+        self,
+        rows: Indexable,
+        shuffle: bool = False,
+        seed: int = 0,
+        rank: int | None = None,
+        world_size: int | None = None,
+    ) -> None:
+        indexable = hasattr(rows, "__len__") and hasattr(rows, "__getitem__")
+        if not indexable or isinstance(rows, str | bytes | Mapping | IterableDataset):
+            raise TypeError(
+                f"tv.videos takes a sequence or map-style dataset of rows, not a {type(rows).__name__}. Pass a list, "
+                "such as [path], list(paths) or tv.read_folder(root), or call .sample_clips on a datapipe directly."
+            )
+        if len(rows) == 0:
+            raise ValueError("tv.videos got no rows. Check the path or pattern that they came from.")
+        self._dataset = _Dataset(rows)
+        self.shuffled = shuffle
+        self.cursor = Cursor(seed)
+        self.ranks = Ranks(rank, world_size)
+
+    @property
+    def dataset(self) -> Indexable:
+        """The rows, in their stored order."""
+        return self._dataset.rows
+
+    def schedule(self, start: Start) -> Schedule:
+        return Schedule(len(self.dataset), self.shuffled, *self.ranks.get(), start)
+
+    def feed(self, start: Start, batch_size: int, drop_last: bool) -> Iterator[tuple[Any, Ticket]]:
+        schedule = dataclasses.replace(self.schedule(start), batch_size=batch_size, drop_last=drop_last)
+        rows = self.dataset
+        return ((rows[ticket.row], ticket) for ticket in schedule.tickets())
+
+    def apply(self, item: Any, ticket: Ticket) -> Any:
+        return as_row(item, ticket)
+
+    def set_shuffle(self, shuffle: bool = True) -> Self:
+        """Obeys ``DataLoader(shuffle=True)``. Its ``shuffle=False`` is written out of habit, and changes nothing."""
+        self.shuffled |= shuffle
+        return self
+
+    def apply_sharding(self, num_of_instances: int, instance_id: int) -> None:
+        """Shows DataLoader that this stage shards, so that it refuses a ``sharding_filter`` on top."""

@@ -1,0 +1,95 @@
+"""``Loader``: a pipeline with a length, epochs, saved state and counters."""
+
+import functools
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from torchvid.datapipes import state
+from torchvid.datapipes.foreign import as_stage
+from torchvid.datapipes.hosts import PipeDataset, upstream
+from torchvid.datapipes.passes import Pass, Progress
+from torchvid.datapipes.schedule import ANY_START, Schedule
+from torchvid.datapipes.stage import Stage
+from torchvid.datapipes.videos import Videos
+
+
+class Loader(PipeDataset):
+    """Iterates a pipeline, one epoch a pass, and knows where it stands.
+
+    It needs no DataLoader and makes no collective call. Its iterator is a node of ``torchdata.nodes``.
+
+    Args:
+        pipe: A pipeline, or a ``DataLoader(pipe, batch_size=None)`` to run one in workers.
+    """
+
+    pipe: Stage
+    batch_sampler = None
+    """Lightning reads this from whatever has a ``sampler``."""
+
+    def __init__(self, pipe: Iterable[Any]) -> None:
+        self.pipe = as_stage(pipe)
+        self._progress = Progress()
+
+    def __iter__(self) -> Iterator[Any]:
+        from torchvid.datapipes.node import LoaderNode
+
+        self.pipe.check_surroundings()
+        node: Iterator[Any] = LoaderNode(self._begin, self.state_dict, self.load_state_dict)
+        return node
+
+    def __len__(self) -> int:
+        """The steps of a whole epoch, which are the same on every rank."""
+        return len(self.pipe)
+
+    @property
+    def sampler(self) -> Stage:
+        """Where Lightning looks for ``set_epoch``."""
+        return self.pipe
+
+    @property
+    def stats(self) -> dict[str, Any]:
+        """The counters of ``decode_clips`` in this process, over all passes so far. Empty if nothing is decoded."""
+        stages = [pipe for pipe in upstream(self.pipe) if isinstance(pipe, Stage)]
+        return {name: count for stage in stages for name, count in stage.counters().items()}
+
+    def set_epoch(self, epoch: int) -> None:
+        """Chooses the epoch of the next pass. After ``load_state_dict``, naming the loaded epoch keeps its offset."""
+        self.pipe.set_epoch(epoch)
+
+    def state_dict(self) -> dict[str, Any]:
+        """The position after the last batch handed over, as a small dict of plain values, equal on all ranks."""
+        videos, schedule = self._resumable()
+        position = videos.cursor.tell(self._progress.position)
+        if position is None:
+            raise RuntimeError(
+                "This Loader runs in DataLoader workers, so only they know how far it has come. Put it outside, "
+                "as in tv.Loader(DataLoader(pipe, batch_size=None, num_workers=n)), or use StatefulDataLoader's state."
+            )
+        return state.save(position, schedule, self._fingerprint)
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Makes the next pass continue from a saved state, with its seed, on any number of ranks and any batch size.
+
+        A state from the end of an epoch starts the next epoch. One from another dataset raises ``ValueError``.
+        """
+        videos, schedule = self._resumable()
+        position = state.restore(state_dict, schedule, self._fingerprint)
+        videos.cursor.load(position, at_end=position.offset == schedule.size)
+
+    def _begin(self) -> Pass:
+        items = Pass(self.pipe)
+        self._progress = items.progress
+        return items
+
+    def _resumable(self) -> tuple[Videos, Schedule]:
+        videos, schedule = self.pipe.origin, self.pipe.schedule(ANY_START)
+        if not isinstance(videos, Videos) or schedule is None:
+            raise TypeError(
+                "Only a pipeline that starts with tv.videos and neither drops, adds nor reorders rows can be saved and "
+                "resumed. Filter the rows before tv.videos, and give any DataLoader on the way batch_size=None."
+            )
+        return videos, schedule
+
+    @functools.cached_property
+    def _fingerprint(self) -> str:
+        return state.fingerprint(self._resumable()[0].dataset)
