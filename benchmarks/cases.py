@@ -43,6 +43,7 @@ class Setting:
     device: str
     seek_mode: str = "approximate"
     threads: int = 0
+    """0 lets FFmpeg choose."""
     resizer: str = "decoder"
     """Or ``"torch"``, afterwards."""
 

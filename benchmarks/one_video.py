@@ -71,8 +71,8 @@ def _measure(case: Case, video: Video, settings: list[Setting], draws: int, opti
 
     best, outcome = max(map(trial, settings), key=lambda tried: tried[1].rate)
     outcome.runs += [run(best) for _ in range(options.runs - 1)]
-    if len(settings) > 1:
-        outcome.details["best"] = f"{best.seek_mode}/{best.threads}/{best.resizer}"
+    varied = [name for name in vars(best) if len({vars(setting)[name] for setting in settings}) > 1]
+    outcome.details.update({name: vars(best)[name] for name in varied})
     return outcome
 
 

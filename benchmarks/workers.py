@@ -1,8 +1,10 @@
 """Turns a function that reads one clip into a source of batches, with threads or with processes."""
 
+import ctypes
 import math
 import mmap
 import multiprocessing
+import signal
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor
@@ -24,6 +26,7 @@ Batches = Callable[[Sequence[Request]], Iterator[torch.Tensor]]
 """Gives the finished batches of a list of requests, in order. Each is valid until the next is asked for."""
 
 _CLIPS_AHEAD_PER_WORKER = 8
+_PR_SET_PDEATHSIG = 1
 
 
 def resize(frames: torch.Tensor) -> torch.Tensor:
@@ -120,6 +123,8 @@ def _start_process(read: Read, slots: torch.Tensor) -> None:
     global _process
     _process = read, slots
     torch.set_num_threads(1)
+    # A worker that outlived a crashed parent would hold its pipes open, and so hide the crash.
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
 def _read_into_ring(slot: int, request: Request) -> int:
