@@ -66,14 +66,15 @@ def describe(path: Path) -> Video:
         stream = best_stream(container)
         packets = sorted((p.pts * p.time_base, p.is_keyframe) for p in container.demux(stream) if p.pts is not None)
         keyframes = tuple(index for index, (_, is_key) in enumerate(packets) if is_key)
-        return Video(path, stream.width, stream.height, tuple(float(time) for time, _ in packets), keyframes)
+        codec = stream.codec_context
+        return Video(path, codec.width, codec.height, tuple(float(time) for time, _ in packets), keyframes)
 
 
 def best_stream(container: av.container.InputContainer) -> av.VideoStream:
     """The video stream that every contender picks, set to decode on all cores."""
     stream = container.streams.best("video")
     assert isinstance(stream, av.VideoStream)
-    stream.thread_type = "AUTO"
+    stream.codec_context.thread_type = "AUTO"
     return stream
 
 
@@ -136,9 +137,10 @@ def _encode(pictures: Iterator[av.VideoFrame], spec: Spec, path: Path) -> None:
     with av.open(path, "w") as container:
         stream = container.add_stream(encoder, spec.fps, {**options, "g": str(spec.group)})
         assert isinstance(stream, av.VideoStream)
-        stream.width, stream.height, stream.pix_fmt = spec.width, spec.height, "yuv420p"
-        stream.bit_rate = spec.kbps * 1000
-        stream.thread_type = "AUTO"  # PyAV's default would cut every picture into slices.
+        codec = stream.codec_context
+        codec.width, codec.height, codec.pix_fmt = spec.width, spec.height, "yuv420p"
+        codec.bit_rate = spec.kbps * 1000
+        codec.thread_type = "AUTO"  # PyAV's default would cut every picture into slices.
         for index, picture in enumerate(pictures):
             picture.pts, picture.time_base = index, Fraction(1, spec.fps)
             picture.pict_type = av.video.frame.PictureType.NONE  # The encoder would copy the footage's structure.
