@@ -1,5 +1,7 @@
 """Pipelines that decode nothing, and ways to look at what they yield. Spawned processes import this too."""
 
+import pytest
+
 import torchvid as tv
 from torchvid.samplers import RandomIndexClips
 from torchvid.transforms import RandomResizedCrop
@@ -40,3 +42,12 @@ def epochs(number, **arguments):
     """The first epochs of ``requests``, iterated with no host."""
     pipe = requests(**arguments)
     return [describe(pipe) for _ in range(number)]
+
+
+def assert_refused(loader, error, remedy):
+    """Iterates ``loader``, then stops its workers: left to the garbage collector, each would take 5 s."""
+    batches = None
+    with pytest.raises(error, match=remedy):
+        list(batches := iter(loader))
+    if batches is not None and loader.num_workers:
+        batches._shutdown_workers()

@@ -11,6 +11,7 @@ import torch
 import torch.distributed as dist
 from torch.utils.data import DataLoader
 from torch.utils.data.datapipes.iter import IterableWrapper
+from videos import write_video
 
 import torchvid as tv
 from torchvid.samplers import RandomIndexClips
@@ -71,6 +72,23 @@ def test_two_ranks_resume_as_three(tmp_path):
     assert before[0][1] == before[1][1]
     after = run_ranks(train, 3, tmp_path, 2, None, before[0][1])
     assert sorted(label for seen, _ in before + after for label in seen) == list(range(29))
+
+
+def decode_with_bad_files(video, on_error):
+    # All the bad files fall to rank 1, and fill its first batch.
+    dataset = [f"{video}.gone" if row in (1, 3, 7) else video for row in range(9)]
+    loader = tv.Loader(tv.videos(dataset).sample_clips(RandomIndexClips(2)).batch(2).decode_clips(on_error=on_error))
+    batches = list(in_step(loader))
+    return [row for batch in batches for row in batch["row"][batch["valid"]].tolist()], len(batches)
+
+
+@pytest.mark.parametrize(("on_error", "counted"), [("mask", 6), ("replace", 9)])
+def test_ranks_keep_step_despite_bad_files(tmp_path, on_error, counted):
+    video = write_video(tmp_path / "a.mp4", num_frames=8)
+    (first, steps), (second, other_steps) = run_ranks(decode_with_bad_files, 2, tmp_path, video, on_error)
+    assert steps == other_steps == 3
+    assert len(first + second) == counted
+    assert set(first + second) == {0, 2, 4, 5, 6, 8}
 
 
 def iterate_on_rank_0():

@@ -2,7 +2,7 @@
 
 import itertools
 import os
-from pipes import describe, epochs, labels, requests, rows
+from pipes import assert_refused, describe, epochs, labels, requests, rows
 
 import pytest
 import torch
@@ -23,15 +23,6 @@ SAMPLER = RandomIndexClips(4)
 
 def as_it_is(pipe):
     return pipe
-
-
-def assert_refused(loader, error, remedy):
-    """Iterates ``loader``, then stops its workers: left to the garbage collector, each would take 5 s."""
-    batches = None
-    with pytest.raises(error, match=remedy):
-        list(batches := iter(loader))
-    if batches is not None and loader.num_workers:
-        batches._shutdown_workers()
 
 
 @pytest.mark.parametrize("workers", FORKED, ids=str)

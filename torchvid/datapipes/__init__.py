@@ -1,7 +1,17 @@
 """The stages of a pipeline. Each is an ``IterDataPipe``, and importing them registers their functional names."""
 
 from torchvid.datapipes.clips import SampleClips, TransformClips
+from torchvid.datapipes.decode import DecodeClips, SampleThumbnails
 from torchvid.datapipes.stage import Batch, MapBatches, MapRows
 from torchvid.datapipes.videos import Videos
 
-__all__ = ["Batch", "MapBatches", "MapRows", "SampleClips", "TransformClips", "Videos"]
+__all__ = [
+    "Batch",
+    "DecodeClips",
+    "MapBatches",
+    "MapRows",
+    "SampleClips",
+    "SampleThumbnails",
+    "TransformClips",
+    "Videos",
+]

@@ -6,6 +6,7 @@ from types import FrameType
 from typing import Any
 
 from torch.utils.data import DataLoader, IterableDataset, IterDataPipe
+from torch.utils.data._utils import fetch
 from torch.utils.data.datapipes.datapipe import _IterDataPipeSerializationWrapper
 
 
@@ -37,21 +38,27 @@ def upstream(node: Any) -> Iterator[Any]:
                 yield from upstream(value)
 
 
-def _calling_iters() -> Iterator[FrameType]:
-    """The ``__iter__`` calls in progress. Hosts tell a dataset nothing about themselves, so the stack must."""
+def _calls_to(function: str) -> Iterator[FrameType]:
+    """The calls in progress by that name. Hosts tell a dataset nothing about themselves, so the stack must."""
     frame = inspect.currentframe()
     while frame is not None:
-        if frame.f_code.co_name == "__iter__":
+        if frame.f_code.co_name == function:
             yield frame
         frame = frame.f_back
 
 
 def host_of(pipe: IterDataPipe[Any]) -> DataLoader[Any] | None:
     """The DataLoader over ``pipe`` on which ``iter`` is being called, if there is one."""
-    callers = (frame.f_locals.get("self") for frame in _calling_iters())
+    callers = (frame.f_locals.get("self") for frame in _calls_to("__iter__"))
     return next((each for each in callers if isinstance(each, DataLoader) and unwrap(each.dataset) is pipe), None)
+
+
+def fetcher_in_the_making() -> object | None:
+    """The part of a DataLoader's iterator that is calling ``iter``, if one is. It dies with that iterator."""
+    frames = (frame for frame in _calls_to("__init__") if frame.f_globals is vars(fetch))
+    return next((frame.f_locals["self"] for frame in frames), None)
 
 
 def prepared_by_accelerate() -> bool:
     """Whether ``iter`` is being called on a DataLoader that came from Accelerate's ``prepare``."""
-    return any(frame.f_globals.get("__name__") == "accelerate.data_loader" for frame in _calling_iters())
+    return any(frame.f_globals.get("__name__") == "accelerate.data_loader" for frame in _calls_to("__iter__"))

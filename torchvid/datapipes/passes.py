@@ -34,13 +34,13 @@ class Pass(Iterator[Any]):
         self._stage = stage
         self._claim: Claim | None = None
         self._items: Iterator[Any] | None = None
-        self._failed = False
+        self._closed = False
         # A worker may be shut down before its first item, and must still use up the same epoch as its siblings.
         if get_worker_info() is not None:
             self._take_epoch()
 
     def __next__(self) -> Any:
-        if self._failed:
+        if self._closed:
             raise RuntimeError(
                 "This pass has already ended with an error. Start a new one; "
                 "after loader.load_state_dict(loader.state_dict()) it begins with the batch that failed."
@@ -50,9 +50,12 @@ class Pass(Iterator[Any]):
         except StopIteration:
             raise
         except BaseException:
-            # Dropping the items stops their threads now, however long the traceback lives.
-            self._items, self._failed = None, True
+            self.close()
             raise
+
+    def close(self) -> None:
+        """Stops any threads now, however long this iterator or a traceback lives."""
+        self._items, self._closed = None, True
 
     def _take_epoch(self) -> Claim:
         self._claim = self._stage.origin.cursor.claim()

@@ -7,6 +7,7 @@ directly from there on, so the last one knows exactly where the consumer stands,
 import dataclasses
 import functools
 import itertools
+import weakref
 from collections.abc import Callable, Iterator, Mapping
 from multiprocessing.context import get_spawning_popen
 from typing import Any, Self
@@ -16,7 +17,7 @@ from torch.utils.data.datapipes.datapipe import DataChunk
 from torch.utils.data.datapipes.iter import Batcher, Mapper
 
 from torchvid.datapipes.cursor import Cursor
-from torchvid.datapipes.hosts import host_of, prepared_by_accelerate, upstream
+from torchvid.datapipes.hosts import fetcher_in_the_making, host_of, prepared_by_accelerate, upstream
 from torchvid.datapipes.passes import Pass
 from torchvid.datapipes.schedule import ANY_START, Ranks, Schedule, Start
 from torchvid.rows import Row, Ticket
@@ -80,7 +81,11 @@ class Stage(IterDataPipe[Any]):
 
     def __iter__(self) -> Iterator[Any]:
         self.check_surroundings()
-        return Pass(self)
+        items = Pass(self)
+        # DataLoader keeps a datapipe's iterator after a `break`, and with it our threads and batches.
+        if host_of(self) is not None and (fetcher := fetcher_in_the_making()) is not None:
+            weakref.finalize(fetcher, items.close)
+        return items
 
     def __getstate__(self) -> Any:
         # A spawned worker cannot see its DataLoader, but the process that pickles this for it can.
@@ -126,9 +131,8 @@ class RowStage(Stage):
         """What becomes of an item of the origin by the end of this stage."""
         raise NotImplementedError
 
-    def play(self, start: Start, batch_size: int = 1, drop_last: bool = False) -> Iterator[Any]:
-        """The rows of a pass from ``start``. Workers share them out in whole batches."""
-        return (self.apply(item, ticket) for item, ticket in self.origin.feed(start, batch_size, drop_last))
+    def play(self, start: Start) -> Iterator[Any]:
+        return (self.apply(item, ticket) for item, ticket in self.origin.feed(start, batch_size=1, drop_last=False))
 
     def map(self, fn: Callable[..., Any], input_col: Any = None, output_col: Any = None) -> "MapRows":
         """Applies ``fn`` to each row, as torch's ``map`` does. It may return a new dict."""
@@ -150,7 +154,7 @@ class Origin(RowStage):
         return self
 
     def feed(self, start: Start, batch_size: int, drop_last: bool) -> Iterator[tuple[Any, Ticket]]:
-        """The items of a pass from ``start``, each with its ticket."""
+        """The items of a pass from ``start``, each with its ticket. Workers take turns by whole batches."""
         raise NotImplementedError
 
     def videos_upstream(self) -> list["Origin"]:
@@ -210,6 +214,7 @@ class MapBatches(BatchStage, Mapper[Any]):
             yield self._apply_to_batch(batch)
 
     def _apply_to_batch(self, batch: Any) -> Any:
+        """Rows that come back as new dicts get the tickets of their slots, so that padding stays marked."""
         tickets = [getattr(row, "ticket", None) for row in batch] if isinstance(batch, list) else []
         result = self._apply_fn(batch)
         if not (any(tickets) and isinstance(result, list) and len(result) == len(tickets)):
@@ -230,12 +235,18 @@ class Batch(BatchStage, Batcher):
         return rows and dataclasses.replace(rows, batch_size=self.batch_size, drop_last=self.drop_last)
 
     def play(self, start: Start) -> Iterator[Any]:
-        return self._group(self.datapipe.play(start, self.batch_size, self.drop_last))
+        return self._group(self.origin.feed(start, self.batch_size, self.drop_last))
 
-    def _group(self, rows: Iterator[Any]) -> Iterator[Any]:
-        while batch := list(itertools.islice(rows, self.batch_size)):
-            if len(batch) == self.batch_size or not self.drop_last:
-                yield self.wrapper_class(batch)
+    def _group(self, feed: Iterator[tuple[Any, Ticket]]) -> Iterator[Any]:
+        apply = self.datapipe.apply
+        while items := list(itertools.islice(feed, self.batch_size)):
+            if self.drop_last and len(items) < self.batch_size:
+                return
+            batch = self.wrapper_class([apply(item, ticket) for item, ticket in items])
+            if isinstance(batch, DataChunk):
+                # For rows that a `.map` has turned into bare sources or clips, which cannot carry their own.
+                vars(batch)["tickets"] = [ticket for _, ticket in items]
+            yield batch
 
     def _unscheduled_len(self) -> int:
         return Batcher.__len__(self)

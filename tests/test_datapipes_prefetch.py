@@ -1,0 +1,139 @@
+"""How far decoding runs ahead, and how it ends."""
+
+import functools
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+import weakref
+
+import pytest
+from torch.utils.data import DataLoader
+from videos import write_video
+
+import torchvid as tv
+from torchvid.datapipes import DecodeClips, prefetch
+
+
+@pytest.fixture(scope="module")
+def video(tmp_path_factory):
+    path = tmp_path_factory.mktemp("videos") / "a.mp4"
+    write_video(path, num_frames=8)
+    return str(path)
+
+
+def endless(video, **options):
+    return tv.videos([tv.Clip(video, [0, 1])] * 100_000).batch(1).decode_clips(**options)
+
+
+def our_threads():
+    return [thread for thread in threading.enumerate() if thread.name in ("torchvid-start", "torchvid-finish")]
+
+
+def batches_ahead(video, expected, **options):
+    """How many batches are started beyond the one taken, once at least ``expected`` are."""
+    pulled = threading.Semaphore(0)
+
+    def batches():
+        while True:
+            pulled.release()
+            yield [tv.Clip(video, [0, 1])]
+
+    decoded = iter(DecodeClips(batches(), **options))
+    next(decoded)
+    # Besides the one taken, one more is pulled and waits for room.
+    assert all(pulled.acquire(timeout=60) for _ in range(expected + 2))
+    while pulled.acquire(timeout=0.3):
+        expected += 1
+    return expected
+
+
+def test_it_keeps_enough_rows_in_flight(video):
+    rows_ahead = max(2, endless(video).options.rows_ahead)
+    assert batches_ahead(video, rows_ahead) == rows_ahead
+    assert batches_ahead(video, 5, prefetch=5) == 5
+
+
+@pytest.mark.parametrize("extra", [0, 1])
+def test_large_batches_run_less_far_ahead(video, monkeypatch, extra):
+    size = next(iter(endless(video)))["video"].nbytes
+    monkeypatch.setattr(prefetch, "_MAX_EXTRA_BYTES", int((extra + 0.5) * size))
+    assert batches_ahead(video, 2 + extra) == 2 + extra
+
+
+@pytest.mark.parametrize("wrap", [lambda pipe: pipe, tv.Loader, functools.partial(DataLoader, batch_size=None)])
+def test_a_break_ends_the_threads_and_frees_the_batches(video, wrap):
+    loader = wrap(endless(video))
+    for batch in loader:
+        assert len(our_threads()) == 2
+        tensor = weakref.ref(batch.pop("video"))
+        break
+    assert not our_threads()
+    assert tensor() is None
+
+
+def fail(batch):
+    raise KeyError("mine")
+
+
+@pytest.mark.parametrize("make", [lambda video: endless(video).map(fail), lambda video: endless(f"{video}.gone")])
+def test_an_error_ends_the_threads_while_it_and_the_iterator_live(video, make):
+    batches = iter(tv.Loader(make(video)))
+    with pytest.raises((KeyError, tv.VideoError)) as caught:
+        next(batches)
+    assert caught.traceback
+    assert not our_threads()
+
+
+def test_a_new_pass_ends_the_one_before(video):
+    loader = tv.Loader(endless(video))
+    old, new = iter(loader), iter(loader)
+    next(old), next(new)
+    assert len(our_threads()) == 2
+    with pytest.raises(RuntimeError, match="newer"):
+        next(old)
+
+
+def test_ctrl_c_interrupts_a_wait_for_a_stuck_upstream():
+    release = threading.Event()
+
+    def stuck():
+        time.sleep(0.1)
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        release.wait()
+        yield from ()
+
+    with pytest.raises(KeyboardInterrupt):
+        list(DecodeClips(stuck()))
+    (reader,) = our_threads()
+    release.set()
+    reader.join(60)
+    assert not our_threads()
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_fork_needs_its_own_iterator_and_leaves_the_parents_alone(video):
+    loader = tv.Loader(endless(video))
+    batches = iter(loader)
+    next(batches)
+    if (child := os.fork()) == 0:
+        try:
+            with pytest.raises(RuntimeError, match="forked"):
+                next(batches)
+            os._exit(next(iter(loader))["row"].item())
+        finally:
+            os._exit(1)
+    assert os.waitpid(child, 0)[1] == 0
+    assert next(batches)["row"].item() == 1
+
+
+def test_exit_with_batches_in_flight_is_clean(video):
+    script = (
+        "import sys, torchvid as tv\n"
+        "batches = iter(tv.videos([tv.Clip(sys.argv[1])] * 100_000).batch(8).decode_clips(prefetch=200))\n"
+        "next(batches)"
+    )
+    result = subprocess.run([sys.executable, "-c", script, video], capture_output=True, text=True, timeout=120)
+    assert (result.returncode, result.stderr) == (0, "")

@@ -1,0 +1,121 @@
+"""The stages that touch pixels."""
+
+import copy
+import itertools
+import time
+import weakref
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import torch
+from torch.utils.data import DataLoader, functional_datapipe
+
+from torchvid.arguments import positive_whole
+from torchvid.datapipes.clips import ORDER, SampleClips
+from torchvid.datapipes.failures import FailurePolicy, Substitutes
+from torchvid.datapipes.foreign import Arrivals, arrival_tickets, as_stage, with_tickets
+from torchvid.datapipes.hosts import upstream
+from torchvid.datapipes.prefetch import Prefetcher, Window
+from torchvid.datapipes.schedule import Start
+from torchvid.datapipes.stage import BatchStage, RowStage, Stage
+from torchvid.decoding import BatchJob, DecodeOptions, Stats, ThumbnailChoice, hand_over
+from torchvid.rows import Row, Ticket, as_row
+
+# By the id of its stage, which must stay picklable.
+_latest_prefetcher: "weakref.WeakValueDictionary[int, Prefetcher]" = weakref.WeakValueDictionary()
+
+
+@functional_datapipe("sample_thumbnails")
+class SampleThumbnails(SampleClips):
+    """Chooses the most representative frame from each of ``num_frames`` equal groups of ``row[key]``.
+
+    The choice looks at every frame, on ``device``, when the row's batch is decoded.
+    """
+
+    def __init__(
+        self, datapipe: Iterable[Any], num_frames: int, device: str | torch.device = "cpu", key: str = "video"
+    ) -> None:
+        super().__init__(datapipe, ThumbnailChoice(num_frames, device), key)
+
+
+@functional_datapipe("decode_clips")
+class DecodeClips(BatchStage):
+    """Decodes batches in the background, ahead of the consumer, and yields them in order as dicts of tensors.
+
+    Args:
+        datapipe: Any iterable of lists of rows, such as a DataLoader whose workers prepare them.
+        prefetch: How many batches to work on ahead of the consumer. By default at least two, and as many more as
+            keep the decoders busy and fit in 1 GiB.
+        options: Those of ``tv.decode``. ``on_error`` may also be ``"replace"``.
+    """
+
+    datapipe: Stage
+
+    def __init__(self, datapipe: Iterable[Any], *, prefetch: int | None = None, **options: Any) -> None:
+        self.datapipe = as_stage(datapipe)
+        self.options = DecodeOptions(**options)
+        self.prefetch = None if prefetch is None else positive_whole("prefetch", prefetch)
+        self.stats = Stats()
+        if any(isinstance(pipe, DecodeClips) for pipe in upstream(self.datapipe)):
+            raise TypeError(f"These batches have already been decoded. {ORDER}")
+        if isinstance(self.datapipe, RowStage) and not isinstance(self.datapipe, Arrivals):
+            raise TypeError(f"decode_clips takes batches, so .batch(n) must come before it. {ORDER}")
+        if self.options.on_error == "replace" and Substitutes.before(self.datapipe) is None:
+            raise ValueError(
+                'on_error="replace" draws other rows from tv.videos and repeats the stages up to .batch. So it needs '
+                "tv.videos, then only .map, .sample_clips or .transform_clips, then .batch right before decode_clips. "
+                'Otherwise use on_error="mask".'
+            )
+
+    def counters(self) -> dict[str, Any]:
+        return self.stats.snapshot()
+
+    def check_host(self, host: DataLoader[Any]) -> None:
+        super().check_host(host)
+        if host.pin_memory and self.options.device.type != "cpu":
+            raise ValueError(
+                f"These batches are already on {self.options.device}. Drop pin_memory=True from the DataLoader."
+            )
+
+    def play(self, start: Start) -> Iterator[Any]:
+        options = copy.copy(self.options)  # Each pass settles anew which GPU "cuda" means.
+        options.check_process()
+        # An earlier pass may still be reading the same upstream.
+        if (earlier := _latest_prefetcher.get(id(self))) is not None:
+            earlier.close(patience=None)
+        substitutes = Substitutes.before(self.datapipe)
+        prefetcher = _latest_prefetcher[id(self)] = Prefetcher(
+            Window(options.rows_ahead, self.prefetch),
+            start=lambda rows, hurry: BatchJob(rows, options, self.stats, hurry),
+            finish=FailurePolicy(options, self.stats, substitutes).finish,
+        )
+        try:
+            prefetcher.run(self._batches_of_rows(start, substitutes))
+            yield from iter(lambda: self._take(prefetcher, options), None)
+        finally:
+            prefetcher.close()
+
+    def _batches_of_rows(self, start: Start, substitutes: Substitutes | None) -> Iterator[list[Row]]:
+        """The upstream's batches. It is started here, in the consumer's thread, as it may fork or make a collective."""
+        batches = self.datapipe.play(start)
+        spares = arrival_tickets(start, self.origin.ranks)
+        return (_as_rows(batch, spares) for batch in (substitutes.take_turns(batches) if substitutes else batches))
+
+    def _take(self, prefetcher: Prefetcher, options: DecodeOptions) -> dict[str, Any] | None:
+        asked = time.perf_counter()
+        batch = prefetcher.take()
+        self.stats.add("wait_seconds", time.perf_counter() - asked)
+        if batch is not None:
+            hand_over(batch, options)
+            self.stats.add("batches", 1)
+        return batch
+
+
+def _as_rows(batch: Any, spares: Iterator[Ticket]) -> list[Row]:
+    if not isinstance(batch, list | tuple):
+        raise TypeError(
+            f"decode_clips takes lists of rows, but got a {type(batch).__name__}. Put .batch(n) before it, "
+            "or give the DataLoader that feeds it collate_fn=list."
+        )
+    tickets = itertools.chain(getattr(batch, "tickets", ()), spares)
+    return [as_row(row, ticket) for row, ticket in with_tickets(batch, tickets)]

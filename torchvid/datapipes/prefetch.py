@@ -1,0 +1,162 @@
+"""Keeps batches decoding in the background, and delivers them in order."""
+
+import atexit
+import os
+import threading
+import weakref
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import CancelledError
+from queue import SimpleQueue
+from typing import Any, NamedTuple, TypeVar
+
+from torchvid.decoding import BatchJob
+
+T = TypeVar("T")
+
+_MIN_BATCHES = 2
+_MAX_EXTRA_BYTES = 1 << 30
+# Jobs stop at once when cancelled, but nothing can interrupt the user's own code upstream.
+_PATIENCE_SECONDS = 1.0
+
+
+class Started(NamedTuple):
+    """A batch that is being decoded."""
+
+    rows: list[Any]
+    job: BatchJob
+
+
+class Window:
+    """The batches that have been started and not yet handed over, and whether another may join them."""
+
+    def __init__(self, rows_ahead: int, batches: int | None) -> None:
+        self.started: deque[Started] = deque()
+        self._rows_ahead = rows_ahead
+        self._batches = batches
+        self._batch_bytes: int | None = None
+
+    def measure(self) -> None:
+        """Call this when a batch has finished. Until its files are open, a job does not know its size."""
+        self._batch_bytes = max((each.job.nbytes for each in self.started), default=None)
+
+    def has_room(self) -> bool:
+        if self._batches is not None:
+            return len(self.started) < self._batches
+        extra = len(self.started) + 1 - _MIN_BATCHES
+        if extra <= 0:
+            return True
+        fits = self._batch_bytes is not None and extra * self._batch_bytes <= _MAX_EXTRA_BYTES
+        return fits and sum(len(each.rows) for each in self.started) < self._rows_ahead
+
+
+class Prefetcher:
+    """One thread pulls batches of rows and starts their jobs, and another finishes the jobs in order.
+
+    Each of the two queues ends with None or with the first error, which so reaches the consumer in its turn.
+    """
+
+    def __init__(
+        self,
+        window: Window,
+        start: Callable[[list[Any], bool], BatchJob],
+        finish: Callable[[Iterator[Started]], Iterator[dict[str, Any]]],
+    ) -> None:
+        self._window, self._start, self._finish = window, start, finish
+        self._room = threading.Condition()
+        self._unfinished: SimpleQueue[Started | BaseException | None] = SimpleQueue()
+        self._finished: SimpleQueue[dict[str, Any] | BaseException | None] = SimpleQueue()
+        self._threads: list[threading.Thread] = []
+        self._hurry = True
+        self._closed = False
+        self._pid = os.getpid()
+
+    def run(self, batches: Iterator[list[Any]]) -> None:
+        """Starts the threads. ``close`` must follow."""
+        _running.add(self)
+        self._launch("torchvid-start", self._start_all(batches), self._unfinished)
+        self._launch("torchvid-finish", self._finish_all(self._unfinished), self._finished)
+
+    def take(self) -> dict[str, Any] | None:
+        """The next batch, or None after the last."""
+        if self._pid != os.getpid():
+            raise RuntimeError("This iterator was made before the process forked. Make a new one.")
+        if self._closed:
+            raise RuntimeError("This iterator has been replaced by a newer one over the same pipeline.")
+        self._hurry = self._finished.empty()
+        batch = _receive(self._finished)
+        with self._room:
+            if batch is not None and not self._closed:
+                self._window.started.popleft()
+                self._room.notify()
+        return batch
+
+    def close(self, patience: float | None = _PATIENCE_SECONDS) -> None:
+        """Cancels the jobs, frees their batches, and waits for each thread for at most ``patience`` seconds."""
+        if self._pid != os.getpid():
+            return  # A fork has no threads, and the jobs are its parent's.
+        with self._room:
+            self._closed = True
+            while self._window.started:
+                self._window.started.pop().job.cancel()
+            self._room.notify()
+        self._unfinished.put(CancelledError())
+        for thread in self._threads:
+            # The garbage collector may close an iterator from any thread.
+            if thread is not threading.current_thread():
+                thread.join(patience)
+        self._unfinished, self._finished = SimpleQueue(), SimpleQueue()
+
+    def _launch(self, name: str, items: Iterator[T], queue: SimpleQueue[T | BaseException | None]) -> None:
+        thread = threading.Thread(target=_send_all, args=(items, queue), name=name, daemon=True)
+        thread.start()
+        self._threads.append(thread)
+
+    def _start_all(self, batches: Iterator[list[Any]]) -> Iterator[Started]:
+        for rows in batches:
+            with self._room:
+                self._room.wait_for(lambda: self._closed or self._window.has_room())
+            if self._closed:
+                return
+            started = Started(rows, self._start(rows, self._hurry))
+            with self._room:
+                if self._closed:
+                    started.job.cancel()
+                    return
+                self._window.started.append(started)
+            yield started
+
+    def _finish_all(self, unfinished: SimpleQueue[Started | BaseException | None]) -> Iterator[dict[str, Any]]:
+        for batch in self._finish(iter(lambda: _receive(unfinished), None)):
+            with self._room:
+                self._window.measure()
+                self._room.notify()
+            yield batch
+
+
+def _send_all(items: Iterator[T], queue: SimpleQueue[T | BaseException | None]) -> None:
+    try:
+        deque(map(queue.put, items), maxlen=0)
+        queue.put(None)
+    except BaseException as error:
+        queue.put(error)
+
+
+def _receive(queue: SimpleQueue[T | BaseException | None]) -> T | None:
+    item = queue.get()
+    if isinstance(item, BaseException):
+        try:
+            raise item
+        finally:
+            del item  # The error's traceback holds this frame.
+    return item
+
+
+_running: "weakref.WeakSet[Prefetcher]" = weakref.WeakSet()
+
+
+@atexit.register
+def _close_all() -> None:
+    """A daemon thread that is still in native code when the interpreter ends can abort the process."""
+    for prefetcher in list(_running):
+        prefetcher.close()
