@@ -13,18 +13,46 @@ from torchvid.annotations import (
 )
 from torchvid.clip import Clip
 from torchvid.datapipes import Videos as videos
+from torchvid.decoder import VideoDecoder, VideoMetadata, probe, thumbnails
+from torchvid.decoding import decode
+from torchvid.errors import (
+    ChangedVideoError,
+    DamagedVideoError,
+    MissingVideoError,
+    NotAVideoError,
+    NoVideoStreamError,
+    SamplingError,
+    StorageError,
+    TruncatedVideoError,
+    VideoError,
+    VideoLimitError,
+)
 from torchvid.frames import Frame, FrameBatch
 from torchvid.loader import Loader
 from torchvid.sources import TarMember
 
 __all__ = [
     "AnnotationError",
+    "ChangedVideoError",
     "Clip",
+    "DamagedVideoError",
     "Frame",
     "FrameBatch",
     "Loader",
+    "MissingVideoError",
+    "NoVideoStreamError",
+    "NotAVideoError",
+    "SamplingError",
+    "StorageError",
     "TarMember",
+    "TruncatedVideoError",
+    "VideoDecoder",
+    "VideoError",
+    "VideoLimitError",
+    "VideoMetadata",
     "datapipes",
+    "decode",
+    "probe",
     "read_csv",
     "read_folder",
     "read_kinetics",
@@ -33,6 +61,7 @@ __all__ = [
     "read_tars",
     "read_ucf101",
     "samplers",
+    "thumbnails",
     "transforms",
     "videos",
 ]

@@ -5,3 +5,12 @@ MAX_FRAMES = 10_000_000
 
 MAX_PIXELS = 16384 * 16384
 """The most pixels in one frame."""
+
+MAX_VIDEO_FRAMES = 10_000_000
+"""The most frames in one video: 46 hours at 60 frames a second."""
+
+MAX_VIDEO_PIXELS = 8192 * 8192
+"""The most pixels in one stored picture: twice 8K."""
+
+MAX_OUTPUT_BYTES = 64 << 30
+"""The most bytes of pixels that one batch, or one call, may return."""

@@ -1,0 +1,27 @@
+import os
+import shutil
+
+import pytest
+import torch
+
+os.environ.setdefault("SVT_LOG", "1")  # the AV1 encoder prints its settings otherwise
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        missing("a GPU", "TORCHVID_REQUIRE_GPU")
+
+
+def missing(what, switch):
+    (pytest.fail if os.environ.get(switch) == "1" else pytest.skip)(f"needs {what}")
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def device(request):
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def ffmpeg():
+    """FFmpeg's own program, for the files and filters that PyAV's build lacks."""
+    return shutil.which("ffmpeg") or missing("the ffmpeg program", "TORCHVID_REQUIRE_TOOLS")

@@ -1,0 +1,90 @@
+// The kernel on CUDA: one thread for each output pixel. Neighbours share their taps through the L1 cache.
+#include "cuda/kernel.h"
+#include "kernel/arithmetic.h"
+
+namespace torchvid {
+namespace {
+
+// Resamples planes of one size together, so that they share the weights.
+template <int kPlanes, typename Sample>
+__device__ void resample(const Plane<Sample> (&planes)[kPlanes], const Resampling& resampling, int x, int y, float gain,
+                         float* results) {
+  const Taps columns = resampling.x.taps(x), rows = resampling.y.taps(y);
+  float sums[kPlanes] = {}, column_weights = 0, row_weights = 0;
+  for (int row = rows.first; row < rows.last; ++row) {
+    float row_sums[kPlanes] = {};
+    column_weights = 0;
+    for (int column = columns.first; column < columns.last; ++column) {
+      const float weight = resampling.x.weight(columns, column);
+      column_weights += weight;
+      for (int i = 0; i < kPlanes; ++i) row_sums[i] += weight * __ldg(planes[i].row(row) + column * planes[i].step);
+    }
+    const float weight = resampling.y.weight(rows, row);
+    row_weights += weight;
+    for (int i = 0; i < kPlanes; ++i) sums[i] += weight * row_sums[i];
+  }
+  for (int i = 0; i < kPlanes; ++i) results[i] = sums[i] * (gain / (column_weights * row_weights));
+}
+
+template <typename Sample, typename As>
+__global__ void convert(const __grid_constant__ Conversion conversion, typename As::Element* frame) {
+  const Picture& picture = conversion.picture;
+  const View& view = conversion.view;
+  const int x = blockIdx.x * blockDim.x + threadIdx.x, y = blockIdx.y * blockDim.y + threadIdx.y;
+  if (x >= view.x.size || y >= view.y.size) return;
+  float yuv[] = {0, kNeutralChroma, kNeutralChroma};
+  const Plane<Sample> luma[] = {{picture, 0}}, chroma[] = {{picture, 1}, {picture, 2}};
+  resample(luma, conversion.luma, x, y, conversion.to_8_bits, yuv);
+  if (picture.planes[1]) resample(chroma, conversion.chroma, x, y, conversion.to_8_bits, yuv + 1);
+  Rgb rgb = to_rgb(view, yuv[0], yuv[1], yuv[2]);
+  if (view.transfer != Transfer::kAsStored) rgb = tone_map(view, rgb, ExactCurves());
+  auto* pixel = frame + view.origin + y * view.y.stride + x * view.x.stride;
+  pixel[0] = to_element<As>(view, 0, rgb.r);
+  pixel[view.channel_stride] = to_element<As>(view, 1, rgb.g);
+  pixel[2 * view.channel_stride] = to_element<As>(view, 2, rgb.b);
+}
+
+// A block has one thread for each bin, and takes every gridDim.x-th row of plane blockIdx.y.
+template <typename Sample>
+__global__ void count_samples(const __grid_constant__ Picture picture, int* histograms) {
+  __shared__ int tally[kHistogramBins];
+  const Plane<Sample> plane(picture, blockIdx.y);
+  tally[threadIdx.x] = 0;
+  __syncthreads();
+  for (int y = blockIdx.x; y < plane.height; y += gridDim.x) {
+    for (int x = threadIdx.x; x < plane.width; x += kHistogramBins) {
+      atomicAdd(&tally[histogram_bin(picture, __ldg(plane.row(y) + x * plane.step))], 1);
+    }
+  }
+  __syncthreads();
+  const int count = tally[threadIdx.x] * plane.pixels_per_sample;
+  if (count > 0) atomicAdd(&histograms[blockIdx.y * kHistogramBins + threadIdx.x], count);
+}
+
+unsigned blocks_for(int64_t size, unsigned block_size) { return (size + block_size - 1) / block_size; }
+
+template <typename Sample>
+void launch(const Picture& picture, const View& view, void* address, cudaStream_t stream) {
+  if (view.output == Output::kHistograms) {
+    constexpr unsigned kRowsPerBlock = 8;
+    const dim3 grid(blocks_for(picture.height, kRowsPerBlock), picture.planes[1] ? 3 : 1);
+    cudaMemsetAsync(address, 0, 3 * kHistogramBins * sizeof(int), stream);
+    count_samples<Sample><<<grid, kHistogramBins, 0, stream>>>(picture, static_cast<int*>(address));
+    return;
+  }
+  const dim3 block(32, 8), grid(blocks_for(view.x.size, block.x), blocks_for(view.y.size, block.y));
+  with_output_type(view.output, [&](auto as) {
+    using As = decltype(as);
+    auto* frame = static_cast<typename As::Element*>(address);
+    convert<Sample, As><<<grid, block, 0, stream>>>(Conversion(picture, view), frame);
+  });
+}
+
+}  // namespace
+
+cudaError_t convert_on_device(const Picture& picture, const View& view, void* address, cudaStream_t stream) {
+  with_sample_type(picture, [&](auto sample) { launch<decltype(sample)>(picture, view, address, stream); });
+  return cudaGetLastError();
+}
+
+}  // namespace torchvid

@@ -1,0 +1,45 @@
+#include "cuda/nvcuvid.h"
+
+#include <dlfcn.h>
+
+#include <stdexcept>
+#include <string>
+
+namespace torchvid::nvcuvid {
+namespace {
+
+Api open_library() {
+  void* library = dlopen("libnvcuvid.so.1", RTLD_NOW);
+  if (!library) throw std::runtime_error(dlerror());
+  const auto bind = [&]<typename Function>(Function*& function, const char* name) {
+    function = reinterpret_cast<Function*>(dlsym(library, name));
+    if (!function) throw std::runtime_error(std::string("libnvcuvid.so.1 lacks ") + name);
+  };
+  Api api;
+  bind(api.get_capabilities, "cuvidGetDecoderCaps");
+  bind(api.create_decoder, "cuvidCreateDecoder");
+  bind(api.reconfigure, "cuvidReconfigureDecoder");
+  bind(api.destroy_decoder, "cuvidDestroyDecoder");
+  bind(api.decode, "cuvidDecodePicture");
+  bind(api.get_status, "cuvidGetDecodeStatus");
+  bind(api.map, "cuvidMapVideoFrame64");
+  bind(api.unmap, "cuvidUnmapVideoFrame64");
+  bind(api.create_parser, "cuvidCreateVideoParser");
+  bind(api.parse, "cuvidParseVideoData");
+  bind(api.destroy_parser, "cuvidDestroyVideoParser");
+  return api;
+}
+
+}  // namespace
+
+const Api& api() {
+  static const Api opened = open_library();
+  return opened;
+}
+
+void check(Result result, const char* action) {
+  if (result == 0) return;
+  throw std::runtime_error(std::string("NVDEC could not ") + action + " (CUDA error " + std::to_string(result) + ")");
+}
+
+}  // namespace torchvid::nvcuvid

@@ -1,0 +1,158 @@
+#include "cuda/session.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "cuda/knob.h"
+
+namespace torchvid {
+namespace {
+
+using nvcuvid::api;
+
+// Pictures queued on the engine before the thread waits for the oldest.
+#define kMaxInFlight size_t(knob("FLIGHT", 4))
+
+}  // namespace
+
+Session::Session(DecoderShelf& shelf, const DecoderKind& kind)
+    : shelf_(shelf),
+      shows_what_it_codes_(kind.codec == nvcuvid::CodecId::kH264 || kind.codec == nvcuvid::CodecId::kHevc) {
+  nvcuvid::ParserSettings settings{};
+  settings.codec = kind.codec;
+  settings.surfaces = 1;  // on_sequence gives the real number
+  settings.tolerated_damage_percent = 100;
+  settings.user = this;
+  settings.on_sequence = callback<&Session::on_sequence>;
+  settings.on_coded_picture = callback<&Session::on_coded_picture>;
+  settings.on_shown_picture = callback<&Session::on_shown_picture>;
+  const Timer timer(6);
+  nvcuvid::check(api().create_parser(&parser_, &settings), "create a parser");
+}
+
+Session::~Session() {
+  api().destroy_parser(parser_);
+  if (decoder_ && is_sound_) shelf_.put_back(std::move(decoder_));  // one that met an error is not trusted again
+}
+
+void Session::decode(const Run& run, const std::atomic<bool>& cancelled) {
+  const TraceRange range("torchvid: decode run");
+  const Timer timer(7);
+  run_ = &run;
+  is_sound_ = false;
+  auto write = run.writes.begin();
+  const auto gather_targets = [&](int64_t packet) {
+    for (targets_.clear(); write != run.writes.end() && write->packet == packet; ++write) {
+      targets_.push_back({&run.views[write->view], write->address});
+    }
+  };
+  while (write != run.writes.end() && (run.packets.empty() || write->packet < run.packets[0].number)) {
+    const int64_t packet = write->packet;
+    gather_targets(packet);
+    revisit(packet);
+  }
+  for (const RunPacket& packet : run.packets) {
+    if (cancelled) break;
+    gather_targets(packet.number);
+    feed(packet);
+    if (!targets_.empty()) throw std::runtime_error("NVDEC gave no picture for a wanted packet");
+  }
+  while (!in_flight_.empty()) retire_oldest();
+  const Timer timer2(8);
+  if (decoder_) decoder_->await_conversions();
+  is_sound_ = true;
+}
+
+// Converts a picture that an earlier run had to decode before its turn to be shown.
+void Session::revisit(int64_t packet) {
+  const auto found = std::ranges::find(packet_on_surface_, packet);
+  if (found == packet_on_surface_.end()) throw std::runtime_error("the picture's surface has been reused");
+  decoder_->convert(found - packet_on_surface_.begin(), shown_area_, targets_);
+}
+
+void Session::feed(const RunPacket& packet) {
+  packet_ = &packet;
+  pictures_shown_ = 0;
+  std::span<const uint8_t> bytes = run_->payload.subspan(packet.offset, packet.size);
+  if (bytes.empty()) return;
+  std::vector<uint8_t> with_headers;
+  if (&packet == run_->packets.data() && !run_->headers.empty()) {
+    with_headers.assign(run_->headers.begin(), run_->headers.end());
+    with_headers.insert(with_headers.end(), bytes.begin(), bytes.end());
+    bytes = with_headers;
+  }
+  nvcuvid::Packet data{.flags = nvcuvid::kEndOfPicture, .size = bytes.size(), .data = bytes.data()};
+  const nvcuvid::Result result = api().parse(parser_, &data);
+  if (failure_) std::rethrow_exception(failure_);
+  if (packet.may_fail) return;
+  nvcuvid::check(result, "parse a packet");
+  if (pictures_shown_ != packet.is_shown) throw std::runtime_error("NVDEC did not find one picture in each packet");
+}
+
+template <auto kMethod, typename Argument>
+int Session::callback(void* self, Argument* argument) {
+  Session& session = *static_cast<Session*>(self);
+  if (session.failure_) return 0;
+  try {
+    return (session.*kMethod)(*argument);
+  } catch (...) {
+    session.failure_ = std::current_exception();
+    return 0;
+  }
+}
+
+int Session::on_sequence(nvcuvid::Sequence& sequence) {
+  const DecoderKind& kind = run_->kind;
+  const auto& [left, top, right, bottom] = sequence.shown;
+  const bool is_expected = sequence.chroma == kind.chroma && sequence.extra_luma_depth == kind.extra_depth &&
+                           sequence.extra_chroma_depth == kind.extra_depth && right - left == run_->width &&
+                           bottom - top == run_->height && left >= 0 && top >= 0 &&
+                           std::cmp_less_equal(right, sequence.width) && std::cmp_less_equal(bottom, sequence.height);
+  if (!is_expected) throw std::runtime_error("the picture's format is not the stream's");
+  if (decoder_) {
+    while (!in_flight_.empty()) retire_oldest();
+    decoder_->await_conversions();
+    shelf_.put_back(std::move(decoder_));
+  }
+  decoder_ = shelf_.take(kind, {sequence.width, sequence.height, sequence.min_surfaces + unsigned(knob("SPARE", 4))});
+  shown_area_ = sequence.shown;
+  packet_on_surface_.assign(decoder_->capacity.surfaces, -1);
+  return decoder_->capacity.surfaces;
+}
+
+int Session::on_coded_picture(nvcuvid::CodedPicture& picture) {
+  if (!decoder_ || picture.is_field) throw std::runtime_error("the picture is not a whole frame of a known sequence");
+  const auto is_in_flight = [&] { return std::ranges::count(in_flight_, picture.surface, &InFlight::surface) > 0; };
+  while (in_flight_.size() >= kMaxInFlight || is_in_flight()) retire_oldest();
+  const bool states_its_size = !shows_what_it_codes_ && run_->kind.codec != nvcuvid::CodecId::kVp8;
+  if (states_its_size && (picture.width != run_->width || picture.height != run_->height)) {
+    throw std::runtime_error("the picture's size is not the stream's");
+  }
+  decoder_->decode(picture);
+  packet_on_surface_.at(picture.surface) = packet_->number;
+  in_flight_.push_back({picture.surface, packet_->may_fail != 0, {}});
+  if (shows_what_it_codes_) show(picture.surface);
+  return 1;
+}
+
+int Session::on_shown_picture(nvcuvid::ShownPicture& picture) {
+  if (!shows_what_it_codes_) show(picture.surface);
+  return 1;
+}
+
+void Session::show(int surface) {
+  ++pictures_shown_;
+  if (targets_.empty()) return;
+  const bool is_newest = !in_flight_.empty() && in_flight_.back().surface == surface;
+  if (!is_newest || !in_flight_.back().targets.empty()) in_flight_.push_back({surface, false, {}});
+  in_flight_.back().targets = std::exchange(targets_, {});
+}
+
+void Session::retire_oldest() {
+  const InFlight& picture = in_flight_.front();
+  if (!decoder_->await(picture.surface) && !picture.may_fail) throw std::runtime_error("NVDEC reported damage");
+  if (!picture.targets.empty()) decoder_->convert(picture.surface, shown_area_, picture.targets);
+  in_flight_.pop_front();
+}
+
+}  // namespace torchvid

@@ -1,0 +1,271 @@
+// The kernel on the CPU. It works on bands of eight output rows, which stay in the cache. The vertical pass runs along
+// rows. The band is then transposed, so that the horizontal pass, too, multiplies whole vectors by one weight.
+#include "kernel/host.h"
+
+#include <algorithm>
+#include <array>
+#include <vector>
+
+#include "kernel/arithmetic.h"
+
+namespace torchvid {
+namespace {
+
+constexpr int kLanes = 8;
+using Lanes = float __attribute__((vector_size(kLanes * sizeof(float)), aligned(sizeof(float)), may_alias));
+
+int whole_vectors(int count) { return (count + kLanes - 1) / kLanes * kLanes; }
+
+// The normalised weights of an axis. Every pixel has the same number of taps, padded with zeros.
+struct Filter {
+  Filter(const Axis& axis, int size) : firsts(whole_vectors(size)) {
+    begin = axis.taps(0).first;
+    end = axis.taps(size - 1).last;
+    for (int i = 0; i < size; ++i) taps = std::max(taps, axis.taps(i).last - axis.taps(i).first);
+    weights.resize(firsts.size() * taps);
+    for (int i = 0; i < size; ++i) {
+      const Taps own = axis.taps(i);
+      const int first = std::min(own.first, end - taps);
+      float* row = &weights[i * taps + own.first - first];
+      float sum = 0;
+      for (int j = own.first; j < own.last; ++j) sum += row[j - own.first] = axis.weight(own, j);
+      for (int j = own.first; j < own.last; ++j) row[j - own.first] /= sum;
+      firsts[i] = first - begin;
+    }
+    is_copy = taps == 1 && axis.step == 1 && end - begin == size;
+  }
+
+  int begin, end;  // the samples that any pixel reads
+  int taps = 1;
+  bool is_copy;
+  std::vector<int> firsts;  // from `begin`
+  std::vector<float> weights;
+};
+
+TORCHVID_INLINE void transpose(const float* from, size_t from_pitch, float* to, size_t to_pitch) {
+  Lanes rows[kLanes], pairs[kLanes], fours[kLanes];
+  for (int i = 0; i < kLanes; ++i) rows[i] = *reinterpret_cast<const Lanes*>(from + i * from_pitch);
+#ifdef __clang__
+#define TORCHVID_SHUFFLE(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
+#else
+  using Indices = int __attribute__((vector_size(sizeof(Lanes))));
+#define TORCHVID_SHUFFLE(a, b, ...) __builtin_shuffle(a, b, Indices{__VA_ARGS__})
+#endif
+  for (int i = 0; i < kLanes; i += 2) {
+    pairs[i] = TORCHVID_SHUFFLE(rows[i], rows[i + 1], 0, 8, 1, 9, 4, 12, 5, 13);
+    pairs[i + 1] = TORCHVID_SHUFFLE(rows[i], rows[i + 1], 2, 10, 3, 11, 6, 14, 7, 15);
+  }
+  for (int i = 0; i < kLanes; i += 2) {
+    const int first = i / 4 * 4 + i / 2 % 2;
+    fours[i] = TORCHVID_SHUFFLE(pairs[first], pairs[first + 2], 0, 1, 8, 9, 4, 5, 12, 13);
+    fours[i + 1] = TORCHVID_SHUFFLE(pairs[first], pairs[first + 2], 2, 3, 10, 11, 6, 7, 14, 15);
+  }
+  for (int i = 0; i < kLanes / 2; ++i) {
+    *reinterpret_cast<Lanes*>(to + i * to_pitch) = TORCHVID_SHUFFLE(fours[i], fours[i + 4], 0, 1, 2, 3, 8, 9, 10, 11);
+    *reinterpret_cast<Lanes*>(to + (i + 4) * to_pitch) =
+        TORCHVID_SHUFFLE(fours[i], fours[i + 4], 4, 5, 6, 7, 12, 13, 14, 15);
+  }
+}
+
+// Resamples planes of one size, a band at a time.
+class BandResampler {
+ public:
+  BandResampler(const Resampling& resampling, const View& view, float gain)
+      : x_(resampling.x, view.x.size),
+        y_(resampling.y, view.y.size),
+        gain_(gain),
+        pitch_(whole_vectors(x_.end - x_.begin)),
+        rows_(x_.is_copy ? 0 : kLanes * pitch_),
+        columns_(rows_.size()) {}
+
+  // `band` has kLanes rows of whole vectors.
+  template <typename Sample>
+  TORCHVID_INLINE void resample(const Plane<Sample>& plane, int first_row, int row_count, float* band) {
+    for (int row = 0; row < row_count; ++row) {
+      float* to = (x_.is_copy ? band : rows_.data()) + row * pitch_;
+      plane.step == 1 ? blend_rows<1>(plane, first_row + row, to) : blend_rows<2>(plane, first_row + row, to);
+    }
+    if (x_.is_copy) return;
+    for (int x = 0; x < pitch_; x += kLanes) transpose(&rows_[x], pitch_, &columns_[x * kLanes], kLanes);
+    for (size_t x = 0; x < x_.firsts.size(); x += kLanes) blend_columns(x, band);
+  }
+
+ private:
+  // Taps are taken in pairs, which halves the passes over `to`.
+  template <int kStep, typename Sample>
+  TORCHVID_INLINE void blend_rows(const Plane<Sample>& plane, int y, float* __restrict to) const {
+    const int count = x_.end - x_.begin, taps = y_.taps;
+    const float* weights = &y_.weights[y * taps];
+    const auto samples = [&](int tap) { return plane.row(y_.begin + y_.firsts[y] + tap) + x_.begin * kStep; };
+    int tap = taps % 2;
+    if (tap == 1) {
+      const Sample* a = samples(0);
+      const float weight = weights[0] * gain_;
+      for (int x = 0; x < count; ++x) to[x] = weight * a[x * kStep];
+    }
+    for (; tap < taps; tap += 2) {
+      const Sample *a = samples(tap), *b = samples(tap + 1);
+      const float weight_a = weights[tap] * gain_, weight_b = weights[tap + 1] * gain_;
+      if (tap == 0) {
+        for (int x = 0; x < count; ++x) to[x] = weight_a * a[x * kStep] + weight_b * b[x * kStep];
+      } else {
+        for (int x = 0; x < count; ++x) to[x] = to[x] + weight_a * a[x * kStep] + weight_b * b[x * kStep];
+      }
+    }
+  }
+
+  TORCHVID_INLINE void blend_columns(size_t x, float* band) const {
+    const int taps = x_.taps;
+    const Lanes* columns = reinterpret_cast<const Lanes*>(columns_.data());
+    const float* weights = &x_.weights[x * taps];
+    const int* firsts = &x_.firsts[x];
+    Lanes sums[kLanes] = {};
+    for (int tap = 0; tap < taps; ++tap) {
+      for (int i = 0; i < kLanes; ++i) sums[i] += weights[i * taps + tap] * columns[firsts[i] + tap];
+    }
+    transpose(reinterpret_cast<const float*>(sums), kLanes, band + x, x_.firsts.size());
+  }
+
+  Filter x_, y_;
+  float gain_;
+  int pitch_;
+  std::vector<float> rows_, columns_;
+};
+
+// A curve on 0..1 as a table, since powf does not vectorise. Steep curves are tabulated over a fourth root.
+template <bool kIsSteep>
+class Table {
+ public:
+  explicit Table(float (ExactCurves::*curve)(float) const) {
+    for (size_t i = 0; i < values_.size(); ++i) {
+      const float x = std::min(1.0f, static_cast<float>(i) / kSteps);
+      values_[i] = (ExactCurves().*curve)(kIsSteep ? x * x * x * x : x);
+    }
+  }
+
+  TORCHVID_INLINE float operator()(float x) const {
+    const float position = (kIsSteep ? sqrtf(sqrtf(x)) : x) * kSteps;
+    const int i = position;
+    return values_[i] + (position - i) * (values_[i + 1] - values_[i]);
+  }
+
+ private:
+  static constexpr int kSteps = 4096;
+  std::array<float, kSteps + 2> values_;
+};
+
+const struct {
+  Table<false> pq_to_light{&ExactCurves::pq_to_light}, hlg_to_scene{&ExactCurves::hlg_to_scene};
+  Table<true> hlg_gain{&ExactCurves::hlg_gain}, to_sdr_signal{&ExactCurves::to_sdr_signal};
+} kTabulatedCurves;
+
+template <typename As, bool kToneMap>
+TORCHVID_INLINE void colour_row(const View view, const float* y, const float* u, const float* v,
+                                typename As::Element* __restrict r, typename As::Element* __restrict g,
+                                typename As::Element* __restrict b) {
+  for (int x = 0; x < view.x.size; ++x) {
+    Rgb rgb = to_rgb(view, y[x], u[x], v[x]);
+    if constexpr (kToneMap) rgb = tone_map(view, rgb, kTabulatedCurves);
+    r[x] = to_element<As>(view, 0, rgb.r), g[x] = to_element<As>(view, 1, rgb.g), b[x] = to_element<As>(view, 2, rgb.b);
+  }
+}
+
+// Spreads a row's three channels, which lie `count` apart in `from`. Constant strides let the compiler use vectors.
+template <typename Element>
+TORCHVID_INLINE void scatter(const Element* __restrict from, int count, Element* __restrict to, int64_t stride,
+                             int64_t channel_stride) {
+  const auto interleave = [&](int64_t step) {
+    for (int x = 0; x < count; ++x) {
+      for (int channel = 0; channel < 3; ++channel) to[x * step + channel] = from[channel * count + x];
+    }
+  };
+  const auto spread = [&](int64_t step) {
+    for (int channel = 0; channel < 3; ++channel) {
+      for (int x = 0; x < count; ++x) to[channel * channel_stride + x * step] = from[channel * count + x];
+    }
+  };
+  if (stride == 3 && channel_stride == 1) return interleave(3);
+  stride == -1 ? spread(-1) : spread(stride);
+}
+
+template <typename Sample, typename As>
+TORCHVID_INLINE void convert(const Conversion& conversion, void* address) {
+  using Element = typename As::Element;
+  const View& view = conversion.view;
+  const int width = view.x.size, pitch = whole_vectors(width), band_size = kLanes * pitch;
+  BandResampler luma(conversion.luma, view, conversion.to_8_bits),
+      chroma(conversion.chroma, view, conversion.to_8_bits);
+  std::vector<float> bands(3 * band_size, kNeutralChroma);
+  std::vector<Element> staging(3 * width);
+  for (int top = 0; top < view.y.size; top += kLanes) {
+    const int rows = std::min<int>(kLanes, view.y.size - top);
+    for (int index = 0; index < 3 && conversion.picture.planes[index]; ++index) {
+      (index ? chroma : luma).resample(Plane<Sample>(conversion.picture, index), top, rows, &bands[index * band_size]);
+    }
+    for (int row = 0; row < rows; ++row) {
+      Element* target = static_cast<Element*>(address) + view.origin + (top + row) * view.y.stride;
+      const bool is_direct = view.x.stride == 1;
+      Element* r = is_direct ? target : staging.data();
+      const int64_t apart = is_direct ? view.channel_stride : width;
+      const float* y = &bands[row * pitch];
+      if (view.transfer == Transfer::kAsStored) {
+        colour_row<As, false>(view, y, y + band_size, y + 2 * band_size, r, r + apart, r + 2 * apart);
+      } else {
+        colour_row<As, true>(view, y, y + band_size, y + 2 * band_size, r, r + apart, r + 2 * apart);
+      }
+      if (!is_direct) scatter(r, width, target, view.x.stride, view.channel_stride);
+    }
+  }
+}
+
+// The same code, compiled once for each instruction set.
+template <typename Sample, typename As>
+__attribute__((flatten)) void convert_baseline(const Conversion& conversion, void* address) {
+  convert<Sample, As>(conversion, address);
+}
+
+#ifdef __x86_64__
+template <typename Sample, typename As>
+__attribute__((flatten, target("avx2,fma"))) void convert_best(const Conversion& conversion, void* address) {
+  convert<Sample, As>(conversion, address);
+}
+bool can_run_best() { return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"); }
+#else
+template <typename Sample, typename As>
+constexpr auto convert_best = convert_baseline<Sample, As>;
+bool can_run_best() { return true; }
+#endif
+
+template <typename Sample>
+void count_samples(const Picture& picture, int32_t* histograms) {
+  std::fill_n(histograms, 3 * kHistogramBins, 0);
+  for (int index = 0; index < 3 && picture.planes[index]; ++index) {
+    const Plane<Sample> plane(picture, index);
+    // Neighbours often fall in one bin; separate tallies keep their increments from waiting on each other.
+    constexpr int kTallies = 4;
+    int32_t tallies[kTallies][kHistogramBins] = {};
+    for (int y = 0; y < plane.height; ++y) {
+      const Sample* row = plane.row(y);
+      for (int x = 0; x < plane.width; ++x) ++tallies[x % kTallies][histogram_bin(picture, row[x * plane.step])];
+    }
+    for (const auto& tally : tallies) {
+      for (int bin = 0; bin < kHistogramBins; ++bin) {
+        histograms[index * kHistogramBins + bin] += tally[bin] * plane.pixels_per_sample;
+      }
+    }
+  }
+}
+
+}  // namespace
+
+void convert_on_host(const Picture& picture, const View& view, void* address, InstructionSet instructions) {
+  with_sample_type(picture, [&]<typename Sample>(Sample) {
+    if (view.output == Output::kHistograms) return count_samples<Sample>(picture, static_cast<int32_t*>(address));
+    const bool use_best = instructions == InstructionSet::kBest && can_run_best();
+    with_output_type(view.output, [&]<typename As>(As) {
+      (use_best ? convert_best<Sample, As> : convert_baseline<Sample, As>)(Conversion(picture, view), address);
+    });
+  });
+}
+
+}  // namespace torchvid

@@ -1,0 +1,147 @@
+// Inspectors for the codecs whose packets pass unchanged and come in the order in which they are shown.
+#include "parse/inspector.h"
+
+#include <algorithm>
+#include <map>
+#include <utility>
+
+#include "parse/units.h"
+
+namespace torchvid {
+namespace {
+
+// RFC 6386, 9.1.
+int64_t classify_vp8(Bytes packet) {
+  if (packet.size() < 3) return kDamaged;
+  return (packet[0] & 1 ? 0 : kClosedEntry) | (packet[0] >> 4 & 1 ? 0 : kHidden);
+}
+
+// VP9 specification, 6.2. No frame is droppable: each lends its motion vectors to the next.
+int64_t classify_vp9_frame(Bytes frame) {
+  BitReader bits(frame, BitReader::kPlain);
+  if (bits.bits(2) != 2) return kDamaged;
+  if (bits.bits(2) == 3) bits.flag();  // profile
+  if (bits.flag()) return 0;           // shows an earlier frame
+  const bool is_key = !bits.flag(), is_shown = bits.flag();
+  return (is_key ? kClosedEntry : 0) | (is_shown ? 0 : kHidden);
+}
+
+// VP9 specification, annex B: a superframe ends with the sizes of its frames.
+int64_t classify_vp9(Bytes packet) {
+  const uint8_t marker = packet.empty() ? 0 : packet.back();
+  const size_t frames = (marker & 7) + 1, width = (marker >> 3 & 3) + 1, index_size = 2 + frames * width;
+  if (marker >> 5 != 6 || index_size > packet.size() || packet[packet.size() - index_size] != marker) {
+    return classify_vp9_frame(packet);
+  }
+  ByteReader data(packet.first(packet.size() - index_size)), sizes(packet.last(index_size - 1));
+  int64_t flags = 0;
+  int shown = 0;
+  for (size_t i = 0; i < frames; ++i) {
+    uint64_t size = 0;
+    for (size_t byte = 0; byte < width; ++byte) size |= sizes.big_endian(1) << 8 * byte;
+    const int64_t frame = classify_vp9_frame(data.take(size));
+    flags |= frame & (i == 0 ? kClosedEntry | kDamaged : kDamaged);
+    shown += !(frame & kHidden);
+  }
+  return flags & kDamaged ? flags : flags | (shown == 0 ? kHidden : shown > 1 ? kIrregular : 0);
+}
+
+// AV1 specification, 5.3 and 5.9. A packet is a temporal unit, which shows one frame.
+int64_t classify_av1(Bytes packet) {
+  constexpr int kSequenceHeader = 1, kFrameHeader = 3, kFrame = 6;
+  ByteReader reader(packet);
+  bool has_only_keyframes = false;
+  while (!reader.rest().empty()) {
+    const uint64_t header = reader.big_endian(1), type = header >> 3 & 15;
+    reader.take(header >> 2 & 1);  // extension
+    const Bytes body = reader.take(header >> 1 & 1 ? reader.leb128() : reader.rest().size());
+    if (body.empty()) continue;
+    if (type == kSequenceHeader) has_only_keyframes = body[0] >> 3 & 1;
+    const bool is_shown_keyframe = body[0] >> 4 == 1;
+    if (type == kFrameHeader || type == kFrame) return has_only_keyframes || is_shown_keyframe ? kClosedEntry : 0;
+  }
+  return reader.ok() ? kHidden : kDamaged;
+}
+
+int64_t classify_other(Bytes) { return kIrregular; }
+
+class PlainInspector : public Inspector {
+ public:
+  explicit PlainInspector(int64_t (*classify)(Bytes)) : classify_(classify) {}
+
+  PacketFacts inspect(Bytes packet, Buffer& payload) override {
+    append(payload, packet);
+    return {classify_(packet), ++last_order};
+  }
+
+ private:
+  int64_t (*classify_)(Bytes);
+};
+
+// ISO/IEC 14496-2, 6.2. Only streams of one coded I- or P-picture a packet count as regular.
+class Mpeg4Inspector : public Inspector {
+ public:
+  explicit Mpeg4Inspector(Bytes headers) {
+    for_each_unit(headers, 0, [&](Bytes unit) { remember(unit); });
+    headers_changed_ = false;
+  }
+
+  PacketFacts inspect(Bytes packet, Buffer& payload) override {
+    constexpr uint8_t kPicture = 0xb6, kIntra = 0, kBidirectional = 2;
+    constexpr size_t kLongestUncodedPicture = 8;
+    append(payload, packet);
+    int64_t flags = 0;
+    int pictures = 0;
+    for_each_unit(packet, 0, [&](Bytes unit) {
+      if (unit[0] != kPicture) return remember(unit);
+      const bool may_be_uncoded = unit.size() <= kLongestUncodedPicture;
+      if (may_be_uncoded || unit[1] >> 6 == kBidirectional) flags |= kIrregular;
+      if (pictures++ == 0 && !may_be_uncoded && unit[1] >> 6 == kIntra) flags |= kOpenEntry;
+    });
+    if (pictures != 1) flags |= kIrregular;
+    if (flags & kAnyEntry && std::exchange(headers_changed_, false)) flags |= kNewHeaders;
+    return {flags, ++last_order};
+  }
+
+  Buffer headers() const override {
+    Buffer joined;
+    for (const auto& [key, unit] : headers_) append_unit(joined, unit);
+    return joined;
+  }
+
+ private:
+  // User data names the encoder, from which FFmpeg chooses its transform and its workarounds.
+  void remember(Bytes unit) {
+    constexpr uint8_t kLayer = 0x20, kUserData = 0xb2;
+    const bool is_layer = (unit[0] & 0xf0) == kLayer;
+    if (!is_layer && !(unit[0] == kUserData && unit.size() > 1)) return;
+    Buffer& stored = headers_[is_layer ? -1 : unit[1]];
+    headers_changed_ |= !std::ranges::equal(stored, unit);
+    stored.assign(unit.begin(), unit.end());
+  }
+
+  std::map<int, Buffer> headers_;
+  bool headers_changed_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Inspector> make_inspector(Codec codec, size_t length_size, Bytes headers) {
+  switch (codec) {
+    case Codec::kH264:
+    case Codec::kHevc:
+      return make_nal_inspector(codec, length_size, headers);
+    case Codec::kMpeg4:
+      return std::make_unique<Mpeg4Inspector>(headers);
+    case Codec::kVp8:
+      return std::make_unique<PlainInspector>(classify_vp8);
+    case Codec::kVp9:
+      return std::make_unique<PlainInspector>(classify_vp9);
+    case Codec::kAv1:
+      return std::make_unique<PlainInspector>(classify_av1);
+    default:
+      return std::make_unique<PlainInspector>(classify_other);
+  }
+}
+
+}  // namespace torchvid

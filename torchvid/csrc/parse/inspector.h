@@ -1,0 +1,56 @@
+// Reads what the planner must know of each packet from the bitstream itself, since containers' flags are often wrong.
+#pragma once
+
+#include <memory>
+
+#include "codec.h"
+#include "parse/parameter_sets.h"
+
+namespace torchvid {
+
+// Mirrored by torchvid.index.bitstream.
+enum PacketFlag : int64_t {
+  kClosedEntry = 1 << 0,  // decoding can start here, and nothing later refers to anything earlier
+  kOpenEntry = 1 << 1,    // the same, but for the pictures that are shown before this one
+  kDroppable = 1 << 2,    // nothing refers to it
+  kHidden = 1 << 3,       // it shows no picture
+  kDamaged = 1 << 4,
+  kIrregular = 1 << 5,   // only decoding can tell what it shows, and when
+  kNewFormat = 1 << 6,   // its picture's format is not that of the picture before
+  kNewHeaders = 1 << 7,  // an entry at which headers() has changed since the entry before
+  kOwnHeaders = 1 << 8,  // it carries a sequence parameter set
+  kAnyEntry = kClosedEntry | kOpenEntry,
+};
+
+struct PacketFacts {
+  int64_t flags = 0;
+  int64_t order = 0;  // ascends in the order in which pictures are shown
+};
+
+class Inspector {
+ public:
+  virtual ~Inspector() = default;
+
+  // Takes packets in decoding order, and appends each to `payload` in the form that every engine takes.
+  virtual PacketFacts inspect(Bytes packet, Buffer& payload) = 0;
+
+  // What a new decoder must be given first to carry on from here, with start codes.
+  virtual Buffer headers() const { return {}; }
+
+  // Lets another inspector, made with this and with headers(), carry on from here.
+  int64_t last_order = 0;
+};
+
+std::unique_ptr<Inspector> make_inspector(Codec codec, size_t length_size, Bytes headers);
+std::unique_ptr<Inspector> make_nal_inspector(Codec codec, size_t length_size, Bytes headers);
+
+struct Configuration {
+  size_t length_size = 0;
+  Buffer headers;
+  std::optional<SequenceFormat> format;
+};
+
+// Reads H.264 or HEVC headers that have start codes, or an avcC or hvcC record of them.
+Configuration read_configuration(Codec codec, Bytes record);
+
+}  // namespace torchvid

@@ -1,0 +1,272 @@
+#include "parse/mp4.h"
+
+#include <algorithm>
+#include <optional>
+#include <stdexcept>
+#include <string_view>
+
+namespace torchvid {
+namespace {
+
+// Offsets and times stay below this, so that their sums cannot overflow.
+constexpr uint64_t kMaxValue = uint64_t{1} << 56;
+
+struct OutOfTheOrdinary {};
+
+void require(bool condition) {
+  if (!condition) throw OutOfTheOrdinary();
+}
+
+std::string_view as_text(Bytes bytes) { return {reinterpret_cast<const char*>(bytes.data()), bytes.size()}; }
+
+template <typename Visit>
+void for_each_box(Bytes parent, Visit visit) {
+  constexpr uint64_t kHeaderSize = 8;
+  ByteReader reader(parent);
+  while (reader.rest().size() >= kHeaderSize) {
+    const uint64_t size = reader.big_endian(4);
+    const std::string_view name = as_text(reader.take(4));
+    if (size == 0) return;  // QuickTime ends some lists with zeros
+    const Bytes body = reader.take(size - kHeaderSize);
+    require(reader.ok());
+    visit(name, body);
+  }
+}
+
+std::optional<Bytes> find(Bytes parent, std::string_view wanted) {
+  std::optional<Bytes> found;
+  for_each_box(parent, [&](std::string_view name, Bytes body) {
+    if (name == wanted) require(!found), found = body;
+  });
+  return found;
+}
+
+Bytes get(Bytes parent, std::string_view wanted) {
+  const auto found = find(parent, wanted);
+  require(found.has_value());
+  return *found;
+}
+
+// A box that starts with a version, which sets the width of its times, and flags.
+struct FullBox : ByteReader {
+  explicit FullBox(Bytes body) : ByteReader(body), time_width(big_endian(1) == 1 ? 8 : 4), flags(big_endian(3)) {}
+
+  int64_t signed32() { return static_cast<int32_t>(big_endian(4)); }
+
+  uint64_t entry_count(uint64_t entry_size) {
+    const uint64_t count = big_endian(4);
+    require(ok() && count * entry_size <= rest().size());
+    return count;
+  }
+
+  const size_t time_width;
+  const uint64_t flags;
+};
+
+struct Matrix {
+  int64_t a, b, c, d;
+};
+
+Matrix read_matrix(FullBox& box) {
+  const int64_t a = box.signed32(), b = box.signed32();
+  box.take(4);
+  return {a, b, box.signed32(), box.signed32()};
+}
+
+int64_t read_timescale(FullBox& box) {
+  box.take(2 * box.time_width);
+  const int64_t timescale = box.signed32();
+  require(timescale > 0);
+  return timescale;
+}
+
+int64_t read_movie_timescale(FullBox mvhd) {
+  const int64_t timescale = read_timescale(mvhd);
+  mvhd.take(mvhd.time_width + 16);
+  const Matrix matrix = read_matrix(mvhd);
+  require(matrix.a > 0 && matrix.a == matrix.d && matrix.b == 0 && matrix.c == 0);
+  return timescale;
+}
+
+void read_track_header(FullBox tkhd, TrackHeader& header) {
+  header.is_enabled = tkhd.flags & 1;
+  tkhd.take(3 * tkhd.time_width + 24);
+  const Matrix matrix = read_matrix(tkhd);
+  header.matrix_a = matrix.a, header.matrix_b = matrix.b, header.matrix_c = matrix.c, header.matrix_d = matrix.d;
+}
+
+void read_colour(ByteReader colr, TrackHeader& header) {
+  const std::string_view kind = as_text(colr.take(4));
+  if (kind != "nclx" && kind != "nclc") return;
+  header.primaries = colr.big_endian(2), header.transfer = colr.big_endian(2), header.matrix = colr.big_endian(2);
+  if (kind == "nclx") header.full_range = colr.big_endian(1) >> 7;
+}
+
+void read_description(FullBox stsd, Track& track) {
+  constexpr struct {
+    std::string_view entry, record;
+    Codec codec;
+  } kKnown[] = {{"avc1", "avcC", Codec::kH264}, {"avc3", "avcC", Codec::kH264}, {"hvc1", "hvcC", Codec::kHevc},
+                {"hev1", "hvcC", Codec::kHevc}, {"vp09", "vpcC", Codec::kVp9},  {"av01", "av1C", Codec::kAv1}};
+  require(stsd.big_endian(4) == 1);
+  for (const auto& known : kKnown) {
+    const auto body = find(stsd.rest(), known.entry);
+    if (!body) continue;
+    ByteReader entry(*body);
+    TrackHeader& header = track.header;
+    entry.take(24);
+    header.width = entry.big_endian(2), header.height = entry.big_endian(2);
+    entry.take(50);
+    header.codec = known.codec;
+    track.configuration = get(entry.rest(), known.record);
+    for_each_box(entry.rest(), [&](std::string_view name, Bytes extension) {
+      ByteReader fields(extension);
+      if (name == "colr") read_colour(fields, header);
+      if (name == "pasp") header.pixel_width = fields.big_endian(4), header.pixel_height = fields.big_endian(4);
+    });
+  }
+  require(track.header.codec != Codec::kOther);
+}
+
+void read_sizes(FullBox stsz, int64_t max_samples, Track& track) {
+  const uint64_t common_size = stsz.big_endian(4);
+  const int64_t count = stsz.entry_count(common_size ? 0 : 4);
+  if (count > max_samples) throw std::length_error("too many samples");
+  require(count > 0 && (common_size == 0 || count == 1));  // else a few bytes could claim any amount of memory
+  track.samples.resize(count);
+  for (Sample& sample : track.samples) {
+    sample.size = common_size ? common_size : stsz.big_endian(4);
+    require(sample.size > 0);
+    track.header.total_bytes += sample.size;
+  }
+}
+
+void read_offsets(Bytes stbl, std::span<Sample> samples) {
+  const auto narrow = find(stbl, "stco");
+  const size_t width = narrow ? 4 : 8;
+  FullBox offsets(narrow ? *narrow : get(stbl, "co64")), stsc(get(stbl, "stsc"));
+  const uint64_t chunks = offsets.entry_count(width);
+  uint64_t rules_left = stsc.entry_count(12), samples_per_chunk = 0, next_rule_chunk = stsc.big_endian(4);
+  require(rules_left > 0 && next_rule_chunk == 1);
+  auto sample = samples.begin();
+  for (uint64_t chunk = 1; chunk <= chunks; ++chunk) {
+    if (chunk == next_rule_chunk) {
+      samples_per_chunk = stsc.big_endian(4);
+      stsc.take(4);
+      next_rule_chunk = --rules_left > 0 ? stsc.big_endian(4) : UINT64_MAX;
+      require(next_rule_chunk > chunk);
+    }
+    uint64_t offset = offsets.big_endian(width);
+    for (uint64_t i = 0; i < samples_per_chunk && sample != samples.end(); ++i, ++sample) {
+      require(offset < kMaxValue);
+      sample->offset = offset;
+      offset += sample->size;
+    }
+  }
+  require(sample == samples.end());
+}
+
+// Expands a table of (count, value) pairs, which must cover every sample.
+template <typename Apply>
+void expand(FullBox table, std::span<Sample> samples, Apply apply) {
+  auto sample = samples.begin();
+  for (uint64_t entries = table.entry_count(8); entries > 0; --entries) {
+    const uint64_t count = table.big_endian(4);
+    const int64_t value = table.signed32();
+    for (uint64_t i = 0; i < count && sample != samples.end(); ++i) apply(*sample++, value);
+  }
+  require(sample == samples.end());
+}
+
+void read_times(Bytes stbl, Track& track) {
+  expand(FullBox(get(stbl, "stts")), track.samples, [&](Sample& sample, int64_t duration) {
+    require(duration >= 0);
+    sample.pts = track.header.duration;
+    track.header.duration += sample.duration = duration;
+  });
+  if (const auto ctts = find(stbl, "ctts")) {
+    expand(FullBox(*ctts), track.samples, [](Sample& sample, int64_t offset) { sample.pts += offset; });
+  }
+}
+
+void read_sync_samples(Bytes stbl, std::span<Sample> samples) {
+  const auto listed = find(stbl, "stss");
+  if (!listed) {
+    for (Sample& sample : samples) sample.is_sync = 1;
+    return;
+  }
+  FullBox stss(*listed);
+  for (uint64_t entries = stss.entry_count(4); entries > 0; --entries) {
+    const uint64_t index = stss.big_endian(4) - 1;
+    if (index < samples.size()) samples[index].is_sync = 1;
+  }
+}
+
+// Takes one edit, perhaps after a pause. As in FFmpeg, the first frame that it shows starts when the pause ends.
+void apply_edit(FullBox elst, int64_t movie_timescale, Track& track) {
+  int64_t pause = 0, start = -1, duration = 0;
+  for (uint64_t edits = elst.entry_count(2 * elst.time_width + 4); edits > 0; --edits) {
+    require(start == -1);
+    pause += duration;
+    const __int128 scaled = __int128{elst.big_endian(elst.time_width)} * track.header.timescale;
+    const __int128 rounded = (scaled + movie_timescale / 2) / movie_timescale;
+    start = elst.time_width == 8 ? static_cast<int64_t>(elst.big_endian(8)) : elst.signed32();
+    require(rounded + pause < kMaxValue && start < int64_t{kMaxValue} && elst.big_endian(4) == 1 << 16);
+    duration = rounded;
+  }
+  require(start >= 0 && duration > 0);
+  int64_t first_pts = INT64_MAX;
+  for (Sample& sample : track.samples) {
+    sample.is_shown = sample.pts >= start && sample.pts < start + duration;
+    if (sample.is_shown) first_pts = std::min(first_pts, sample.pts);
+  }
+  require(first_pts != INT64_MAX);
+  for (Sample& sample : track.samples) sample.pts += pause - first_pts;
+}
+
+bool is_video(Bytes trak) {
+  FullBox hdlr(get(get(trak, "mdia"), "hdlr"));
+  hdlr.take(4);
+  return as_text(hdlr.take(4)) == "vide";
+}
+
+Track read_track(Bytes trak, int64_t movie_timescale, int64_t max_samples) {
+  Track track;
+  const Bytes mdia = get(trak, "mdia"), stbl = get(get(mdia, "minf"), "stbl");
+  FullBox mdhd(get(mdia, "mdhd"));
+  track.header.timescale = read_timescale(mdhd);
+  read_track_header(FullBox(get(trak, "tkhd")), track.header);
+  read_description(FullBox(get(stbl, "stsd")), track);
+  read_sizes(FullBox(get(stbl, "stsz")), max_samples, track);
+  read_offsets(stbl, track.samples);
+  read_times(stbl, track);
+  read_sync_samples(stbl, track.samples);
+  if (const auto edts = find(trak, "edts")) apply_edit(FullBox(get(*edts, "elst")), movie_timescale, track);
+  return track;
+}
+
+}  // namespace
+
+std::vector<Track> parse_moov(Bytes moov, int64_t max_samples) try {
+  require(!find(moov, "mvex"));  // the samples are in fragments
+  const int64_t movie_timescale = read_movie_timescale(FullBox(get(moov, "mvhd")));
+  std::vector<Track> tracks;
+  int64_t stream_index = 0;
+  bool follows_cover_art = false;  // which FFmpeg counts as a stream
+  for_each_box(moov, [&](std::string_view name, Bytes body) {
+    if (name == "udta" || name == "meta") follows_cover_art |= as_text(body).find("covr") != std::string_view::npos;
+    if (name != "trak") return;
+    require(!follows_cover_art);
+    if (is_video(body)) {
+      tracks.push_back(read_track(body, movie_timescale, max_samples));
+      tracks.back().header.stream_index = stream_index;
+      max_samples -= std::ssize(tracks.back().samples);
+    }
+    ++stream_index;
+  });
+  return tracks;
+} catch (const OutOfTheOrdinary&) {
+  return {};
+}
+
+}  // namespace torchvid

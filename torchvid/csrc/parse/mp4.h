@@ -1,0 +1,41 @@
+// Reads the video tracks of an ordinary MP4 or MOV from its moov box (ISO/IEC 14496-12).
+#pragma once
+
+#include "codec.h"
+#include "parse/readers.h"
+
+namespace torchvid {
+
+// Mirrored by torchvid.index.mp4.TrackHeader.
+struct TrackHeader {
+  int64_t stream_index = 0;
+  Codec codec = Codec::kOther;
+  int64_t is_enabled = 0;
+  int64_t timescale = 0;
+  int64_t duration = 0;  // of all samples, hidden ones included
+  int64_t total_bytes = 0;
+  int64_t width = 0, height = 0;
+  int64_t matrix_a = 0, matrix_b = 0, matrix_c = 0, matrix_d = 0;
+  int64_t pixel_width = 0, pixel_height = 0;
+  int64_t full_range = -1, primaries = 2, transfer = 2, matrix = 2;
+};
+
+// Mirrored by the columns of torchvid.index.mp4. Times are in the track's timescale.
+struct Sample {
+  int64_t offset = 0, size = 0;
+  int64_t pts = 0, duration = 0;
+  int64_t is_sync = 0;
+  int64_t is_shown = 1;
+};
+
+struct Track {
+  TrackHeader header;
+  Bytes configuration;          // points into the moov box
+  std::vector<Sample> samples;  // in decoding order
+};
+
+// Returns no track if any video track is out of the ordinary, which leaves the file to FFmpeg.
+// Throws std::length_error for a track of more than `max_samples`.
+std::vector<Track> parse_moov(Bytes moov, int64_t max_samples);
+
+}  // namespace torchvid

@@ -1,0 +1,212 @@
+// Syntax: ITU-T H.264 7.3.2 and E.1; ITU-T H.265 7.3.2 to 7.3.7 and E.2.
+#include "parse/parameter_sets.h"
+
+#include <algorithm>
+#include <array>
+
+namespace torchvid {
+namespace {
+
+constexpr uint32_t kMaxSide = 1 << 20;
+
+void crop(BitReader& bits, SequenceFormat& format) {
+  if (!bits.flag()) return;
+  const int64_t unit_x = format.chroma_format == 1 || format.chroma_format == 2 ? 2 : 1;
+  const int64_t unit_y = (format.chroma_format == 1 ? 2 : 1) * (1 + format.may_code_fields);
+  const int64_t left = bits.golomb(kMaxSide), right = bits.golomb(kMaxSide);
+  const int64_t top = bits.golomb(kMaxSide), bottom = bits.golomb(kMaxSide);
+  const int64_t width = format.width - (left + right) * unit_x, height = format.height - (top + bottom) * unit_y;
+  if (width <= 0 || height <= 0) return;
+  format.is_cropped = left + right + top + bottom > 0;
+  format.width = width;
+  format.height = height;
+}
+
+// The part of the usability information that both codecs share.
+void read_signal_description(BitReader& bits, SequenceFormat& format) {
+  constexpr uint32_t kExplicitAspect = 255;
+  constexpr int kAspects[][2] = {{0, 0},   {1, 1},    {12, 11}, {10, 11}, {16, 11}, {40, 33},
+                                 {24, 11}, {20, 11},  {32, 11}, {80, 33}, {18, 11}, {15, 11},
+                                 {64, 33}, {160, 99}, {4, 3},   {3, 2},   {2, 1}};
+  if (bits.flag()) {
+    const uint32_t code = bits.bits(8);
+    const auto& listed = kAspects[code < std::size(kAspects) ? code : 0];
+    format.pixel_width = code == kExplicitAspect ? bits.bits(16) : listed[0];
+    format.pixel_height = code == kExplicitAspect ? bits.bits(16) : listed[1];
+  }
+  if (bits.flag()) bits.flag();  // overscan
+  if (bits.flag()) {
+    bits.bits(3);  // video_format
+    format.full_range = bits.flag();
+    if (bits.flag()) {
+      format.primaries = bits.bits(8);
+      format.transfer = bits.bits(8);
+      format.matrix = bits.bits(8);
+    }
+  }
+  if (bits.flag()) {
+    format.chroma_location = std::min(bits.golomb(), 5u);
+    bits.golomb();  // the same for bottom fields
+  }
+}
+
+void skip_h264_scaling_lists(BitReader& bits, int count) {
+  for (int list = 0; list < count; ++list) {
+    if (!bits.flag()) continue;
+    int64_t scale = 8;
+    for (int i = 0; i < (list < 6 ? 16 : 64) && scale != 0; ++i) scale = (scale + bits.signed_golomb()) & 255;
+  }
+}
+
+bool skip_h264_buffering_model(BitReader& bits) {
+  if (!bits.flag()) return false;
+  const uint32_t schedules = bits.golomb(31) + 1;
+  bits.bits(8);
+  for (uint32_t i = 0; i < schedules; ++i) bits.skip_golombs(2), bits.flag();
+  bits.bits(20);
+  return true;
+}
+
+// Takes a copy of the reader: encoders cut this last part short, and the set is good without it.
+bool h264_rules_out_reordering(BitReader bits) {
+  if (bits.flag()) bits.bits(65);  // timing
+  const bool has_nal_model = skip_h264_buffering_model(bits);
+  if (skip_h264_buffering_model(bits) || has_nal_model) bits.flag();
+  bits.flag();  // pic_struct_present_flag
+  if (!bits.flag()) return false;
+  bits.flag();
+  bits.skip_golombs(4);
+  return bits.golomb() == 0 && bits.ok();
+}
+
+void read_h264_order(BitReader& bits, SequenceSet& set) {
+  set.frame_number_bits = bits.golomb(12) + 4;
+  const uint32_t type = bits.golomb(2);
+  if (type == 0) {
+    set.order_bits = bits.golomb(12) + 4;
+  } else if (type == 1) {
+    set.order = SequenceSet::Order::kOther;
+    bits.flag();
+    bits.skip_golombs(2);
+    bits.skip_golombs(bits.golomb(255));
+  } else {
+    set.order = SequenceSet::Order::kAsDecoded;
+    set.format.may_reorder = false;
+  }
+}
+
+void read_h264_sequence(BitReader& bits, SequenceSet& set) {
+  constexpr std::array kProfilesWithChromaFormat = {44, 83, 86, 100, 110, 118, 122, 128, 134, 135, 138, 139, 144, 244};
+  SequenceFormat& format = set.format;
+  format.profile = bits.bits(8);
+  bits.bits(16);  // constraints, level
+  set.id = bits.golomb(31);
+  if (std::ranges::count(kProfilesWithChromaFormat, format.profile)) {
+    format.chroma_format = bits.golomb(3);
+    set.separate_planes = format.chroma_format == 3 && bits.flag();
+    format.depth = bits.golomb(8) + 8;
+    bits.golomb(), bits.flag();  // chroma depth, transform bypass
+    if (bits.flag()) skip_h264_scaling_lists(bits, format.chroma_format == 3 ? 12 : 8);
+  }
+  read_h264_order(bits, set);
+  bits.golomb(), bits.flag();  // reference frames, gaps allowed
+  format.width = 16 * (bits.golomb(kMaxSide) + 1);
+  format.height = 16 * (bits.golomb(kMaxSide) + 1);
+  format.may_code_fields = !bits.flag();
+  if (format.may_code_fields) format.height *= 2, bits.flag();
+  bits.flag();  // direct_8x8_inference_flag
+  crop(bits, format);
+  if (!bits.flag()) return;
+  read_signal_description(bits, format);
+  if (h264_rules_out_reordering(bits)) format.may_reorder = false;
+}
+
+void read_hevc_profile(BitReader& bits, SequenceSet& set) {
+  set.format.profile = bits.bits(8) & 31;
+  bits.bits(88);
+  uint32_t sub_layer_bits = 0;
+  for (uint32_t layer = 0; layer < set.top_temporal_layer; ++layer) {
+    if (bits.flag()) sub_layer_bits += 88;
+    if (bits.flag()) sub_layer_bits += 8;
+  }
+  if (set.top_temporal_layer > 0) bits.bits(2 * (8 - set.top_temporal_layer));
+  bits.bits(sub_layer_bits);
+}
+
+void skip_hevc_scaling_lists(BitReader& bits) {
+  for (int size = 0; size < 4; ++size) {
+    for (int list = 0; list < (size == 3 ? 2 : 6); ++list) {
+      bits.skip_golombs(bits.flag() ? (size == 0 ? 16 : 64) + (size > 1) : 1);
+    }
+  }
+}
+
+void skip_hevc_reference_sets(BitReader& bits, uint32_t order_bits) {
+  uint32_t pictures = 0;  // in the previous set, from which the next may be predicted
+  for (uint32_t set = 0, sets = bits.golomb(64); set < sets; ++set) {
+    if (set > 0 && bits.flag()) {
+      bits.flag(), bits.golomb();
+      const uint32_t candidates = pictures + 1;
+      pictures = 0;
+      for (uint32_t i = 0; i < candidates; ++i) pictures += bits.flag() || bits.flag();
+    } else {
+      pictures = bits.golomb(16);
+      pictures += bits.golomb(16);
+      for (uint32_t i = 0; i < pictures; ++i) bits.golomb(), bits.flag();
+    }
+  }
+  if (bits.flag()) bits.bits(bits.golomb(32) * (order_bits + 1));  // long-term pictures
+}
+
+void read_hevc_sequence(BitReader& bits, SequenceSet& set) {
+  SequenceFormat& format = set.format;
+  bits.bits(4);  // video parameter set
+  set.top_temporal_layer = bits.bits(3);
+  bits.flag();
+  read_hevc_profile(bits, set);
+  set.id = bits.golomb(15);
+  format.chroma_format = bits.golomb(3);
+  set.separate_planes = format.chroma_format == 3 && bits.flag();
+  format.width = bits.golomb(kMaxSide);
+  format.height = bits.golomb(kMaxSide);
+  crop(bits, format);
+  format.depth = bits.golomb(8) + 8;
+  bits.golomb();  // chroma depth
+  set.order_bits = bits.golomb(12) + 4;
+  for (uint32_t layer = bits.flag() ? 0 : set.top_temporal_layer; layer <= set.top_temporal_layer; ++layer) {
+    bits.golomb();
+    format.may_reorder = bits.golomb() > 0;
+    bits.golomb();
+  }
+  bits.skip_golombs(6);  // block sizes
+  if (bits.flag() && bits.flag()) skip_hevc_scaling_lists(bits);
+  bits.bits(2);
+  if (bits.flag()) bits.bits(8), bits.skip_golombs(2), bits.flag();  // PCM
+  skip_hevc_reference_sets(bits, set.order_bits);
+  bits.bits(2);
+  if (bits.flag()) read_signal_description(bits, format);
+}
+
+}  // namespace
+
+std::optional<SequenceSet> parse_sequence_set(Codec codec, Bytes body) {
+  BitReader bits(body, BitReader::kNalUnit);
+  SequenceSet set;
+  (codec == Codec::kH264 ? read_h264_sequence : read_hevc_sequence)(bits, set);
+  return bits.ok() && set.format.width > 0 && set.format.height > 0 ? std::optional(set) : std::nullopt;
+}
+
+std::optional<PictureSet> parse_picture_set(Codec codec, Bytes body) {
+  BitReader bits(body, BitReader::kNalUnit);
+  PictureSet set;
+  set.id = bits.golomb(255);
+  set.sequence_id = bits.golomb(31);
+  if (codec == Codec::kHevc) {
+    bits.flag();
+    set.has_output_flag = bits.flag();
+    set.extra_slice_bits = bits.bits(3);
+  }
+  return bits.ok() ? std::optional(set) : std::nullopt;
+}
+
+}  // namespace torchvid

@@ -1,0 +1,246 @@
+"""Decodes one batch of rows."""
+
+import logging
+import time
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from concurrent.futures import CancelledError
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from torchvid.clip import Clip, Request, resolve
+from torchvid.decoding.collate import collate, map_tensors
+from torchvid.decoding.fields import FACTS, ClipField
+from torchvid.decoding.options import DecodeOptions
+from torchvid.decoding.slots import check_out, merge
+from torchvid.decoding.thumbnails import ThumbnailChoice, ThumbnailFinder
+from torchvid.engines import Work
+from torchvid.errors import VideoError
+from torchvid.index import TableMismatch, Video
+from torchvid.kernel import get_device
+from torchvid.planner import Planner
+from torchvid.rows import Row, as_row
+from torchvid.sources import source_key
+from torchvid.stats import Stats
+
+Out = torch.Tensor | Mapping[str, torch.Tensor] | None
+
+
+class _Slot(NamedTuple):
+    position: int
+    field: ClipField
+    clip: Clip
+
+
+class BatchJob:
+    """Starts decoding at once, in the background. Clips of the same source are planned together.
+
+    ``hurry`` says that the consumer is being kept waiting, and ``alone`` that no other batch is being decoded.
+    """
+
+    def __init__(
+        self,
+        rows: Iterable[Any],
+        options: DecodeOptions,
+        stats: Stats,
+        hurry: bool,
+        out: Out = None,
+        alone: bool = False,
+    ) -> None:
+        self._rows = [_with_clip(row) for row in rows]
+        if not self._rows:
+            raise ValueError("a batch needs at least one row")
+        self._options, self._stats, self._hurry = options, stats, hurry
+        self._scheduler = options.scheduler()
+        self._fields = self._make_fields(out)
+        self._cores = max(self._scheduler.cores // len(self._rows), 1) if alone else 1
+        self._spread = alone and len(self._rows) == 1
+        self._started: list[tuple[Work, list[_Slot]]] = []
+        self._failures: dict[int, VideoError] = {}
+        self._is_cancelled = False
+        groups: dict[Hashable, list[_Slot]] = defaultdict(list)
+        for slot in [slot for position in range(len(self._rows)) for slot in self._slots_of(position)]:
+            groups[source_key(slot.clip.source)].append(slot)
+        for slots in groups.values():
+            self._start(slots)
+
+    @property
+    def nbytes(self) -> int:
+        """The bytes of pixels allocated so far."""
+        return sum(field.nbytes for field in self._fields)
+
+    def done(self) -> bool:
+        return all(work.done() for work, _ in self._started)
+
+    def failures(self) -> dict[int, VideoError]:
+        """Wait, and return the error of each row whose video is bad, by position. Other errors are raised."""
+        while self._started:
+            for work, _ in reversed(self._started):  # the last is likely to end last, so this thread wakes once
+                work.wait()
+            finished, self._started = self._started, []
+            for work, slots in finished:
+                self._settle(work.take_error(), slots)
+        if self._is_cancelled:
+            raise CancelledError
+        return dict(self._failures)
+
+    def replace(self, position: int, row: Any) -> None:
+        """Decode another row in place of one that failed."""
+        self._rows[position] = _with_clip(row)
+        del self._failures[position]
+        for slot in self._slots_of(position):
+            self._start([slot])
+
+    def cancel(self) -> None:
+        """Stop as soon as possible. Any thread may call this."""
+        self._is_cancelled = True
+        for work, _ in self._started:
+            work.abandon(CancelledError())
+
+    def close(self) -> None:
+        """Cancel, and return once nothing more will be written."""
+        self.cancel()
+        for work, _ in self._started:
+            work.wait()
+
+    def finish(self) -> dict[str, Any]:
+        """Wait, and return the batch, with the rows that failed zeroed and not valid."""
+        failed = self.failures()
+        for position in failed:
+            for slot in self._slots_of(position):
+                slot.field.mask(position, slot.clip)
+        batch: dict[str, Any] = {}
+        for field in self._fields:
+            batch |= field.finish()
+        tickets = [row.ticket for row in self._rows]
+        batch["valid"] = collate([n not in failed and (not ticket or ticket.valid) for n, ticket in enumerate(tickets)])
+        batch["row"] = collate([ticket.row if ticket else n for n, ticket in enumerate(tickets)])
+        for key in dict.fromkeys(key for row in self._rows for key in row if key not in batch):
+            batch[key] = collate([row.get(key) for row in self._rows])
+        with self._scheduler.device.aside():
+            moved: dict[str, Any] = map_tensors(
+                lambda tensor: tensor.to(self._options.device, non_blocking=True), batch
+            )
+        return moved
+
+    def _make_fields(self, out: Out) -> list[ClipField]:
+        options, device = self._options, self._scheduler.device
+        keys = [key for key, value in self._rows[0].items() if isinstance(value, Clip)]
+        if not keys:
+            raise ValueError(f"a row needs a 'video' or a Clip, but this one has only {list(self._rows[0])}")
+        outs = dict(out) if isinstance(out, Mapping) else {} if out is None else {keys[0]: out}
+        if outs and (options.ragged or set(outs) != set(keys)):
+            raise ValueError(f"out must be a tensor, or a dict of one for each of {keys}, and ragged must be False")
+        outs = {key: check_out(tensor, options.look.dtype, options.device) for key, tensor in outs.items()}
+        if outs:
+            device.claim()
+        self._reserved = {"valid", "row", *(f"{key}_{fact}" for key in keys for fact in FACTS)}
+        return [ClipField(key, len(self._rows), options, device, outs.get(key)) for key in keys]
+
+    def _slots_of(self, position: int) -> list[_Slot]:
+        row = self._rows[position]
+        if clashes := self._reserved.intersection(row):
+            raise ValueError(f"a batch has its own field {min(clashes)!r}; give the rows' field another name")
+        keys = {key for key, value in row.items() if isinstance(value, Clip)}
+        if keys != {field.key for field in self._fields}:
+            raise ValueError(f"the rows of a batch must have clips under the same keys, but one has {sorted(keys)}")
+        return [_Slot(position, field, row[field.key]) for field in self._fields]
+
+    def _start(self, slots: list[_Slot], rescan: bool = False) -> None:
+        work = Work(self._stats, self._hurry)
+        self._started.append((work, slots))
+        if self._is_cancelled:
+            work.abandon(CancelledError())
+        self._scheduler.start(work, partial(self._plan, work, slots, rescan))
+
+    def _settle(self, error: BaseException | None, slots: list[_Slot]) -> None:
+        if error is None:
+            return
+        if isinstance(error, TableMismatch):
+            self._start(slots, rescan=True)
+        elif not isinstance(error, VideoError):
+            self.close()
+            raise error
+        elif len(slots) > 1:  # one bad clip must not fail the others of its video
+            for slot in slots:
+                self._start([slot])
+        else:
+            self._failures.setdefault(slots[0].position, error.with_traceback(None))
+
+    def _plan(self, work: Work, slots: list[_Slot], rescan: bool) -> None:
+        began = time.perf_counter()
+        with Video(slots[0].clip.source) as video:
+            if rescan and video.table.is_claimed:
+                video.rescan()
+            self._stats.add("index_seconds", time.perf_counter() - began)
+            requests = []
+            for position, field, clip in slots:
+                request = self._resolve(video, clip)
+                wanted, tensor = field.place(position, video.name, request, video.table.timeline)
+                work.outputs.append(tensor)
+                requests.append(wanted)
+            wanted = merge(requests)
+            self._scheduler.submit(work, Planner(video, self._stats, self._cores).plan(wanted), self._spread)
+            self._stats.add("frames", len(wanted.frames))
+
+    def _resolve(self, video: Video, clip: Clip) -> Request:
+        table = video.table
+        request = resolve(clip, video.name, table.timeline, *table.upright_shape)
+        if not isinstance(clip.sampler, ThumbnailChoice):
+            return request
+        options = DecodeOptions(device=clip.sampler.device, num_threads=self._options.num_threads)
+        if options.device.type == self._options.device.type and options.device.index is None:
+            options = self._options
+        options.check_process()
+        starts, groups = np.unique(request.indices, return_inverse=True)
+        bounds = [*starts.tolist(), table.timeline.window(clip.start, clip.end).stop]
+        winners = ThumbnailFinder(video, options.scheduler(), self._stats).find(bounds)
+        return request._replace(indices=winners[groups].reshape(request.indices.shape))
+
+
+def _with_clip(item: Any) -> Row:
+    """A row whose ``video``, if no clip has been sampled at all, stands for all of its frames."""
+    row = item if isinstance(item, Row) else as_row(item)
+    if "video" in row and not any(isinstance(value, Clip) for value in row.values()):
+        row = as_row(row)
+        row["video"] = Clip(row["video"], start=row.get("start"), end=row.get("end"))
+    return row
+
+
+def hand_over(batch: dict[str, Any], options: DecodeOptions) -> None:
+    """Make a finished batch safe for the calling thread's stream to use and then drop."""
+    tensors: list[torch.Tensor] = []
+    map_tensors(tensors.append, batch)
+    get_device(options.device).hand_over(tensors)
+
+
+def decode(rows: Sequence[Any], out: Out = None, **options: Any) -> dict[str, Any]:
+    """Decode one batch now. With ``functools.partial`` this is a ``collate_fn``.
+
+    Args:
+        rows: Dicts in which each ``Clip`` is replaced by its frames, or bare clips or sources.
+        out: The tensor to fill, which may be a view; a dict of them if rows have several clips.
+        options: Those of ``DecodeOptions``, except ``on_error="replace"``, which needs a pipeline.
+    """
+    if isinstance(rows, str | bytes | Mapping | Clip):
+        raise TypeError(f"decode takes a list of rows, but got one {type(rows).__name__}; put it in a list")
+    settings = DecodeOptions(**options)
+    if settings.on_error == "replace":
+        raise ValueError("on_error='replace' needs other rows to draw from; use decode_clips, or on_error='mask'")
+    settings.check_process()
+    job = BatchJob(rows, settings, Stats(), hurry=True, out=out, alone=True)
+    try:
+        failures = job.failures()
+    except BaseException:
+        job.close()
+        raise
+    if failures and settings.on_error == "raise":
+        raise failures[min(failures)]
+    for position, error in failures.items():
+        logging.getLogger("torchvid").warning("Row %d is masked: %s", position, error)
+    batch = job.finish()
+    hand_over(batch, settings)
+    return batch

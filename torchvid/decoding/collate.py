@@ -1,0 +1,32 @@
+"""Collates the user's own fields, and walks the tensors of a batch."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+
+def collate(values: Sequence[Any]) -> Any:
+    """Numbers, and arrays of one shape, become a tensor; dicts of the same keys, a dict; anything else, a list."""
+    if all(isinstance(value, Mapping) and value.keys() == values[0].keys() for value in values):
+        return {key: collate([value[key] for value in values]) for key in values[0]}
+    if all(isinstance(value, torch.Tensor) for value in values):
+        return torch.stack(list(values)) if len({value.shape for value in values}) == 1 else list(values)
+    is_numeric = all(isinstance(value, int | float | np.generic | np.ndarray) for value in values)
+    if is_numeric and len({getattr(value, "shape", ()) for value in values}) == 1:
+        stacked = np.array(values)
+        if stacked.dtype.kind in "biufc":
+            return torch.from_numpy(stacked)
+    return list(values)
+
+
+def map_tensors(function: Callable[[torch.Tensor], Any], value: Any) -> Any:
+    """``value`` with ``function`` applied to each tensor in its dicts and lists."""
+    if isinstance(value, torch.Tensor):
+        return function(value)
+    if type(value) is dict:
+        return {key: map_tensors(function, item) for key, item in value.items()}
+    if type(value) is list and value and isinstance(value[0], torch.Tensor):
+        return [map_tensors(function, item) for item in value]
+    return value

@@ -1,0 +1,105 @@
+"""The options of ``decode`` and ``decode_clips``."""
+
+import multiprocessing
+from collections.abc import Collection, Sequence
+from typing import Any, Literal, get_args
+
+import torch
+from torch.utils.data import get_worker_info
+
+from torchvid.arguments import positive_real, positive_whole, real
+from torchvid.engines import Engine, Scheduler, get_scheduler, share_of_cores
+from torchvid.kernel import Look, resolve_device
+
+Layout = Literal["TCHW", "CTHW", "THWC"]
+OnError = Literal["raise", "replace", "mask"]
+Hdr = Literal["tone_map", "keep"]
+
+_DTYPES = (torch.uint8, torch.float32, torch.float16, torch.bfloat16)
+# A CPU core takes several times as long over a run as an engine does, so it can help only with runs that far ahead.
+_ROWS_AHEAD_PER_LANE = int(__import__("os").environ.get("TVK_AHEAD", 5))
+
+
+class DecodeOptions:
+    """How to decode. Making one checks the values and does not touch CUDA.
+
+    Args:
+        device: Where the batches go: ``"cpu"``, ``"cuda"`` or ``"cuda:1"``.
+        dtype: ``torch.uint8``, or float32, float16 or bfloat16, which are scaled to 0..1.
+        mean: One number or three, subtracted from floats.
+        std: One number or three, which then divide them.
+        layout: The order of a clip's axes: ``"TCHW"``, ``"CTHW"`` or ``"THWC"``.
+        ragged: Give a list of clips, which may differ in shape, instead of one tensor.
+        on_error: What becomes of a row whose video is bad: ``"raise"``, ``"replace"`` or ``"mask"``.
+        engine: Who decodes the bitstream for a CUDA device: ``"nvdec"``, ``"cpu"``, or both with ``"auto"``.
+        hdr: ``"tone_map"`` turns PQ and HLG video into SDR, and ``"keep"`` leaves its signal as it is.
+        num_threads: The most cores that decode. By default, this process's share of the machine's.
+    """
+
+    def __init__(
+        self,
+        *,
+        device: str | int | torch.device | None = "cpu",
+        dtype: torch.dtype = torch.uint8,
+        mean: float | Sequence[float] | None = None,
+        std: float | Sequence[float] | None = None,
+        layout: Layout = "TCHW",
+        ragged: bool = False,
+        on_error: OnError = "raise",
+        engine: Engine = "auto",
+        hdr: Hdr = "tone_map",
+        num_threads: int | None = None,
+    ) -> None:
+        self.device = torch.get_default_device() if device is None else torch.device(device)
+        self.layout = one_of("layout", layout, get_args(Layout))
+        self.ragged = bool(ragged)
+        self.on_error = one_of("on_error", on_error, get_args(OnError))
+        self.engine = one_of("engine", engine, get_args(Engine))
+        self.num_threads = None if num_threads is None else positive_whole("num_threads", num_threads)
+        one_of("device", self.device.type, ("cpu", "cuda"))
+        if engine == "nvdec" and self.device.type == "cpu":
+            raise ValueError("engine='nvdec' decodes into GPU memory, so it needs device='cuda'")
+        if one_of("dtype", dtype, _DTYPES) is torch.uint8 and not (mean is None and std is None):
+            raise ValueError("mean and std apply to floats in 0..1; pass dtype=torch.float32, float16 or bfloat16")
+        means = tuple(real("mean", value) for value in _per_channel("mean", 0 if mean is None else mean))
+        stds = tuple(positive_real("std", value) for value in _per_channel("std", 1 if std is None else std))
+        if max(means) > 1:
+            raise ValueError(f"mean and std apply to pixels in 0..1, but mean is {mean}; divide both by 255")
+        self.look = Look(dtype, means, stds, one_of("hdr", hdr, get_args(Hdr)) == "tone_map")
+
+    def check_process(self) -> None:
+        """Raise if this process cannot use the device. ``"cuda"`` comes to mean the calling thread's current one."""
+        if self.device.type == "cuda" and get_worker_info() is not None and _was_forked():
+            raise RuntimeError(
+                "torchvid cannot use CUDA in a forked DataLoader worker. Pass num_workers=0, or use tv.Loader: "
+                "decoding has its own threads. To keep workers for your own code, end their pipe at .batch(n) and "
+                "decode in the training process: DecodeClips(DataLoader(pipe, batch_size=None, num_workers=4), ...)."
+            )
+        self.device = resolve_device(self.device)
+
+    def scheduler(self) -> Scheduler:
+        """This process's scheduler for these options, after ``check_process``."""
+        return get_scheduler(self.device, self.engine, self.num_threads or share_of_cores())
+
+    @property
+    def rows_ahead(self) -> int:
+        """How many rows must be in flight to keep the engines busy."""
+        return self.scheduler().lanes * (_ROWS_AHEAD_PER_LANE if self.device.type == "cuda" else 3)
+
+
+def one_of(name: str, value: Any, choices: Collection[Any]) -> Any:
+    """``value``, if it is one of ``choices``."""
+    if value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}; got {value!r}")
+    return value
+
+
+def _per_channel(name: str, value: Any) -> list[Any]:
+    values = torch.as_tensor(value, dtype=torch.float64).flatten().tolist()
+    if len(values) not in (1, 3):
+        raise ValueError(f"{name} must be one number, or one for each of R, G and B; got {value!r}")
+    return values * (3 // len(values))
+
+
+def _was_forked() -> bool:
+    return multiprocessing.get_start_method(allow_none=True) in ("fork", None)  # in a child, the one that started it

@@ -1,0 +1,184 @@
+"""The one scheduler: it plans requests on its own threads, and gives each run to NVDEC or to a CPU core."""
+
+import atexit
+import os
+import threading
+import time
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Literal
+
+import torch
+
+from torchvid.engines.backlog import Backlog, Job
+from torchvid.engines.cpu import decode_on_cpu
+from torchvid.engines.threads import Pool
+from torchvid.engines.work import Work
+from torchvid.index import FrameTable, PictureFormat
+from torchvid.kernel import get_device
+from torchvid.runs import Run
+
+Engine = Literal["auto", "nvdec", "cpu"]
+
+_PLANNING_THREADS = int(os.environ.get("TVK_PLANNERS", 16))  # they mostly wait for storage
+_MAX_QUEUED_BYTES = 512 << 20  # of packets that have been read and not yet decoded
+_CORES_KEPT_FREE = int(os.environ.get("TVK_FREE", 3))  # for the trainer, the planners and NVDEC's threads
+_PATIENCE_SECONDS = 2.0
+
+
+class CursorLost(Exception):
+    """NVDEC failed in a run that does not decode alone. Ask again without the cursor."""
+
+
+class Scheduler:
+    """Serves one device with one choice of engine. Runs start in the order in which they come."""
+
+    def __init__(self, device: torch.device, engine: Engine, cores: int, backlog: Backlog | None) -> None:
+        self.device = get_device(device)
+        self.cores = cores
+        self._backlog = backlog
+        self._helpers = max(cores - _CORES_KEPT_FREE, 0) if engine == "auto" else 0
+        self._helping = 0
+        self._planners = Pool("torchvid-plan", _PLANNING_THREADS)
+        self._decoders = Pool("torchvid-cpu", cores)
+        self._queued_bytes = 0
+        self._room = threading.Condition(threading.Lock())
+
+    @property
+    def lanes(self) -> int:
+        """How many runs it takes to keep every engine busy."""
+        return self.cores if self._backlog is None else self._backlog.nvdec.threads + self._helpers
+
+    def start(self, work: Work, plan: Callable[[], None]) -> None:
+        """Call ``plan``, which opens a video and submits its runs, on a thread of the scheduler's."""
+        work.begin_task()
+        self._planners.submit(partial(_attempt, work, plan))
+
+    def submit(self, work: Work, runs: Iterable[Run], spread: bool = False) -> None:
+        """Start the runs, reading no further while too much is queued. ``spread`` trades throughput for latency."""
+        if self._backlog is not None:
+            work.on_abandon = self._backlog.abandon
+        for run in runs:
+            if work.is_abandoned:
+                return
+            refusal = self.refusal(run.table, run.setup.format)
+            if self._backlog is None or refusal:
+                if refusal:
+                    work.stats.add_fallback(refusal)
+                self._enter(run, work)
+                self._decoders.submit(partial(self._decode_on_cpu, run, work))
+                continue
+            idle_engines = self._backlog.nvdec.engines - len(self._backlog)
+            for part in run.split(idle_engines) if spread and idle_engines > 1 and not run.cursor else [run]:
+                self._enter(part, work)
+                cpu_may_help = work.hurry and self._helpers > 0 and part.cursor is None
+                self._backlog.add(part, work, cpu_may_help, self._on_nvdec_end)
+            self._recruit()
+
+    def stop(self) -> None:
+        self._planners.stop(_PATIENCE_SECONDS)
+        self._decoders.stop(_PATIENCE_SECONDS)
+
+    def refusal(self, table: FrameTable, picture: PictureFormat) -> str:
+        """Why NVDEC leaves such pictures to the CPU, or nothing if it takes them or was not asked to."""
+        if self._backlog is None:
+            return ""
+        return self._backlog.nvdec.refusal(table.stream.codec, table.stream.codec_name, picture, table.is_irregular)
+
+    def _enter(self, run: Run, work: Work) -> None:
+        with self._room:
+            self._room.wait_for(lambda: self._queued_bytes < _MAX_QUEUED_BYTES or work.is_abandoned)
+            self._queued_bytes += len(run.payload)
+        work.begin_task()
+
+    def _leave(self, run: Run, work: Work, error: BaseException | None = None) -> None:
+        with self._room:
+            self._queued_bytes -= len(run.payload)
+            self._room.notify_all()
+        work.end_task(error)
+
+    def _decode_on_cpu(self, run: Run, work: Work) -> None:
+        try:
+            if not work.is_abandoned:
+                decode_on_cpu(run, self.device, work)
+        except BaseException as error:
+            self._leave(run, work, error)
+        else:
+            self._leave(run, work)
+
+    def _on_nvdec_end(self, job: Job, failure: str) -> None:
+        run, work = job.run, job.work
+        if not failure or work.is_abandoned:
+            work.stats.add("nvdec_pictures", 0 if work.is_abandoned else job.pictures)
+            self._leave(run, work)
+        elif run.cursor is not None:
+            self._leave(run, work, CursorLost(failure))
+        else:
+            work.stats.add_fallback(failure)
+            self._decoders.submit(partial(self._decode_on_cpu, run, work))
+
+    def _recruit(self) -> None:
+        """Give idle cores the runs that they would finish before NVDEC does."""
+        assert self._backlog is not None
+        while self._helping < self._helpers and self._decoders.unfinished <= self._helpers:
+            if (job := self._backlog.take_for_cpu()) is None:
+                return
+            with self._room:
+                self._helping += 1
+            self._decoders.submit(partial(self._help, job))
+
+    def _help(self, job: Job) -> None:
+        assert self._backlog is not None
+        began, job.run.threads = time.perf_counter(), 1
+        self._decode_on_cpu(job.run, job.work)
+        if not job.work.is_abandoned:
+            self._backlog.cpu_pace.observe(job.cpu_seconds, time.perf_counter() - began)
+        with self._room:
+            self._helping -= 1
+        self._recruit()
+
+
+def _attempt(work: Work, task: Callable[[], None]) -> None:
+    try:
+        if not work.is_abandoned:
+            task()
+    except BaseException as error:
+        work.end_task(error)
+    else:
+        work.end_task()
+
+
+class _Registry:
+    """This process's schedulers. Decoders are costly to create, so they last until it ends."""
+
+    def __init__(self) -> None:
+        self.clear()
+
+    def clear(self) -> None:
+        self._schedulers: dict[tuple[torch.device, Engine, int], Scheduler] = {}
+        self._backlogs: dict[torch.device, Backlog] = {}
+        self._lock = threading.Lock()
+
+    def get(self, device: torch.device, engine: Engine, cores: int) -> Scheduler:
+        """The scheduler for a resolved device."""
+        with self._lock:
+            if (key := (device, engine, cores)) not in self._schedulers:
+                uses_nvdec = device.type == "cuda" and engine != "cpu"
+                if uses_nvdec and device not in self._backlogs:
+                    self._backlogs[device] = Backlog(device)
+                self._schedulers[key] = Scheduler(*key, self._backlogs[device] if uses_nvdec else None)
+            return self._schedulers[key]
+
+    def stop(self) -> None:
+        """A thread that is still in native code when the interpreter ends can abort the process."""
+        Work.is_exiting = True
+        for backlog in self._backlogs.values():
+            backlog.nvdec.stop()
+        for scheduler in self._schedulers.values():
+            scheduler.stop()
+
+
+_registry = _Registry()
+get_scheduler = _registry.get
+atexit.register(_registry.stop)
+os.register_at_fork(after_in_child=_registry.clear)  # a child has none of the threads

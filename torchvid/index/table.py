@@ -1,0 +1,158 @@
+"""The frame table, which is the only authority on what frame *i* is."""
+
+from bisect import bisect_right
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from fractions import Fraction
+from typing import NamedTuple, Protocol
+
+import numpy as np
+from av.packet import PacketSideData
+from numpy.typing import NDArray
+
+from torchvid.errors import VideoError
+from torchvid.index.bitstream import Codec
+from torchvid.index.formats import Orientation, PictureFormat
+from torchvid.sources import Reader
+from torchvid.timeline import Timeline
+
+Indices = NDArray[np.int64]
+NO_PICTURE = -1
+
+
+class Stream(NamedTuple):
+    """What a decoder must be told before it sees a packet."""
+
+    codec: Codec
+    codec_name: str
+    decoder_name: str
+    length_size: int = 0
+    extradata: bytes | None = None
+    codec_tag: str | None = None
+    bits_per_coded_sample: int = 0
+    pixel_format: str | None = None
+
+
+class Setup(NamedTuple):
+    """The state that a decoder needs to start at any entry from ``first_packet`` on."""
+
+    first_packet: int
+    headers: bytes
+    format: PictureFormat
+    palette: PacketSideData | None = None
+
+
+class Header(NamedTuple):
+    """What the container claims, which nothing relies on."""
+
+    stream_index: int
+    time_base: Fraction
+    begin: float | None
+    duration: float | None
+    num_frames: int | None
+    fps: float | None
+    bit_rate: float | None
+
+
+class Fault(NamedTuple):
+    """Frames that keep their indices but cannot be given."""
+
+    frames: range
+    error: type[VideoError]
+    cause: str
+
+
+class PacketStore(Protocol):
+    """Where the packets of a stream are."""
+
+    def read(self, reader: Reader, numbers: Indices) -> tuple[NDArray[np.uint8], Indices]:
+        """Some bytes, and the offset and size in them of each packet."""
+
+
+@dataclass(eq=False)
+class FrameTable:
+    """One video stream. Packets are numbered in decoding order, and frames in the order in which they are shown."""
+
+    stream: Stream
+    header: Header
+    setups: list[Setup]
+    orientation: Orientation
+    pixel_aspect: Fraction | None
+    store: PacketStore
+    ranks: Indices
+    """Each packet's place in showing order, or NO_PICTURE. Pictures that an edit list hides have one too."""
+    packet_of_frame: Indices
+    entries: Indices
+    """The packets at which decoding can start. The first is 0."""
+    pts: NDArray[np.float64]
+    end: float
+    intact_packets: int
+    """How many packets lie within the file."""
+    durations: NDArray[np.float64] | None = None
+    """Each frame's, where the container gives them."""
+    is_claimed: bool = False
+    """Whether this is the container's word, which must be confirmed as packets are read."""
+    is_irregular: bool = False
+    """Whether packets and pictures fail to pair up, so that only FFmpeg knows how to decode them."""
+    may_hide_reordering: bool = False
+    """Whether the container shows pictures in decoding order although the codec need not."""
+    faults: Sequence[Fault] = ()
+    plain_entries: set[int] = field(default_factory=set)
+    """Entries that are known to change no parameter set."""
+    timeline: Timeline = field(init=False)
+
+    def __post_init__(self) -> None:
+        is_entry = np.zeros(len(self.ranks), np.bool_)
+        is_entry[self.entries] = True
+        self.timeline = Timeline(self.pts, self.end, is_entry[self.packet_of_frame].nonzero()[0])
+
+    def __len__(self) -> int:
+        return len(self.packet_of_frame)
+
+    @property
+    def upright_shape(self) -> tuple[int, int, float]:
+        """The height, the width and the aspect of a pixel, after rotation. Later pictures are resized to fit."""
+        picture, aspect = self.setups[0].format, float(self.pixel_aspect or 1)
+        if self.orientation.transposed:
+            return picture.width, picture.height, 1 / aspect
+        return picture.height, picture.width, aspect
+
+    def entries_for(self, packets: Indices) -> Indices:
+        """The latest entry from which each packet's picture decodes correctly."""
+        positions = self.entries.searchsorted(packets, "right") - 1
+        # A picture that is shown before its entry may refer to the group before.
+        positions -= self.ranks[packets] < self.ranks[self.entries[positions]]
+        return self.entries[np.maximum(positions, 0)]
+
+    def setup_at(self, packet: int) -> Setup:
+        """The setup in force at a packet."""
+        return self.setups[bisect_right(self.setups, packet, key=lambda setup: setup.first_packet) - 1]
+
+    def describe_damage(self, packet: int, evidence: str) -> str:
+        """The cause, for an error about a damaged packet."""
+        frames = (self.packet_of_frame == packet).nonzero()[0]
+        where = f"frame {frames[0]}" if len(frames) else f"packet {packet}"
+        return f"{where} is damaged ({evidence}), and the frames asked for depend on it"
+
+    def durations_of(self, frames: Indices) -> NDArray[np.float64]:
+        """The seconds for which each frame is shown."""
+        if self.durations is not None:
+            return self.durations[frames]
+        is_last = frames == len(self) - 1
+        return np.where(is_last, self.end, self.pts[np.where(is_last, frames, frames + 1)]) - self.pts[frames]
+
+
+def ranks_of(shown_order: Indices, packet_count: int) -> Indices:
+    """Each packet's place in ``shown_order``."""
+    ranks = np.full(packet_count, NO_PICTURE)
+    ranks[shown_order] = np.arange(len(shown_order))
+    return ranks
+
+
+class Candidate(NamedTuple):
+    """A video stream's claim to be the film. The greatest wins, much as in FFmpeg's own choice."""
+
+    is_default: bool
+    moves: bool
+    bit_rate: float
+    pixels: int

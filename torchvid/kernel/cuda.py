@@ -1,0 +1,86 @@
+"""CUDA devices. The library is loaded on first use, so that importing torchvid never touches CUDA."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+import torch
+
+from torchvid.kernel.devices import Device
+from torchvid.native import load_library
+
+
+@cache
+def cuda_ops() -> Any:
+    """The ops of the CUDA library. Raises, with the remedy, where they cannot run."""
+    if not torch.cuda.is_available():
+        cause = "no GPU is visible (see nvidia-smi)" if torch.version.cuda else "this build of torch has no CUDA"
+        raise RuntimeError(f"torchvid cannot decode to CUDA: {cause}. Mend that, or use device='cpu'.")
+    if not load_library("_cuda"):
+        raise RuntimeError(
+            "this torchvid was built without CUDA. Install it again without TORCHVID_CPU_ONLY and, if you pass "
+            "--no-build-isolation, with CUDA_HOME naming a CUDA toolkit; or use device='cpu'."
+        )
+    check_driver(*torch.ops.torchvid_cuda.versions())
+    return torch.ops.torchvid_cuda
+
+
+def check_driver(built_with: int, driver_runs: int) -> None:
+    """Raise if the driver is too old for the toolkit. Versions are CUDA's own: 13000 is 13.0."""
+    if driver_runs // 1000 < built_with // 1000:
+        raise RuntimeError(
+            f"torchvid was built with CUDA {built_with // 1000}, but the driver runs only CUDA {driver_runs // 1000}. "
+            f"Update the driver, or build with a CUDA {driver_runs // 1000} toolkit: "
+            "CUDA_HOME=/path/to/it pip install --no-build-isolation ."
+        )
+
+
+def resolve_cuda_device(device: torch.device) -> torch.device:
+    """``device`` with its index, once it is known to work in this process."""
+    if torch.cuda._is_in_bad_fork():
+        raise RuntimeError(
+            "CUDA cannot be used in a forked process once its parent has. Decode in the parent, or start the "
+            "process with 'spawn'."
+        )
+    cuda_ops()
+    index = torch.cuda.current_device() if device.index is None else device.index
+    if index >= torch.cuda.device_count():
+        raise RuntimeError(f"there is no {device}: torch sees {torch.cuda.device_count()} GPUs")
+    return torch.device("cuda", index)
+
+
+class CudaDevice(Device):
+    """Engines finish a run before they report it, so a finished batch is safe on every stream."""
+
+    def __init__(self, device: torch.device) -> None:
+        super().__init__(device)
+        self._ops = cuda_ops()
+        # torch reuses a stream's freed memory without waiting, so batches must not come from the trainer's stream.
+        self._stream = torch.cuda.Stream(device, priority=-1)
+
+    def convert(self, picture: list[int], views: torch.Tensor, targets: list[int]) -> None:
+        self._ops.convert.default(picture, views, targets, self.device.index)
+
+    def await_conversions(self) -> None:
+        self._ops.await_conversions.default(self.device.index)
+
+    def allocate(self, shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
+        with self.aside():
+            return torch.empty(shape, dtype=dtype, device=self.device)
+
+    @contextmanager
+    def aside(self) -> Iterator[None]:
+        # The device comes first: a new thread would otherwise look up its stream on device 0, and start a context there.
+        with torch.cuda.device(self.device), torch.cuda.stream(self._stream):
+            yield
+            self._stream.synchronize()
+
+    def claim(self) -> None:
+        torch.cuda.current_stream(self.device).synchronize()
+
+    def hand_over(self, tensors: Iterable[torch.Tensor]) -> None:
+        stream = torch.cuda.current_stream(self.device)
+        for tensor in tensors:
+            if tensor.device == self.device:
+                tensor.record_stream(stream)

@@ -1,0 +1,69 @@
+"""Where batches live. Everything that differs between the CPU and CUDA is behind this interface."""
+
+import math
+import os
+from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from functools import cache
+
+import numpy as np
+import torch
+from torch.utils.data import get_worker_info
+
+from torchvid.native import cpu_ops
+
+
+class Device:
+    """The CPU, and the base of other devices."""
+
+    def __init__(self, device: torch.device) -> None:
+        self.device = device
+
+    def convert(self, picture: list[int], views: torch.Tensor, targets: list[int]) -> None:
+        """Write views of a picture in host memory. ``targets`` alternates the index of a view and an address."""
+        cpu_ops.convert.default(picture, views, targets, os.environ.get("TORCHVID_BASELINE_CPU") == "1")
+
+    def await_conversions(self) -> None:
+        """Return once all that this thread has converted is in place."""
+
+    def allocate(self, shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
+        """Memory that an engine may write at once."""
+        size = math.prod(shape) * dtype.itemsize
+        if not size:
+            return torch.empty(shape, dtype=dtype)
+        if get_worker_info() is not None:  # as default_collate does, or the batch is copied to be sent
+            return torch.empty(0, dtype=dtype).set_(torch.UntypedStorage._new_shared(size)).view(shape)
+        # NumPy asks for huge pages, whose first touch costs a fraction of that of as many small ones.
+        return torch.from_numpy(np.empty(size, np.uint8)).view(dtype).view(shape)
+
+    def aside(self) -> AbstractContextManager[None]:
+        """A block whose torch work does not queue behind the trainer's, and is complete when it ends."""
+        return nullcontext()
+
+    def claim(self) -> None:
+        """Return once the work that the calling thread has queued can no longer touch a tensor of the caller's."""
+
+    def hand_over(self, tensors: Iterable[torch.Tensor]) -> None:
+        """Keep the tensors' memory from being reused while the calling thread's work may still read it."""
+
+
+def resolve_device(device: str | int | torch.device | None) -> torch.device:
+    """The device meant, with its index. This is when ``"cuda"`` is tied to the calling thread's current device."""
+    resolved = torch.get_default_device() if device is None else torch.device(device)
+    if resolved.type == "cpu":
+        return torch.device("cpu")
+    if resolved.type != "cuda":
+        raise ValueError(f"torchvid decodes to 'cpu' or 'cuda', not to {device!r}")
+    from torchvid.kernel.cuda import resolve_cuda_device
+
+    return resolve_cuda_device(resolved)
+
+
+@cache
+def get_device(device: torch.device) -> Device:
+    """The one instance for a resolved device."""
+    if device.type == "cpu":
+        return Device(device)
+    from torchvid.kernel.cuda import CudaDevice
+
+    return CudaDevice(device)
