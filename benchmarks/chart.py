@@ -45,7 +45,8 @@ def _read(path: Path) -> dict[str, Rates]:
     """The results for each machine. A later row replaces an earlier one; TorchCodec keeps its better way to resize."""
     panels: dict[str, Rates] = {}
     for row in map(json.loads, path.read_text().splitlines()):
-        if row.get("unit") == "clips/s" and "median" in row and not row["mismatch"]:
+        disqualified = row.get("mismatch") and row["contender"].startswith("torchvid")  # A peer's time always counts.
+        if row.get("unit") == "clips/s" and "median" in row and not disqualified:
             title = f"{'GPU' if row['device'] == 'cuda' else 'CPU'}, {row['machine_cores']} cores"
             panels.setdefault(title, {}).setdefault(row["workload"], {})[row["contender"]] = row["median"]
     for panel in panels.values():

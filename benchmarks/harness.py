@@ -45,6 +45,11 @@ def timing_options(description: str | None, seconds: float) -> argparse.Argument
     return parser
 
 
+def add_contenders(parser: argparse.ArgumentParser, *names: str) -> None:
+    """Adds ``--contenders``, which by default are those of ``names`` that are installed."""
+    parser.add_argument("--contenders", nargs="+", choices=names, default=installed(names), help="who to time")
+
+
 def library(contender: str) -> str:
     """Contenders are named after their library: ``torchvid-nvdec`` is torchvid's."""
     return contender.partition("-")[0]

@@ -87,7 +87,7 @@ def video_decoder(job: Job) -> AbstractContextManager[Batches]:
     return in_threads(read, job)
 
 
-def training_loader(paths: Sequence[Path], batch_size: int, device: str, num_frames: int = 16) -> "tv.Loader":
+def training_loader(paths: Sequence[Path], batch_size: int, device: str, num_frames: int = 16) -> tv.Loader:
     """The pipeline of a training run, which draws its own clips and boxes, in the layout of a 3-D convolution."""
     return tv.Loader(
         tv.videos(paths)

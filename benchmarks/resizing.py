@@ -3,7 +3,7 @@
 from functools import partial
 
 from benchmarks import cases, one_video
-from benchmarks.harness import installed, open_arena, timing_options
+from benchmarks.harness import add_contenders, open_arena, timing_options
 from benchmarks.videos import make
 from benchmarks.workloads import CLIPS, HD, LONG
 
@@ -14,9 +14,11 @@ def main() -> None:
     """Runs the parts named on the command line."""
     parser = timing_options(__doc__, seconds=0.3)
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS, help="what to time")
+    add_contenders(parser, "torchvid", "torchcodec", "ffmpeg")
     options = parser.parse_args()
-    decoders = installed(["torchvid", "torchcodec"])
-    with open_arena(options, [*decoders, "ffmpeg"]) as arena:
+    decoders = [name for name in options.contenders if name != "ffmpeg"]
+    choosers = [name for name in options.contenders if name != "torchcodec"]
+    with open_arena(options, options.contenders) as arena:
         compare = partial(arena.compare, unit="frames/s", latency=True)
         hd, long = make([HD, LONG], options.footage, options.work)
         if "resizing" in options.parts:
@@ -31,7 +33,7 @@ def main() -> None:
             entries = one_video.entries(case, long, decoders, options, long=options.device == "cpu")
             compare("sparse-1080p, one video", entries=entries)
         if "thumbnails" in options.parts:
-            entries = one_video.entries(cases.thumbnails, long, ["torchvid", "ffmpeg"], options)
+            entries = one_video.entries(cases.thumbnails, long, choosers, options)
             compare("1080p thumbnails", entries=entries)
 
 

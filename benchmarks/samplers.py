@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks import cases, one_video
-from benchmarks.harness import Arena, announce, installed, open_arena, timing_options
+from benchmarks.harness import Arena, add_contenders, announce, open_arena, timing_options
 from benchmarks.timing import Outcome
 from benchmarks.videos import Spec, describe, make
 from benchmarks.workloads import HD
@@ -19,9 +19,10 @@ def main() -> None:
     """Prints every row, then how torchvid compares over all of them."""
     parser = timing_options(__doc__, seconds=0.1)
     parser.add_argument("--video", type=Path, nargs="+", help="files to read, in place of a 270p and a 720p one")
+    add_contenders(parser, "torchvid", "torchcodec")
     options = parser.parse_args()
-    contenders = installed(["torchvid", "torchcodec"])
-    on_cpu_too = installed(["torchcodec-cpu"]) if options.device == "cuda" else []
+    contenders = options.contenders
+    on_cpu_too = ["torchcodec-cpu"] if options.device == "cuda" and "torchcodec" in contenders else []
     with open_arena(options, contenders) as arena:
         videos = map(describe, options.video) if options.video else make([NASA, HD], options.footage, options.work)
         rows = []

@@ -16,6 +16,8 @@ import av
 import numpy as np
 
 CORES = len(os.sched_getaffinity(0))
+_BT601 = 6
+"""FFmpeg's ``AVCOL_SPC_SMPTE170M``."""
 
 # Quick presets that keep each encoder's usual picture structure. Scene cuts are off, so groups have one length.
 ENCODERS = {
@@ -123,6 +125,7 @@ def _footage(path: Path, spec: Spec) -> Iterator[av.VideoFrame]:
 def _texture(spec: Spec) -> Iterator[av.VideoFrame]:
     """Smooth noise that drifts diagonally, about a hundredth of its width per frame."""
     noise = np.random.default_rng(0).integers(48, 208, (3, 36, 64), dtype=np.uint8)
+    noise[1:] = 112 + noise[1:] // 8  # Muted colour, as in footage. Libraries enlarge chroma each in their own way.
     coarse = av.VideoFrame.from_ndarray(noise, format="yuv444p")
     planes = coarse.reformat(spec.width, spec.height, interpolation="BICUBIC").to_ndarray()
     step = max(1, spec.width // 200)
@@ -139,6 +142,7 @@ def _encode(pictures: Iterator[av.VideoFrame], spec: Spec, path: Path) -> None:
         assert isinstance(stream, av.VideoStream)
         codec = stream.codec_context
         codec.width, codec.height, codec.pix_fmt = spec.width, spec.height, "yuv420p"
+        codec.colorspace = _BT601  # Libraries guess differently at a file that does not say.
         codec.bit_rate = spec.kbps * 1000
         codec.thread_type = "AUTO"  # PyAV's default would cut every picture into slices.
         for index, picture in enumerate(pictures):

@@ -1,0 +1,96 @@
+"""The benchmarks run, on the videos that they describe, and notice wrong frames. Speed is not asserted."""
+
+import json
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import av
+import pytest
+import torch
+
+from benchmarks.checking import Sample, mismatch, shrink
+from benchmarks.videos import ENCODERS, Spec, make, unopened
+from benchmarks.workloads import CLIPS, TINY, Box
+
+QUICK = ["--runs", "1", "--seconds", "0.01"]
+
+
+@pytest.fixture(scope="module")
+def work(tmp_path_factory):
+    return tmp_path_factory.mktemp("work")
+
+
+@pytest.fixture
+def run(work, tmp_path):
+    def run(module, *arguments, status=0):
+        results = tmp_path / "results.json"
+        command = [sys.executable, "-m", module, *arguments, "--work", work, "--json", results]
+        done = subprocess.run(command, cwd=Path(__file__).parents[1], capture_output=True, text=True)
+        assert done.returncode == status, done.stdout + done.stderr
+        return [json.loads(line) for line in results.read_text().splitlines()]
+
+    return run
+
+
+def decode(path):
+    with av.open(path) as container:
+        return list(container.decode(video=0))
+
+
+@pytest.mark.parametrize("codec", ENCODERS)
+def test_a_video_has_the_stated_structure(codec, work):
+    (video,) = make([Spec(128, 96, 100, frames=200, group=50, codec=codec)], None, work)
+    frames = decode(video.path)
+    assert [frame.time for frame in frames] == pytest.approx([index / 30 for index in range(200)])
+    assert video.keyframes == (0, 50, 100, 150)
+    has_b_frames = any(frame.pict_type == av.video.frame.PictureType.B for frame in frames)
+    assert has_b_frames == (codec in ("h264", "hevc"))
+
+
+def test_copies_are_distinct_files(work):
+    (video,) = make([TINY], None, work)
+    with unopened([video.path] * 3, work) as copies:
+        assert len({path.stat().st_ino for path in [video.path, *copies]}) == 4
+        assert {path.read_bytes() for path in copies} == {video.path.read_bytes()}
+
+
+def test_a_longer_run_begins_with_the_clips_of_a_shorter_one(work):
+    videos = make([TINY], None, work)
+    requests = CLIPS["clips-tiny"].requests(videos, 50)
+    assert CLIPS["clips-tiny"].requests(videos, 10) == requests[:10]
+    assert len({request.box for request in requests}) == 50
+
+
+def test_the_check_allows_rounding_but_not_a_neighbour_or_another_box(work):
+    (video,) = make([TINY], None, work)
+    frames = torch.stack([torch.from_numpy(frame.to_ndarray(format="rgb24")) for frame in decode(video.path)])
+    frames, box = frames.permute(0, 3, 1, 2), Box(8, 16, 64, 80)
+
+    def verdict(indices, crop=box, offset=0):
+        return mismatch(Sample(video.path, [148, 152], box, shrink(crop.crop(frames[indices])) + offset))
+
+    assert verdict([148, 152], offset=3) is None
+    assert "frame 152 of" in verdict([148, 151]) and "like frame 151" in verdict([148, 151])
+    assert "frame 148 of" in verdict([148, 152], crop=box._replace(top=30))
+
+
+def test_every_interface_returns_the_frames_and_a_failing_contender_stops_nothing(run):
+    ours = ["torchvid", "torchvid-dataloader", "torchvid-decode", "torchvid-videodecoder"]
+    failed, *rows = run("benchmarks", "clips-tiny", "--contenders", "torchvid-nvdec", *ours, *QUICK, status=1)
+    assert failed["contender"] == "torchvid-nvdec" and "Traceback" in failed["error"]
+    assert [(row["contender"], row.get("error"), row["mismatch"]) for row in rows] == [(n, None, None) for n in ours]
+    assert 16 <= rows[0]["pictures/clip"] <= TINY.frames
+
+
+def test_samplers(run, work):
+    (video,) = make([replace(TINY, frames=100, group=50)], None, work)
+    rows = run("benchmarks.samplers", "--video", video.path, "--contenders", "torchvid", *QUICK)
+    assert len({row["workload"] for row in rows}) == 8
+    assert all(row["mismatch"] is None for row in rows)
+
+
+def test_soak(run):
+    rows = run("benchmarks.soak", "--clips", "64", "--files", "32", "--reports", "2")
+    assert [row["clips"] for row in rows] == [0, 32, 64]
