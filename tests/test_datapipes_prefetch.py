@@ -1,13 +1,13 @@
 """How far decoding runs ahead, and how it ends."""
 
 import functools
+import gc
 import os
 import signal
 import subprocess
 import sys
 import threading
 import time
-import weakref
 
 import pytest
 from torch.utils.data import DataLoader
@@ -64,14 +64,24 @@ def test_large_batches_run_less_far_ahead(video, monkeypatch, extra):
 
 
 @pytest.mark.parametrize("wrap", [lambda pipe: pipe, tv.Loader, functools.partial(DataLoader, batch_size=None)])
-def test_a_break_ends_the_threads_and_frees_the_batches(video, wrap):
+def test_a_break_ends_the_threads(video, wrap):
     loader = wrap(endless(video))
-    for batch in loader:
+    for _ in loader:
         assert len(our_threads()) == 2
-        tensor = weakref.ref(batch.pop("video"))
         break
     assert not our_threads()
-    assert tensor() is None
+
+
+def test_a_break_needs_no_garbage_collector_to_free_prefetched_batches(video):
+    gc.collect()
+    gc.disable()
+    try:
+        before = len(prefetch._running)
+        for _ in range(10):
+            next(iter(endless(video)))
+        assert len(prefetch._running) == before
+    finally:
+        gc.enable()
 
 
 def fail(batch):

@@ -114,14 +114,20 @@ def label_tensor(batch):
     return torch.tensor([row["label"] for row in batch])
 
 
-def under_accelerate():
+def under_accelerate(folder):
     from accelerate import Accelerator
 
     rank = str(dist.get_rank())
     os.environ.update(RANK=rank, LOCAL_RANK=rank, WORLD_SIZE="2", LOCAL_WORLD_SIZE="2", OMP_NUM_THREADS="1")
     accelerator = Accelerator(cpu=True)
     pipe = requests(16).map(label_tensor)
-    seen = torch.cat([accelerator.gather(batch) for batch in accelerator.prepare(tv.Loader(pipe))])
+    loader = accelerator.prepare(tv.Loader(pipe))
+    accelerator.register_for_checkpointing(loader)
+    first = next(iter(loader))
+    accelerator.save_state(folder / "checkpoint")
+    accelerator.wait_for_everyone()
+    accelerator.load_state(folder / "checkpoint")
+    seen = torch.cat([accelerator.gather(batch) for batch in [first, *loader]])
     for dataset in (pipe, tv.Loader(pipe)):
         loader = accelerator.prepare(DataLoader(dataset, batch_size=None))
         with pytest.raises(RuntimeError, match=r"Use tv\.Loader"):
@@ -130,4 +136,4 @@ def under_accelerate():
 
 
 def test_accelerate_takes_a_loader_and_is_kept_from_sharding_again(tmp_path):
-    assert run_ranks(under_accelerate, 2, tmp_path) == [list(range(16))] * 2
+    assert run_ranks(under_accelerate, 2, tmp_path, tmp_path) == [list(range(16))] * 2

@@ -133,7 +133,7 @@ def stateful(**workers):
 
 
 def in_nodes():
-    return nodes.Loader(nodes.Prefetcher(nodes.IterableWrapper(tv.Loader(requests())), 3))
+    return nodes.Loader(nodes.IterableWrapper(tv.Loader(requests())))
 
 
 def as_a_node():

@@ -3,11 +3,13 @@
 import atexit
 import os
 import threading
+import traceback
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
-from queue import SimpleQueue
+from contextlib import suppress
+from queue import Empty, SimpleQueue
 from typing import Any, NamedTuple, TypeVar
 
 from torchvid.decoding import BatchJob
@@ -105,7 +107,8 @@ class Prefetcher:
             # The garbage collector may close an iterator from any thread.
             if thread is not threading.current_thread():
                 thread.join(patience)
-        self._unfinished, self._finished = SimpleQueue(), SimpleQueue()
+        _cancel(self._unfinished)
+        _cancel(self._finished)
 
     def _launch(self, name: str, items: Iterator[T], queue: SimpleQueue[T | BaseException | None]) -> None:
         thread = threading.Thread(target=_send_all, args=(items, queue), name=name, daemon=True)
@@ -139,7 +142,20 @@ def _send_all(items: Iterator[T], queue: SimpleQueue[T | BaseException | None]) 
         deque(map(queue.put, items), maxlen=0)
         queue.put(None)
     except BaseException as error:
+        # Our frames hold batches, and often the error too: a cycle that would keep GPU memory until a collection.
+        for frame, _ in list(traceback.walk_tb(error.__traceback__))[1:]:
+            if frame.f_globals.get("__name__", "").startswith("torchvid."):
+                with suppress(RuntimeError):  # It is still running, in the thread that met the error first.
+                    frame.clear()
         queue.put(error)
+
+
+def _cancel(queue: SimpleQueue[T | BaseException | None]) -> None:
+    """Drops what waits in ``queue``, and wakes its reader."""
+    with suppress(Empty):
+        while True:
+            queue.get_nowait()
+    queue.put(CancelledError())
 
 
 def _receive(queue: SimpleQueue[T | BaseException | None]) -> T | None:
