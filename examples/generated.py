@@ -1,0 +1,42 @@
+"""The small videos that the examples use when they are given no data: a pattern that drifts across the picture."""
+
+from pathlib import Path
+
+import av
+import numpy as np
+from numpy.typing import NDArray
+
+FPS = 30
+SIDE = 64
+# Down and across. A horizontal flip keeps each class.
+MOTIONS = {"falling": (1, 0), "rising": (-1, 0), "sliding": (0, 1), "still": (0, 0)}
+
+
+def draw(motion: str, rng: np.random.Generator, num_frames: int = 32) -> list[NDArray[np.uint8]]:
+    """Frames of random coloured blobs. The picture wraps around, so no single frame gives the motion away."""
+    frequency = np.hypot(*np.meshgrid(np.fft.fftfreq(SIDE), np.fft.fftfreq(SIDE)))
+    blobs = np.fft.ifft2(np.fft.fft2(rng.normal(size=(3, SIDE, SIDE))) * (frequency < 0.08)).real
+    picture = (128 + 50 * blobs / blobs.std()).clip(0, 255).astype(np.uint8).transpose(1, 2, 0)
+    velocity = np.multiply(MOTIONS[motion], (1, rng.choice([-1, 1]))) * rng.uniform(0.5, 1.5)
+    return [np.roll(picture, (velocity * n).round().astype(int), axis=(0, 1)) for n in range(num_frames)]
+
+
+def write_video(path: Path, pictures: list[NDArray[np.uint8]]) -> Path:
+    """Encode RGB pictures as H.264."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with av.open(path, "w") as container:
+        stream = container.add_stream("libx264", FPS, {"preset": "veryfast", "g": "16", "threads": "1"})
+        stream.height = stream.width = SIDE
+        for picture in pictures:
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(picture, format="rgb24")))
+        container.mux(stream.encode(None))
+    return path
+
+
+def write_class_folders(root: Path, videos_per_class: int) -> Path:
+    """A folder of videos for each motion."""
+    rng = np.random.default_rng(0)
+    for motion in MOTIONS:
+        for number in range(videos_per_class):
+            write_video(root / motion / f"{number:03}.mp4", draw(motion, rng))
+    return root
