@@ -30,6 +30,7 @@ from torchvid.errors import (
 from torchvid.frames import Frame, FrameBatch
 from torchvid.loader import Loader
 from torchvid.sources import TarMember
+from torchvid.tools import prepare
 
 __all__ = [
     "AnnotationError",
@@ -52,6 +53,7 @@ __all__ = [
     "VideoMetadata",
     "datapipes",
     "decode",
+    "prepare",
     "probe",
     "read_csv",
     "read_folder",

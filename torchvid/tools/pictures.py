@@ -1,0 +1,55 @@
+"""Every picture of a video, in order and as the decoder gives it."""
+
+from collections.abc import Iterator
+
+import av
+import numpy as np
+
+from torchvid.errors import DamagedVideoError
+from torchvid.index import PictureFormat, Video
+from torchvid.index.ffmpeg import make_packet, open_decoder
+from torchvid.kernel.records import HISTOGRAMS
+from torchvid.planner import Planner, Wanted
+from torchvid.runs import ADDRESS, MAY_FAIL, NUMBER, PACKET, Run
+from torchvid.stats import Stats
+
+
+def all_pictures(video: Video, threads: int) -> Iterator[tuple[av.VideoFrame, PictureFormat]]:
+    """One picture for each frame of the table. Raises ``TableMismatch`` or a ``VideoError`` as a request would."""
+    frames = np.arange(len(video.table))
+    # Nothing is written anywhere, so a frame's index stands in for its address.
+    for run in Planner(video, Stats()).plan(Wanted(frames, np.zeros_like(frames), frames, [HISTOGRAMS])):
+        pictures = _decode(run, threads)
+        for packet in run.writes[run.writes[:, ADDRESS].argsort(), PACKET].tolist():
+            if (picture := next((each for each in pictures if each.pts == packet), None)) is None:
+                raise _damage(run, packet, "the decoder gave no picture for it")
+            yield picture, run.setup.format
+
+
+def _decode(run: Run, threads: int) -> Iterator[av.VideoFrame]:
+    may_fail = set(run.packets[run.packets[:, MAY_FAIL] != 0, NUMBER].tolist())
+    decoder = open_decoder(run.table.stream, *run.setup.format[:2], 1 if may_fail else threads)
+    for number, packet in _packets(run):
+        try:
+            pictures = decoder.decode(packet)
+        except av.FFmpegError as error:
+            if isinstance(error, MemoryError):
+                raise
+            if number in may_fail:
+                continue
+            raise _damage(run, number, str(error.strerror)) from None
+        for picture in pictures:
+            if picture.is_corrupt and picture.pts is not None and picture.pts not in may_fail:
+                raise _damage(run, picture.pts, "the decoder had to conceal errors")
+            yield picture
+
+
+def _packets(run: Run) -> Iterator[tuple[int, "av.Packet[av.VideoStream] | None"]]:
+    filled = (row for row in run.packets.tolist() if row[2])
+    for position, (number, offset, size, _, _) in enumerate(filled):
+        yield number, make_packet(run.payload.data[offset : offset + size], number, None if position else run.setup)
+    yield int(run.writes[-1, PACKET]), None
+
+
+def _damage(run: Run, packet: int, evidence: str) -> DamagedVideoError:
+    return DamagedVideoError(run.name, run.table.describe_damage(packet, evidence))

@@ -1,0 +1,164 @@
+"""``prepare``: which videos to encode, which to keep, and what to tell the user."""
+
+import os
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from torchvid.annotations import Annotations, read_dataset
+from torchvid.annotations.files import folder_of
+from torchvid.arguments import whole
+from torchvid.errors import VideoError
+from torchvid.index import Video
+from torchvid.sources import Reader, open_source, source_name
+from torchvid.sources.kinds import Location, is_url
+from torchvid.tools.datasets import Kind, kind_of
+from torchvid.tools.files import remove_drafts, whole_file
+from torchvid.tools.parallel import BadVideo, Crew
+from torchvid.tools.preparing.lists import copy_list, destination_of, lists_in
+from torchvid.tools.preparing.names import canonical, output_names
+from torchvid.tools.preparing.recipe import DEFAULT_QUALITY, DEFAULT_SHORT_SIDE, Recipe
+from torchvid.tools.preparing.record import Record, content_hash, digest, read_record
+from torchvid.tools.preparing.transcode import transcode
+
+
+@dataclass(frozen=True)
+class PrepareReport:
+    """What one call of ``prepare`` did."""
+
+    written: int
+    up_to_date: int
+    bad: list[BadVideo]
+    source_bytes: int
+    """Of the videos that were written or up to date, like ``target_bytes``."""
+    target_bytes: int
+    annotations: list[str]
+    """The lists and CSV files that were written."""
+
+
+def prepare(
+    source: Location,
+    target: str | os.PathLike[str],
+    *,
+    root: Location | None = None,
+    short_side: int = DEFAULT_SHORT_SIDE,
+    quality: int = DEFAULT_QUALITY,
+    shard: tuple[int, int] = (0, 1),
+    num_threads: int | None = None,
+) -> PrepareReport:
+    """Re-encode a dataset as MP4s that load several times faster, keeping every frame, its time and the sound.
+
+    Each file appears whole or not at all, and a second call redoes only those whose source or settings have changed.
+    Bad videos are reported and do not stop the rest. A full disk does, with an ``OSError``.
+
+    Args:
+        source: A folder, a list, a CSV file or one video.
+        target: A local folder, which gets the videos under the same relative names, and copies of the lists.
+        root: Where a list's relative paths start. By default, its own folder.
+        short_side: The most pixels on the shorter side. No video is enlarged.
+        quality: The encoder's CRF, from 1 to 51. Lower is closer to the original, and larger.
+        shard: ``(i, n)`` takes every n-th video from the i-th, counted from 0.
+        num_threads: By default, one for each core.
+    """
+    recipe, crew, share = Recipe(short_side, quality), Crew(num_threads), _share(*shard)
+    folder = _target_folder(os.fspath(source), os.fspath(target))
+    names, lists = _survey(os.fspath(source), root)
+    _check_originals_are_safe([*names, *lists], [folder / name for name in names.values()])
+    destinations = {path: destination_of(path, folder) for path in lists}
+    jobs = [(location, folder / name) for location, name in names.items()][share]
+    remove_drafts(output for _, output in jobs)
+    preparer = _Preparer(recipe, crew, {digest(location) for location in names})
+    outcomes = crew.map(lambda job: preparer.run(*job), jobs, "prepare")
+    if share.step == 1:  # every shard must write the same lists, and none knows the others' bad videos
+        names = {key: names[key] for key, outcome in zip(names, outcomes, strict=True) if isinstance(outcome, _Done)}
+    for path, rows in lists.items():
+        copy_list(path, rows, destinations[path], names)
+    return _report(outcomes, list(map(str, destinations.values())))
+
+
+def _share(index: int, count: int) -> slice:
+    if not 0 <= whole("shard", index) < whole("shard", count):
+        raise ValueError(f"shard must be I of N with 0 <= I < N, got {index} of {count}")
+    return slice(index, None, count)
+
+
+def _target_folder(source: str, target: str) -> Path:
+    if is_url(target):
+        raise ValueError(f"the target must be a local folder, got {source_name(target)}; upload it afterwards")
+    if Path(target).resolve().is_relative_to(Path(source).resolve()):
+        raise ValueError(f"the target {target} lies within the source {source}; choose a folder outside it")
+    return Path(target)
+
+
+def _survey(source: str, root: Location | None) -> tuple[dict[str, str], dict[str, Annotations]]:
+    """Each video's name in the target, and the lists to copy."""
+    kind = kind_of(source)
+    if kind is Kind.TARS:
+        raise ValueError(
+            f"{source_name(source)}: prepare writes plain files and would lose the labels; unpack it first"
+        )
+    rows = read_dataset(source, root)
+    base = source if kind is Kind.FOLDER else os.fspath(root or folder_of(source))
+    names = output_names((canonical(row["video"]) for row in rows), base)
+    return names, {source: rows} if kind is Kind.LIST else dict(lists_in(source, names))
+
+
+def _check_originals_are_safe(originals: list[str], outputs: list[Path]) -> None:
+    real = set(map(os.path.realpath, originals))
+    for output in outputs:
+        if os.path.realpath(output) in real:
+            raise ValueError(f"{output} is one of the originals, and would be replaced; choose another target")
+
+
+class _Done(NamedTuple):
+    is_new: bool
+    source_bytes: int
+    target_bytes: int
+
+
+@dataclass(frozen=True)
+class _Preparer:
+    recipe: Recipe
+    crew: Crew
+    origins: set[str]
+    """Of all the dataset's videos. Only what was made from one of them may be replaced."""
+
+    def run(self, location: str, output: Path) -> _Done | BadVideo:
+        try:
+            with open_source(location) as reader:
+                old = read_record(output)
+                new = self._record(location, reader, old)
+                is_new = not self._is_current(reader.name, output, old, new)
+            if is_new:
+                with Video(location) as video, whole_file(output) as draft:
+                    transcode(video, draft, self.recipe, self.crew, new.as_comment())
+            return _Done(is_new, reader.size, output.stat().st_size)
+        except VideoError as error:
+            return BadVideo(error.source, type(error).__name__, error.cause)
+
+    def _record(self, location: str, reader: Reader, old: Record | None) -> Record:
+        stamp = digest((location, reader.identity))
+        sha256 = old.sha256 if old and reader.identity and old.stamp == stamp else content_hash(reader)
+        return Record(digest(location), stamp, sha256, asdict(self.recipe))
+
+    def _is_current(self, name: str, output: Path, old: Record | None, new: Record) -> bool:
+        if not os.path.lexists(output):
+            return False
+        if old is None:
+            raise VideoError(name, f"{output} is in the way, and this release of torchvid did not write it; move it")
+        if old.sha256 != new.sha256 and old.origin not in self.origins:
+            raise VideoError(name, f"{output} was prepared from another video; delete it, or choose another target")
+        with Video(output) as prepared:
+            return (old.sha256, old.recipe) == (new.sha256, new.recipe) and not prepared.table.faults
+
+
+def _report(outcomes: list[_Done | BadVideo], annotations: list[str]) -> PrepareReport:
+    done = [outcome for outcome in outcomes if isinstance(outcome, _Done)]
+    return PrepareReport(
+        written=sum(each.is_new for each in done),
+        up_to_date=sum(not each.is_new for each in done),
+        bad=[outcome for outcome in outcomes if isinstance(outcome, BadVideo)],
+        source_bytes=sum(each.source_bytes for each in done),
+        target_bytes=sum(each.target_bytes for each in done),
+        annotations=annotations,
+    )

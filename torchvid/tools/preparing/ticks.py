@@ -1,0 +1,34 @@
+"""A frame table's times as the whole numbers that MP4 stores."""
+
+import math
+from fractions import Fraction
+from typing import NamedTuple
+
+import numpy as np
+
+from torchvid.index import FrameTable
+
+_MIN_TIMESCALE = 10_000  # so that one tick, which separates equal times, is negligible
+_MAX_TIMESCALE = 1_000_000  # so that a frame may last half an hour within MP4's 31 bits
+
+
+class Ticks(NamedTuple):
+    """When each frame starts, and then when the last one stops. They rise strictly, from 0 or later."""
+
+    times: list[int]
+    per_second: int
+    delay: Fraction
+    """Seconds added to the source's times: 0, unless those start below zero, where MP4 hides frames."""
+
+    @classmethod
+    def of(cls, table: FrameTable) -> "Ticks":
+        seconds, scale = np.append(table.pts, table.end), table.header.time_base.denominator
+        scale //= math.gcd(scale, int(np.gcd.reduce(np.rint(seconds * scale).astype(np.int64))))
+        scale = min(scale * -(-_MIN_TIMESCALE // scale), _MAX_TIMESCALE)
+        times, steps = np.rint(seconds * scale).astype(np.int64), np.arange(len(seconds))
+        delay = max(0, -int(times[0]))
+        return cls((np.maximum.accumulate(times - steps) + steps + delay).tolist(), scale, Fraction(delay, scale))
+
+    def decoding_time(self, packet: int) -> int:
+        """No reference is a B-frame, so no picture is shown more than one place before it is decoded."""
+        return self.times[packet - 1] if packet else 2 * self.times[0] - self.times[1]

@@ -1,0 +1,100 @@
+"""Writes one video as a prepared MP4."""
+
+import heapq
+from collections.abc import Iterator
+from fractions import Fraction
+from pathlib import Path
+from typing import Any, cast
+
+import av
+from av.container import InputContainer, OutputContainer
+from av.video.frame import PictureType
+
+from torchvid.decoding.filling import with_true_table
+from torchvid.errors import VideoError
+from torchvid.index import FrameTable, Orientation, PictureFormat, Video
+from torchvid.index.ffmpeg import BlockFile, open_stream
+from torchvid.tools.parallel import Crew
+from torchvid.tools.pictures import all_pictures
+from torchvid.tools.preparing.recipe import Recipe
+from torchvid.tools.preparing.scaling import Scaler, prepared_format
+from torchvid.tools.preparing.sound import carry_sound
+from torchvid.tools.preparing.ticks import Ticks
+
+_MAX_THREADS = 8  # x264 cannot keep more busy on small pictures
+
+
+def transcode(video: Video, path: Path, recipe: Recipe, crew: Crew, comment: str = "") -> None:
+    """Write ``path``. A fault of the video's is a ``VideoError``, and one of the disk's an ``OSError``."""
+    try:
+        with_true_table(video, lambda: _write(video, path, recipe, crew, comment))
+    except av.FFmpegError as error:
+        if isinstance(error, OSError | MemoryError):
+            raise
+        raise VideoError(video.name, f"FFmpeg could not re-encode it ({error.strerror})") from None
+
+
+def _write(video: Video, path: Path, recipe: Recipe, crew: Crew, comment: str) -> None:
+    table, ticks = video.table, Ticks.of(video.table)
+    source = table.setups[0].format
+    target = prepared_format(source, *recipe.size_for(source.width, source.height))
+    # The edit list, which holds a late start, counts in the movie's timescale.
+    timescales = dict.fromkeys(("movie_timescale", "video_track_timescale"), str(ticks.per_second))
+    with (
+        open_stream(video.name, BlockFile(video.reader), table.header.stream_index) as original,
+        av.open(str(path.absolute()), "w", "mp4", container_options={"movflags": "faststart", **timescales}) as output,
+    ):
+        output.metadata["comment"] = comment
+        stream = _add_stream(output, table, target, recipe)
+        stream.codec_context.thread_count = min(crew.cores_per_task, _MAX_THREADS)
+        sound = carry_sound(cast(InputContainer, original.container), output, ticks.delay)
+        pictures = _stamped(_encode(video, stream, target, crew), ticks)
+        for packet in heapq.merge(pictures, sound, key=lambda packet: packet.dts * packet.time_base):
+            output.mux(packet)
+
+
+def _add_stream(output: OutputContainer, table: FrameTable, target: PictureFormat, recipe: Recipe) -> av.VideoStream:
+    encoder, options = recipe.encoder(is_hdr=target.depth > 8)
+    rate = Fraction(min(max(table.timeline.fps, 1), 240)).limit_denominator(1001)
+    stream = cast(av.VideoStream, output.add_stream(encoder, rate, options))
+    stream.set_display_matrix(_display_matrix(table.orientation, target.width, target.height))
+    context, colour = stream.codec_context, target.colour
+    context.width, context.height, context.pix_fmt = target.width, target.height, target.pixel_format
+    context.color_primaries, context.color_trc, context.colorspace = colour[1:]
+    context.color_range = 2 if colour.full_range else 1
+    context.thread_type = av.codec.context.ThreadType.FRAME  # slices cost bits, and time in every decoder
+    if table.pixel_aspect:
+        context.sample_aspect_ratio = table.pixel_aspect
+    if encoder == "libx265":
+        context.codec_tag = "hvc1"  # Apple's players refuse the other one
+    return stream
+
+
+def _display_matrix(orientation: Orientation, width: int, height: int) -> list[int]:
+    across, down = -1 if orientation.reverses_columns else 1, -1 if orientation.reverses_rows else 1
+    a, b, c, d = (0, down, across, 0) if orientation.transposed else (across, 0, 0, down)
+    left, top = -min(0, a * width + c * height), -min(0, b * width + d * height)
+    return [a << 16, b << 16, 0, c << 16, d << 16, 0, left << 16, top << 16, 1 << 30]
+
+
+def _encode(video: Video, stream: av.VideoStream, target: PictureFormat, crew: Crew) -> Iterator["av.Packet[Any]"]:
+    """Packets whose pts are frame indices."""
+    scale, context = Scaler(target), stream.codec_context
+    for index, (original, source) in enumerate(all_pictures(video, context.thread_count)):
+        crew.checkpoint()
+        picture = scale(original, source)
+        picture.pts, picture.time_base = index, 1 / Fraction(context.framerate)
+        # Only the last packet has a duration of its own in MP4, so the last frame must be decoded last.
+        picture.pict_type = PictureType.P if index == len(video.table) - 2 else PictureType.NONE
+        yield from stream.encode(picture)
+    yield from stream.encode(None)
+
+
+def _stamped(packets: Iterator["av.Packet[Any]"], ticks: Ticks) -> Iterator["av.Packet[Any]"]:
+    time_base = Fraction(1, ticks.per_second)
+    for number, packet in enumerate(packets):
+        assert packet.pts is not None
+        start, end = ticks.times[packet.pts : packet.pts + 2]
+        packet.time_base, packet.pts, packet.duration = time_base, start, end - start
+        packet.dts = ticks.decoding_time(number)
+        yield packet
