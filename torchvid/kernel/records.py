@@ -107,9 +107,9 @@ def _layout(name: str, is_rgb: bool, depth: int) -> tuple[int, ...] | str:
     """The planes and sampling of a format that the kernel reads, or else the format to turn it into first."""
     layout = av.VideoFormat(name, 16, 16)
     components = [component for component in layout.components if not component.is_alpha]
+    shift_x, shift_y = ((16 // side).bit_length() - 1 for side in (layout.chroma_width(16), layout.chroma_height(16)))
     is_planar = name.startswith(("gbr",) if is_rgb else ("yuv", "gray")) and "f" not in name and "msb" not in name
-    if not is_planar or layout.is_big_endian or components[0].bits != depth:
-        bits = "" if depth == 8 else f"{depth if depth in (9, 10, 12, 14) else 16}le"
-        return ("gbrp" if is_rgb else "yuv444p") + bits
-    shift_x, shift_y = ((16 // side).bit_length() - 1 for side in (components[-1].width, components[-1].height))
-    return len(components), shift_x, shift_y, 1, depth, 0
+    if is_planar and not layout.is_big_endian and components[0].bits == depth:
+        return len(components), shift_x, shift_y, 1, depth, 0
+    family = "gbrp" if is_rgb else {(1, 1): "yuv420p", (1, 0): "yuv422p"}.get((shift_x, shift_y), "yuv444p")
+    return family if depth == 8 else f"{family}{depth}le"

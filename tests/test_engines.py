@@ -1,0 +1,147 @@
+"""Both engines give the pictures of a sequential decode, bit for bit, while dropping what they can."""
+
+import os
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+import reference
+import torch
+from videos import decode_sequentially, frame_numbers, write_video
+
+import torchvid as tv
+from torchvid.engines import Work, get_scheduler
+from torchvid.index import Video
+from torchvid.kernel import Look, Placement, records, resolve_device
+from torchvid.planner import Planner, Wanted
+from torchvid.samplers import RandomIndexClips
+from torchvid.stats import Stats
+from torchvid.transforms import Framing, RandomResizedCrop
+
+SIZE = {"height": 150, "width": 178}
+STREAMS = {
+    "h264.mp4": {},
+    "h264_open.mp4": {"params": "open-gop=1"},
+    "h264_cavlc_slices.mkv": {"params": "cabac=0:slices=3:ref=8:bframes=5"},
+    "h264_mbaff.ts": {"params": "interlaced=1", "height": 152},
+    "hevc.mp4": {"codec": "libx265"},
+    "hevc_open.mp4": {"codec": "libx265", "params": "open-gop=1"},
+    "hevc_layers.mp4": {"codec": "libx265", "params": "temporal-layers=2"},
+    "hevc_10.mp4": {"codec": "libx265", "pixel_format": "yuv420p10le"},
+    "hevc_444.mp4": {"codec": "libx265", "pixel_format": "yuv444p"},
+    "vp8.webm": {"codec": "libvpx"},
+    "vp9.webm": {"codec": "libvpx-vp9", "gop": 30},
+    "vp9_odd.mp4": {"codec": "libvpx-vp9", "height": 151, "width": 179},
+}
+# PyAV's encoder makes neither 10-bit VP9 nor hidden frames, so FFmpeg's program does, in two passes.
+DEEP_VP9 = "-f lavfi -i testsrc2=s=180x152:d=2.4 -c:v libvpx-vp9 -g 30 -cpu-used 4 -auto-alt-ref 1 -pix_fmt"
+MADE_BY_FFMPEG = {"vp9_hidden.webm": "yuv420p", "vp9_10.mp4": "yuv420p10le"}
+
+
+@pytest.fixture(scope="module", params=[*STREAMS, *MADE_BY_FFMPEG])
+def stream(request, tmp_path_factory):
+    """A GPU machine without the program can be given its files in the folder TORCHVID_STREAMS."""
+    name, folder = request.param, tmp_path_factory.mktemp("engines")
+    if name in STREAMS:
+        return write_video(folder / name, **SIZE | STREAMS[name])
+    folder = Path(os.environ.get("TORCHVID_STREAMS", folder))
+    if not (folder / name).exists():
+        command = [request.getfixturevalue("ffmpeg"), "-v", "error", "-y", *DEEP_VP9.split(), MADE_BY_FFMPEG[name]]
+        for number in "12":
+            subprocess.run([*command, "-pass", number, name], cwd=folder, check=True)
+    return folder / name
+
+
+def decode_samples(path, frames, device):
+    """Y, U and V at every pixel: the kernel with its colour matrix overwritten by the identity."""
+    scheduler = get_scheduler(resolve_device(device), "nvdec" if device == "cuda" else "cpu", 2)
+    with Video(path) as video:
+        height, width, _ = video.table.upright_shape
+        out = scheduler.device.allocate((len(frames), 3, height, width), torch.float32)
+        whole = (0, 0, height, width)
+        placement = Placement(Framing(whole, whole, (height, width), False, False), out.stride()[1:], Look(out.dtype))
+        addresses = np.array([frame.data_ptr() for frame in out])
+        work = Work(Stats(), hurry=False)
+        runs = list(Planner(video, work.stats).plan(Wanted(frames, np.zeros_like(frames), addresses, [placement])))
+    start = records._GEOMETRY.size + 24
+    for run in runs:
+        run.views[start : start + 48] = (torch.eye(3, 4) / 256).flatten().view(torch.uint8)
+    scheduler.submit(work, runs, spread=True)
+    work.wait()
+    assert work.error is None
+    return out.cpu().double().numpy(), work.stats.snapshot()
+
+
+def test_decoded_samples_equal_a_sequential_decode(stream, device):
+    truth = decode_sequentially(stream)
+    for frames in (np.arange(3, 60, 4), np.array([59, 14, 15, 16, 31, 14]), np.arange(60)):
+        samples, stats = decode_samples(stream, frames, device)
+        assert stats["nvdec_share"] == (device == "cuda"), stats["fallbacks"]
+        for index, got in zip(frames, samples, strict=True):
+            frame = truth[index]
+            for plane, actual in zip(reference.planes_of(frame), got, strict=True):
+                # Doubling chroma takes quarters and halves of whole numbers, which float32 holds exactly.
+                rows, columns = (
+                    reference.weights(n, round(full / n), site, 0, full, 0, full, full, reference.triangle)
+                    for n, full, site in zip(plane.shape, actual.shape, (0.5, 0), strict=True)
+                )
+                assert np.array_equal(actual * 2 ** frame.format.components[0].bits, rows @ plane @ columns.T)
+
+
+def test_unwanted_b_frames_are_not_decoded(tmp_path, device):
+    _, stats = decode_samples(write_video(tmp_path / "a.mp4", 33, gop=33, **SIZE), np.array([32]), device)
+    assert stats["nvdec_pictures"] + stats["cpu_pictures"] == 1 + 8 + 7  # the keyframe, each P and each middle B
+
+
+@pytest.mark.gpu
+def test_pixels_do_not_depend_on_the_engine(stream):
+    clips = [
+        tv.Clip(stream).with_sampler(RandomIndexClips(6, 3), (n,)).with_transforms([RandomResizedCrop(57)], (n,))
+        for n in range(8)
+    ]
+    nvdec, cpu = (tv.decode(clips, device="cuda", dtype=torch.float32, engine=e)["video"] for e in ("nvdec", "cpu"))
+    assert torch.equal(nvdec, cpu)
+    assert (nvdec.cpu() - tv.decode(clips, dtype=torch.float32)["video"]).abs().max() < 1e-4
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("step", [1, 3])
+def test_reading_onward_stays_on_nvdec(stream, step):
+    decoder = tv.VideoDecoder(stream, device="cuda")
+    frames = torch.stack([decoder[index] for index in range(0, 60, step)])
+    assert torch.equal(frames, tv.VideoDecoder(stream, device="cuda", engine="cpu")[::step])
+    assert decoder.stats["nvdec_share"] == 1
+    assert decoder.stats["nvdec_pictures"] < 100
+
+
+@pytest.mark.gpu
+def test_decoders_are_resized_between_videos(tmp_path):
+    sizes = [(64, 96), (720, 1280), (338, 190), (1400, 800), (50, 50), (1080, 1920)]
+    paths = [write_video(tmp_path / f"{h}.mp4", 5, first=10 * n, height=h, width=w) for n, (h, w) in enumerate(sizes)]
+    expected = tv.decode(paths, device="cuda", engine="cpu", ragged=True)["video"]
+    order = np.random.default_rng(0).integers(len(paths), size=120).tolist()
+    loader = tv.Loader(
+        tv.videos([paths[n] for n in order]).batch(6).decode_clips(device="cuda", engine="nvdec", ragged=True)
+    )
+    clips = [clip for batch in loader for clip in batch["video"]]
+    assert all(torch.equal(clip, expected[n]) for clip, n in zip(clips, order, strict=True))
+    assert loader.stats["nvdec_share"] == 1
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("settings", "reason"),
+    [
+        ({"codec": "mpeg4"}, "always decoded on the CPU"),
+        ({"pixel_format": "yuv444p"}, "does not decode h264 yuv444p"),
+        ({"codec": "libx265", "height": 48}, "only from"),
+    ],
+)
+def test_the_cpu_decodes_what_nvdec_cannot(tmp_path, settings, reason):
+    decoder = tv.VideoDecoder(write_video(tmp_path / "a.mp4", 20, **settings), device="cuda", engine="nvdec")
+    frames = decoder[2:20:3]
+    assert frames.is_cuda
+    assert frame_numbers(frames) == list(range(2, 20, 3))
+    assert reason in str(decoder.cpu_fallback)
+    assert decoder.stats["nvdec_pictures"] == 0

@@ -1,0 +1,180 @@
+"""Every variant of the kernel against one float reference, and that reference against independent code."""
+
+import itertools
+import subprocess
+
+import av
+import numpy as np
+import pytest
+import reference
+import torch
+from torch.nn.functional import interpolate
+from videos import decode_sequentially, draw, write_video
+
+import torchvid as tv
+from torchvid.transforms import CenterCrop, RandomHorizontalFlip, RandomResizedCrop, Resize
+
+DTYPES = [torch.uint8, torch.float32, torch.float16, torch.bfloat16]
+LAYOUTS = ["TCHW", "CTHW", "THWC"]
+MEAN, STD = (0.45, 0.4, 0.5), (0.2, 0.25, 0.3)
+ONE_LEVEL = 1 / 255
+
+
+@pytest.fixture(params=["cpu", "baseline", pytest.param("cuda", marks=pytest.mark.gpu)])
+def device(request, monkeypatch):
+    monkeypatch.setenv("TORCHVID_BASELINE_CPU", str(int(request.param == "baseline")))
+    return request.param.replace("baseline", "cpu")
+
+
+def noise(height, width, seed=0):
+    """Random pixels, with a corner of extremes that overshoot and clip."""
+    rng = np.random.default_rng(seed)
+    image = rng.integers(0, 256, (height, width, 3), np.uint8)
+    image[: height // 3, : width // 3] = 255 * rng.integers(0, 2, (height // 3, width // 3, 3))
+    return image
+
+
+def decode_guarded(path, transforms, seed, device, dtype, layout, size, **options):
+    """Decode frame 0 into an awkwardly strided view of a larger tensor. Returns RGB in 0..1, and the batch."""
+    sides = {"T": 1, "C": 3, "H": size[0], "W": size[1]}
+    shape, steps = [1, *(sides[axis] for axis in layout)], [1, 1, 1, 1, 1 + seed % 2]
+    whole = torch.full([n * step + 2 for n, step in zip(shape, steps, strict=True)], 77, dtype=dtype, device=device)
+    inside = tuple(slice(1, -1, step) for step in steps)
+    if dtype != torch.uint8:
+        options |= {"mean": MEAN, "std": STD}
+    clip = tv.Clip(path, [0]).with_transforms(transforms, (seed,))
+    batch = tv.decode([clip], out=whole[inside], device=device, dtype=dtype, layout=layout, **options)
+    pixels = batch["video"][0].permute([layout.index(axis) for axis in "TCHW"])[0].double().cpu().numpy()
+    whole[inside] = 77
+    assert (whole == 77).all(), "the kernel wrote outside its slot"
+    if dtype == torch.uint8:
+        return pixels / 255, batch
+    return pixels * np.reshape(STD, (3, 1, 1)) + np.reshape(MEAN, (3, 1, 1)), batch
+
+
+@pytest.mark.parametrize(
+    ("codec", "pixel_format", "height", "width"),
+    [
+        ("ffv1", "yuv420p", 37, 53),
+        ("ffv1", "yuv422p10le", 41, 67),
+        ("ffv1", "yuv444p16le", 9, 7),
+        ("ffv1", "yuv410p", 44, 60),
+        ("ffv1", "gbrp12le", 23, 31),
+        ("ffv1", "gray", 30, 45),
+        # NVDEC takes these, and gives the first three with U and V interleaved.
+        ("libx264", "yuv420p", 146, 182),
+        ("libx265", "yuv420p10le", 146, 182),
+        ("libvpx-vp9", "yuv420p", 147, 181),
+        ("libx265", "yuv444p12le", 147, 181),
+    ],
+)
+def test_every_variant_is_within_a_level_of_the_reference(tmp_path, device, codec, pixel_format, height, width):
+    path = write_video(tmp_path / "a.mkv", images=[noise(height, width)], codec=codec, pixel_format=pixel_format)
+    (frame,) = decode_sequentially(path)
+    for seed, (dtype, layout, bicubic) in enumerate(itertools.product(DTYPES, LAYOUTS, (False, True))):
+        size = np.random.default_rng(seed).integers(1, 2 * min(height, 60), 2).tolist()
+        crop = RandomResizedCrop(size, interpolation="bicubic" if bicubic else "bilinear")
+        pixels, batch = decode_guarded(path, [crop, RandomHorizontalFlip()], seed, device, dtype, layout, size)
+        box = batch["video_box"][0].tolist()
+        expected = reference.convert(frame, box, size, full=frame.color_range == 2, bicubic=bicubic and box[2:] != size)
+        error = np.abs(pixels - (expected[..., ::-1] if batch["video_flip"][0] else expected)).max()
+        assert error <= (1e-4 if dtype == torch.float32 else ONE_LEVEL), f"seed {seed}"
+
+
+@pytest.mark.parametrize(
+    ("params", "tags"),
+    [
+        ("colormatrix=bt709", {"matrix": "bt709"}),
+        ("colormatrix=bt2020nc:fullrange=on", {"matrix": "bt2020", "full": True}),
+        ("chromaloc=1", {"site": (0.5, 0.5)}),
+        ("chromaloc=2", {"site": (0, 0)}),
+    ],
+)
+def test_colour_follows_the_tags(tmp_path, device, params, tags):
+    path = write_video(tmp_path / "a.mp4", images=[noise(64, 96)], params=params)
+    pixels, _ = decode_guarded(path, [], 0, device, torch.float32, "TCHW", (64, 96))
+    assert np.abs(pixels - reference.convert(*decode_sequentially(path), **tags)).max() < 1e-4
+
+
+@pytest.mark.parametrize("turns", range(4))
+@pytest.mark.parametrize("mirrored", [False, True])
+def test_boxes_and_flips_apply_after_rotation(tmp_path, device, turns, mirrored):
+    matrix = np.linalg.matrix_power([[0, -1], [1, 0]], turns) @ np.diag([-1 if mirrored else 1, 1])
+    path = write_video(tmp_path / "a.mp4", images=[noise(64, 96)], matrix=matrix.ravel().tolist())
+    upright = np.rot90(reference.convert(*decode_sequentially(path)), turns, (1, 2))
+    upright = upright[..., ::-1] if mirrored else upright
+    chain = [tv.transforms.RandomCrop((31, 40)), RandomHorizontalFlip(1)]
+    pixels, batch = decode_guarded(path, chain, 3, device, torch.float32, "TCHW", (31, 40))
+    top, left = batch["video_box"][0, :2].int().tolist()
+    assert np.abs(pixels - upright[:, top : top + 31, left : left + 40][..., ::-1]).max() < 1e-4
+
+
+def test_a_crop_after_a_resize_is_a_slice_of_the_resize(tmp_path, device):
+    path = write_video(tmp_path / "a.mp4", images=[noise(96, 128)])
+    pixels, _ = decode_guarded(path, [Resize((40, 50)), CenterCrop(20)], 0, device, torch.float32, "TCHW", (20, 20))
+    assert np.abs(pixels - reference.convert(*decode_sequentially(path), size=(40, 50))[:, 10:30, 15:35]).max() < 1e-4
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_narrow_floats_round_as_torch_does(tmp_path, device, dtype):
+    path = write_video(tmp_path / "a.mp4", images=[noise(64, 96)])
+    wide, narrow = (
+        tv.decode([path], device=device, dtype=d, mean=0.5, std=0.3)["video"] for d in (torch.float32, dtype)
+    )
+    assert (wide.to(dtype) != narrow).float().mean() < 1e-3  # the two variants may fuse their products differently
+    torch.testing.assert_close(narrow, wide.to(dtype))
+
+
+@pytest.mark.parametrize("mode", ["bilinear", "bicubic"])
+@pytest.mark.parametrize("size", [(50, 70), (224, 224)])
+@pytest.mark.parametrize("resizer", ["torch", "torchvision"])
+def test_the_reference_agrees_with_swscale_and_torch(tmp_path, mode, size, resizer):
+    (frame,) = decode_sequentially(write_video(tmp_path / "a.mp4", images=[draw(5, 240, 320)]))
+    crop = torch.from_numpy(frame.to_ndarray(format="rgb24")).permute(2, 0, 1)[None, :, 11:211, 21:181].float()
+    if resizer == "torch":
+        theirs = interpolate(crop, size, mode=mode, antialias=True)
+    else:
+        v2 = pytest.importorskip("torchvision.transforms.v2")
+        theirs = v2.functional.resize(crop, size, v2.InterpolationMode(mode))
+    ours = 255 * reference.convert(frame, (11, 21, 200, 160), size, bicubic=mode == "bicubic")
+    assert np.abs(ours - theirs[0].clamp(0, 255).numpy()).mean() < 2
+
+
+def write_hdr(path, transfer):
+    ramp = np.linspace(0, 200, 192)[None, :, None] * np.random.default_rng(0).uniform(0.6, 1, (20, 1, 3)).repeat(8, 0)
+    params = f"colorprim=bt2020:colormatrix=bt2020nc:transfer={transfer}"
+    return write_video(path, images=[ramp.astype(np.uint8)], codec="libx265", pixel_format="yuv444p10le", params=params)
+
+
+@pytest.mark.parametrize("transfer", ["smpte2084", "arib-std-b67"])
+def test_tone_mapping_agrees_with_zimg_and_ffmpeg(tmp_path, ffmpeg, transfer):
+    path = write_hdr(tmp_path / "a.mp4", transfer)
+    linear = "zscale=t=linear:npl=100:agamma=0,format=gbrpf32le"
+    if transfer == "arib-std-b67":  # zimg takes the nominal peak to be that of the HLG display
+        linear = "zscale=t=smpte2084:npl=1000:agamma=0,format=gbrpf32le," + linear
+    filters = f"{linear},zscale=p=bt709,tonemap=hable:desat=0:peak=10,zscale=t=bt709:agamma=0,format=gbrpf32le"
+    raw = subprocess.check_output([ffmpeg, "-v", "error", "-i", path, "-vf", filters, "-f", "rawvideo", "-"])
+    theirs = np.frombuffer(raw, np.float32).reshape(3, 160, 192)[[2, 0, 1]].clip(0, 1)
+    ours = tv.decode([path], dtype=torch.float32)["video"][0, 0].numpy()
+    assert np.abs(ours - theirs).max() <= 2 * ONE_LEVEL
+
+
+@pytest.mark.parametrize("transfer", ["smpte2084", "arib-std-b67"])
+def test_hdr_is_mapped_alike_everywhere_unless_kept(tmp_path, device, transfer, monkeypatch):
+    path = write_hdr(tmp_path / "a.mp4", transfer)
+    kept, _ = decode_guarded(path, [], 0, device, torch.float32, "TCHW", (160, 192), hdr="keep")
+    assert np.abs(kept - reference.convert(*decode_sequentially(path), matrix="bt2020")).max() < 1e-4
+    mapped, _ = decode_guarded(path, [], 0, device, torch.float32, "TCHW", (160, 192))
+    monkeypatch.delenv("TORCHVID_BASELINE_CPU")
+    assert np.abs(mapped - tv.decode([path], dtype=torch.float32)["video"][0, 0].numpy()).max() <= ONE_LEVEL
+    assert np.abs(mapped - kept).max() > 0.05
+
+
+def test_packed_formats_are_unpacked_exactly(tmp_path, device):
+    image = noise(30, 44)
+    path = write_video(tmp_path / "a.avi", images=[image], codec="png", pixel_format="rgb24")
+    assert np.array_equal(tv.decode([path], device=device, layout="THWC")["video"][0, 0].cpu(), image)
+    path = write_video(tmp_path / "b.avi", images=[image], codec="rawvideo", pixel_format="yuyv422")
+    planar = av.VideoFrame.from_ndarray(image, format="rgb24").reformat(format="yuyv422").reformat(format="yuv422p")
+    pixels, _ = decode_guarded(path, [], 0, device, torch.float32, "TCHW", (30, 44))
+    assert np.abs(pixels - reference.convert(planar)).max() < 1e-4
