@@ -3,9 +3,11 @@
 import hashlib
 import importlib.util
 import os
+import platform
 import sys
 from pathlib import Path
 
+import torch
 from setuptools import Extension, setup
 from torch.utils import cpp_extension
 
@@ -50,7 +52,7 @@ def find_cuda_toolkit() -> Path | None:
 def cuda_library(toolkit: Path) -> Extension:
     # CUDAExtension refuses to run under a CPU build of torch, and nothing here needs torch's CUDA libraries.
     cpp_extension.CUDA_HOME = str(toolkit)
-    is_new_glibc = tuple(map(int, os.confstr("CS_GNU_LIBC_VERSION").split()[1].split("."))) >= (2, 42)  # type: ignore[union-attr]
+    is_new_glibc = [int(part) for part in platform.libc_ver()[1].split(".")] >= [2, 42]
     glibc_flags = ["-U_GNU_SOURCE", "-D_DEFAULT_SOURCE"] if is_new_glibc else []  # nvcc 13.0 fails without them
     return library(
         "_cuda",
@@ -67,7 +69,7 @@ def cuda_library(toolkit: Path) -> Extension:
 
 
 def libraries() -> list[Extension]:
-    if os.environ.get("TORCHVID_CPU_ONLY") == "1" or sys.platform != "linux":
+    if os.environ.get("TORCHVID_CPU_ONLY") == "1" or sys.platform != "linux" or torch.version.hip:
         return [cpu_library()]
     if toolkit := find_cuda_toolkit():
         return [cpu_library(), cuda_library(toolkit)]
