@@ -72,9 +72,9 @@ def write_video(
     images = [draw(first + n, height, width) for n in range(num_frames)] if images is None else images
     with av.open(str(path), "w", container_options=container_options) as container:
         stream = container.add_stream(codec, Fraction(fps), settings | (options or {}))
-        stream.height, stream.width = images[0].shape[:2]
-        stream.pix_fmt = pixel_format
-        stream.thread_count = 1
+        encoder = stream.codec_context
+        encoder.height, encoder.width = images[0].shape[:2]
+        encoder.pix_fmt, encoder.thread_count = pixel_format, 1
         if matrix:
             a, b, c, d = (value << 16 for value in matrix)
             stream.set_display_matrix([a, b, 0, c, d, 0, 0, 0, 1 << 30])
@@ -98,7 +98,7 @@ def remux(source, target, edit=lambda packets: packets, container_options=None):
 
 def decode_sequentially(path):
     """Every frame, as PyAV gives it from the first packet to the last."""
-    with av.open(str(path), metadata_errors="ignore") as container:
+    with av.open(str(path), **({"metadata_errors": "ignore"} if av.__version__ < "19" else {})) as container:
         stream = container.streams.best("video")
         stream.codec_context.flags |= av.codec.context.Flags.unaligned
         return list(container.decode(stream))
