@@ -30,7 +30,7 @@ from torchvid.errors import (
 from torchvid.frames import Frame, FrameBatch
 from torchvid.loader import Loader
 from torchvid.sources import TarMember
-from torchvid.tools import prepare
+from torchvid.tools import bench, check, contact_sheet, prepare, preview
 
 __all__ = [
     "AnnotationError",
@@ -51,9 +51,13 @@ __all__ = [
     "VideoError",
     "VideoLimitError",
     "VideoMetadata",
+    "bench",
+    "check",
+    "contact_sheet",
     "datapipes",
     "decode",
     "prepare",
+    "preview",
     "probe",
     "read_csv",
     "read_folder",

@@ -1,12 +1,18 @@
 """Decoded frames with their times: what ``VideoDecoder`` and the ``clips_at_*`` functions return."""
 
+import io
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 from torch import Tensor
 from torch.utils.data import default_collate
 from torch.utils.data._utils.collate import default_collate_fn_map
+
+from torchvid.sheet import Strip, caption, draw_sheet
+
+_MAX_DISPLAYED_FRAMES = 64
 
 
 @dataclass(eq=False, repr=False)
@@ -77,9 +83,33 @@ class FrameBatch:
         """A copy in page-locked memory, as ``DataLoader(pin_memory=True)`` asks for. Pixels on a GPU stay there."""
         return self._map(_pinned)
 
+    def _repr_png_(self) -> bytes | None:
+        """A notebook shows a contact sheet of the first frames."""
+        if not (count := self.pts_seconds.numel()):
+            return None
+        strips, png = strips_of(self, _MAX_DISPLAYED_FRAMES), io.BytesIO()
+        if count > _MAX_DISPLAYED_FRAMES:
+            strips.append(Strip(f"and {count - _MAX_DISPLAYED_FRAMES} more frames", [], []))
+        draw_sheet(strips).save(png, "PNG")
+        return png.getvalue()
+
     def _map(self, function: Callable[[Tensor], Tensor]) -> "FrameBatch":
         indices = None if self.indices is None else function(self.indices)
         return FrameBatch(function(self.data), function(self.pts_seconds), function(self.duration_seconds), indices)
+
+
+def strips_of(frames: FrameBatch, limit: int) -> list[Strip]:
+    """The first ``limit`` frames, with a strip for each clip."""
+    clips = frames if frames.data.ndim > 3 else frames[None]
+    strips = []
+    for position in np.ndindex(*clips.pts_seconds.shape[:-1]):
+        if not (clip := clips[position][:limit]):
+            break
+        limit -= len(clip)
+        indices = [None] * len(clip) if clip.indices is None else clip.indices.tolist()
+        captions = list(map(caption, clip.pts_seconds.tolist(), indices))
+        strips.append(Strip(f"clip {', '.join(map(str, position))}" if position else "", clip.data, captions))
+    return strips
 
 
 def _pinned(tensor: Tensor) -> Tensor:

@@ -10,6 +10,7 @@ from tqdm import tqdm
 
 from torchvid.arguments import positive_whole
 from torchvid.engines import share_of_cores
+from torchvid.errors import VideoError
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -23,6 +24,11 @@ class BadVideo:
     error: str
     """The name of the exception's class."""
     cause: str
+
+    @classmethod
+    def of(cls, error: VideoError) -> "BadVideo":
+        """Without the traceback, which would keep the video's table alive."""
+        return cls(error.source, type(error).__name__, error.cause)
 
 
 class Stopped(Exception):

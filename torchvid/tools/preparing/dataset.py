@@ -15,7 +15,7 @@ from torchvid.sources.kinds import Location, is_url
 from torchvid.tools.datasets import Kind, kind_of
 from torchvid.tools.files import remove_drafts, whole_file
 from torchvid.tools.parallel import BadVideo, Crew
-from torchvid.tools.preparing.lists import copy_list, destination_of, lists_in
+from torchvid.tools.preparing.lists import check_replaceable, copy_list, lists_in, names_any
 from torchvid.tools.preparing.names import canonical, output_names
 from torchvid.tools.preparing.recipe import DEFAULT_QUALITY, DEFAULT_SHORT_SIDE, Recipe
 from torchvid.tools.preparing.record import Record, content_hash, digest, read_record
@@ -63,17 +63,21 @@ def prepare(
     recipe, crew, share = Recipe(short_side, quality), Crew(num_threads), _share(*shard)
     folder = _target_folder(os.fspath(source), os.fspath(target))
     names, lists = _survey(os.fspath(source), root)
-    _check_originals_are_safe([*names, *lists], [folder / name for name in names.values()])
-    destinations = {path: destination_of(path, folder) for path in lists}
-    jobs = [(location, folder / name) for location, name in names.items()][share]
-    remove_drafts(output for _, output in jobs)
-    preparer = _Preparer(recipe, crew, {digest(location) for location in names})
+    jobs = [(location, folder / name) for location, name in names.items()]
+    copies = {path: folder / os.path.basename(source_name(path)) for path in lists}
+    _check_originals_are_safe([*names, *lists], [*(output for _, output in jobs), *copies.values()])
+    for copy in copies.values():
+        check_replaceable(copy)
+    jobs, preparer = jobs[share], _Preparer(recipe, crew, set(map(digest, names)))
+    # Another shard may be writing the same list just now.
+    remove_drafts([*(output for _, output in jobs), *(copies.values() if share.step == 1 else ())])
     outcomes = crew.map(lambda job: preparer.run(*job), jobs, "prepare")
-    if share.step == 1:  # every shard must write the same lists, and none knows the others' bad videos
-        names = {key: names[key] for key, outcome in zip(names, outcomes, strict=True) if isinstance(outcome, _Done)}
-    for path, rows in lists.items():
-        copy_list(path, rows, destinations[path], names)
-    return _report(outcomes, list(map(str, destinations.values())))
+    done = {key: names[key] for (key, _), outcome in zip(jobs, outcomes, strict=True) if isinstance(outcome, _Done)}
+    copies = {path: copy for path, copy in copies.items() if names_any(lists[path], done)}
+    for path, copy in copies.items():
+        # All shards must write the same list, and none knows the others' bad videos.
+        copy_list(path, lists[path], copy, done if share.step == 1 else names)
+    return _report(outcomes, list(map(str, copies.values())))
 
 
 def _share(index: int, count: int) -> slice:
@@ -134,7 +138,7 @@ class _Preparer:
                     transcode(video, draft, self.recipe, self.crew, new.as_comment())
             return _Done(is_new, reader.size, output.stat().st_size)
         except VideoError as error:
-            return BadVideo(error.source, type(error).__name__, error.cause)
+            return BadVideo.of(error)
 
     def _record(self, location: str, reader: Reader, old: Record | None) -> Record:
         stamp = digest((location, reader.identity))

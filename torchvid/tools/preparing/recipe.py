@@ -5,8 +5,10 @@ from dataclasses import dataclass
 from torchvid.arguments import whole
 
 DEFAULT_SHORT_SIDE = 256
-DEFAULT_QUALITY = 18
-QUALITIES = range(1, 52)  # 0 would be lossless, in a profile that NVDEC and most players refuse
+DEFAULT_QUALITY = 13
+
+_QUALITIES = range(1, 52)  # 0 would be lossless, in a profile that NVDEC and most players refuse
+_CHROMA_OFFSET = -5  # encoders starve chroma, which the eye forgives; a model sees R, G and B alike
 
 
 @dataclass(frozen=True)
@@ -20,11 +22,15 @@ class Recipe:
     """Frames from one IDR picture to the next."""
     b_frames: int = 15
     """Droppable pictures between two references."""
+    cabac: bool = False
+    """H.264's tighter entropy coder, which takes a CPU twice as long at these bit rates."""
 
     def __post_init__(self) -> None:
-        if whole("short_side", self.short_side) < 16:
+        for name in ("short_side", "quality"):
+            object.__setattr__(self, name, whole(name, getattr(self, name)))
+        if self.short_side < 16:
             raise ValueError(f"short_side must be at least 16, got {self.short_side}")
-        if whole("quality", self.quality) not in QUALITIES:
+        if self.quality not in _QUALITIES:
             raise ValueError(f"quality is a CRF from 1 (best) to 51 (smallest), got {self.quality}")
 
     def size_for(self, width: int, height: int) -> tuple[int, int]:
@@ -33,11 +39,15 @@ class Recipe:
         width, height = (2 * max(1, min(round(side * scale / 2), side // 2)) for side in (width, height))
         return width, height
 
-    def encoder(self, is_hdr: bool) -> tuple[str, dict[str, str]]:
+    def encoder(self, is_hdr: bool, threads: int) -> tuple[str, dict[str, str]]:
         """An encoder's name and options. HDR needs 10 bits, which NVDEC and players take only in HEVC."""
         structure = f"keyint={self.group}:bframes={self.b_frames}:b-adapt=0:b-pyramid=0:scenecut=0:open-gop=0"
-        options = {"crf": str(self.quality)}
+        options = {"crf": str(self.quality), "tune": "psnr"}
         if is_hdr or self.codec == "hevc":
-            params = f"{structure}:rc-lookahead=20:log-level=none:pools=none:frame-threads=1:info=0"
-            return "libx265", options | {"preset": "veryfast", "tune": "psnr", "x265-params": params}
-        return "libx264", options | {"preset": "faster", "tune": "psnr", "x264-params": structure}
+            chroma = f"cbqpoffs={_CHROMA_OFFSET}:crqpoffs={_CHROMA_OFFSET}"
+            params = f"{structure}:{chroma}:rc-lookahead=20:pools={threads}:frame-threads=1:log-level=none:info=0"
+            return "libx265", options | {"preset": "veryfast", "x265-params": params}
+        # Threads that shared a picture would cut it into slices, which cost bits, and time in every decoder.
+        threading = f"threads={threads}:sliced-threads=0"
+        params = f"{structure}:{threading}:chroma-qp-offset={_CHROMA_OFFSET}:cabac={self.cabac:d}"
+        return "libx264", options | {"preset": "faster", "x264-params": params}

@@ -3,12 +3,12 @@
 import hashlib
 import json
 from dataclasses import asdict, dataclass
-from pathlib import Path
 from typing import Any
 
 from torchvid.errors import VideoError
 from torchvid.index.ffmpeg import BlockFile, open_stream
 from torchvid.sources import Reader, open_source
+from torchvid.sources.kinds import Location
 
 VERSION = 1
 _PREFIX = "torchvid prepare "
@@ -42,7 +42,7 @@ class Record:
         return None
 
 
-def read_record(path: Path) -> Record | None:
+def read_record(path: Location) -> Record | None:
     """None unless ``prepare`` wrote the file."""
     try:
         with open_source(path) as reader, open_stream(reader.name, BlockFile(reader), None) as stream:

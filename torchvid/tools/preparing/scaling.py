@@ -4,7 +4,7 @@ import av
 from av.filter import Graph
 
 from torchvid.index import PictureFormat
-from torchvid.index.formats import LEFT_CHROMA, UNSPECIFIED
+from torchvid.index.formats import LEFT_CHROMA, RGB_MATRIX, UNSPECIFIED
 from torchvid.kernel.colour import HLG_TRANSFER, PQ_TRANSFER
 
 _BT709, _BT601, _BT2020 = 1, 5, 9
@@ -16,7 +16,7 @@ def prepared_format(source: PictureFormat, width: int, height: int) -> PictureFo
     """The source's colour in 4:2:0, with 10 bits for HDR and 8 otherwise. RGB becomes BT.709."""
     is_hdr = source.colour.transfer in (PQ_TRANSFER, HLG_TRANSFER)
     colour = source.colour._replace(matrix=_BT709, full_range=False) if source.is_rgb else source.colour
-    if colour.matrix == 0:  # YUV that claims to be RGB, which decodes as BT.601
+    if colour.matrix == RGB_MATRIX:  # on YUV, where the kernel takes it for no tag
         colour = colour._replace(matrix=UNSPECIFIED)
     pixel_format, depth = ("yuv420p10le", 10) if is_hdr else ("yuv420p", 8)
     return PictureFormat(width, height, pixel_format, depth, False, colour, LEFT_CHROMA)
@@ -27,29 +27,35 @@ class Scaler:
 
     def __init__(self, target: PictureFormat) -> None:
         self._target = target
-        self._input: object = None
+        self._source: PictureFormat | None = None
         self._graph: Graph
 
-    def __call__(self, picture: av.VideoFrame, source: PictureFormat) -> av.VideoFrame:
+    def __call__(self, picture: av.VideoFrame, tags: PictureFormat) -> av.VideoFrame:
         picture.color_primaries = picture.color_trc = picture.colorspace = UNSPECIFIED
-        picture.color_range = 0
-        if (current := (picture.width, picture.height, picture.format.name, source)) != self._input:
-            self._input, self._graph = current, self._build(picture, source)
+        picture.color_range = av.video.reformatter.ColorRange.UNSPECIFIED
+        source = tags._replace(width=picture.width, height=picture.height, pixel_format=picture.format.name)
+        if source != self._source:
+            self._source, self._graph = source, _graph(source, self._target)
         self._graph.vpush(picture)
         return self._graph.vpull()
 
-    def _build(self, picture: av.VideoFrame, source: PictureFormat) -> Graph:
-        target, graph = self._target, Graph()
-        graph.threads = 1
-        size = f"{picture.width}x{picture.height}"
-        options = {"flags": "bilinear+accurate_rnd+full_chroma_inp", **_tags("in", source), **_tags("out", target)}
-        graph.link_nodes(
-            graph.add("buffer", video_size=size, pix_fmt=picture.format.name, time_base="1/1"),
-            graph.add("scale", w=str(target.width), h=str(target.height), **options),
-            graph.add("format", target.pixel_format),
-            graph.add("buffersink"),
-        ).configure()
-        return graph
+
+def _graph(source: PictureFormat, target: PictureFormat) -> Graph:
+    """The resize is bilinear, like ``Resize``. Chroma is then halved sharply, as enlarging it again will blur it."""
+    graph = Graph()
+    graph.threads = 1
+    size = f"{source.width}x{source.height}"
+    nodes = [graph.add("buffer", video_size=size, pix_fmt=source.pixel_format, time_base="1/1")]
+    steps = [("lanczos", target)]
+    if source[:2] != target[:2]:
+        steps.insert(0, ("bilinear", target._replace(pixel_format=target.pixel_format.replace("420", "444"))))
+    for method, result in steps:
+        options = {"flags": f"{method}+accurate_rnd+full_chroma_inp", **_tags("in", source), **_tags("out", result)}
+        nodes.append(graph.add("scale", w=str(result.width), h=str(result.height), **options))
+        nodes.append(graph.add("format", result.pixel_format))
+        source = result
+    graph.link_nodes(*nodes, graph.add("buffersink")).configure()
+    return graph
 
 
 def _tags(side: str, picture: PictureFormat) -> dict[str, str]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from fractions import Fraction
-from typing import Any, cast
+from typing import Any
 
 import av
 from av.container import InputContainer, OutputContainer
@@ -27,12 +27,15 @@ def carry_sound(source: InputContainer, output: OutputContainer, delay: Fraction
 
 
 def _packets(source: InputContainer, tracks: dict[int, "_Track"]) -> Iterator["av.Packet[Any]"]:
-    with suppress(av.error.InvalidDataError):  # as for the pictures, the file ends where the demuxer gives up
-        for packet in source.demux([source.streams[index] for index in tracks]):
-            if packet.size:
-                yield from tracks[packet.stream.index].take(packet)
+    for packet in _demux(source, [source.streams[index] for index in tracks]):
+        yield from tracks[packet.stream.index].take(packet)
     for track in tracks.values():
         yield from track.take(None)
+
+
+def _demux(source: InputContainer, streams: list[av.stream.Stream]) -> Iterator["av.Packet[Any]"]:
+    with suppress(av.FFmpegError):  # as for the pictures, the file ends where the demuxer gives up
+        yield from (packet for packet in source.demux(streams) if packet.size)
 
 
 class _Track:
@@ -91,7 +94,7 @@ class _Track:
 
 def _add_aac(output: OutputContainer, source: av.AudioStream) -> av.AudioStream:
     rate = next((rate for rate in _AAC_RATES if rate >= source.sample_rate), _AAC_RATES[-1])
-    stream = cast(av.AudioStream, output.add_stream("aac", rate))
+    stream = output.add_stream("aac", rate)
     stream.layout = _AAC_LAYOUTS[min(source.channels, len(_AAC_LAYOUTS)) - 1]
     stream.bit_rate = _AAC_BITS_PER_SAMPLE * rate * stream.layout.nb_channels
     return stream

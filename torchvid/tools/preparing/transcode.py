@@ -1,5 +1,6 @@
 """Writes one video as a prepared MP4."""
 
+import errno
 import heapq
 from collections.abc import Iterator
 from fractions import Fraction
@@ -22,6 +23,17 @@ from torchvid.tools.preparing.sound import carry_sound
 from torchvid.tools.preparing.ticks import Ticks
 
 _MAX_THREADS = 8  # x264 cannot keep more busy on small pictures
+# FFmpeg's codecs use other system error numbers, such as EPERM, for data that they dislike.
+_MACHINE_FAULTS = {
+    errno.ENOSPC,
+    errno.EDQUOT,
+    errno.EFBIG,
+    errno.EIO,
+    errno.EROFS,
+    errno.EACCES,
+    errno.ENOENT,
+    errno.ENOMEM,
+}
 
 
 def transcode(video: Video, path: Path, recipe: Recipe, crew: Crew, comment: str = "") -> None:
@@ -29,7 +41,7 @@ def transcode(video: Video, path: Path, recipe: Recipe, crew: Crew, comment: str
     try:
         with_true_table(video, lambda: _write(video, path, recipe, crew, comment))
     except av.FFmpegError as error:
-        if isinstance(error, OSError | MemoryError):
+        if error.errno in _MACHINE_FAULTS:
             raise
         raise VideoError(video.name, f"FFmpeg could not re-encode it ({error.strerror})") from None
 
@@ -45,16 +57,17 @@ def _write(video: Video, path: Path, recipe: Recipe, crew: Crew, comment: str) -
         av.open(str(path.absolute()), "w", "mp4", container_options={"movflags": "faststart", **timescales}) as output,
     ):
         output.metadata["comment"] = comment
-        stream = _add_stream(output, table, target, recipe)
-        stream.codec_context.thread_count = min(crew.cores_per_task, _MAX_THREADS)
+        threads = min(crew.cores_per_task, _MAX_THREADS)
+        stream = _add_stream(output, table, target, *recipe.encoder(target.depth > 8, threads))
         sound = carry_sound(cast(InputContainer, original.container), output, ticks.delay)
-        pictures = _stamped(_encode(video, stream, target, crew), ticks)
-        for packet in heapq.merge(pictures, sound, key=lambda packet: packet.dts * packet.time_base):
+        pictures = _stamped(_encode(video, stream, target, threads, crew), ticks)
+        for packet in heapq.merge(pictures, sound, key=lambda packet: (packet.dts or 0) * packet.time_base):
             output.mux(packet)
 
 
-def _add_stream(output: OutputContainer, table: FrameTable, target: PictureFormat, recipe: Recipe) -> av.VideoStream:
-    encoder, options = recipe.encoder(is_hdr=target.depth > 8)
+def _add_stream(
+    output: OutputContainer, table: FrameTable, target: PictureFormat, encoder: str, options: dict[str, str]
+) -> av.VideoStream:
     rate = Fraction(min(max(table.timeline.fps, 1), 240)).limit_denominator(1001)
     stream = cast(av.VideoStream, output.add_stream(encoder, rate, options))
     stream.set_display_matrix(_display_matrix(table.orientation, target.width, target.height))
@@ -62,7 +75,6 @@ def _add_stream(output: OutputContainer, table: FrameTable, target: PictureForma
     context.width, context.height, context.pix_fmt = target.width, target.height, target.pixel_format
     context.color_primaries, context.color_trc, context.colorspace = colour[1:]
     context.color_range = 2 if colour.full_range else 1
-    context.thread_type = av.codec.context.ThreadType.FRAME  # slices cost bits, and time in every decoder
     if table.pixel_aspect:
         context.sample_aspect_ratio = table.pixel_aspect
     if encoder == "libx265":
@@ -77,10 +89,12 @@ def _display_matrix(orientation: Orientation, width: int, height: int) -> list[i
     return [a << 16, b << 16, 0, c << 16, d << 16, 0, left << 16, top << 16, 1 << 30]
 
 
-def _encode(video: Video, stream: av.VideoStream, target: PictureFormat, crew: Crew) -> Iterator["av.Packet[Any]"]:
+def _encode(
+    video: Video, stream: av.VideoStream, target: PictureFormat, threads: int, crew: Crew
+) -> Iterator["av.Packet[Any]"]:
     """Packets whose pts are frame indices."""
     scale, context = Scaler(target), stream.codec_context
-    for index, (original, source) in enumerate(all_pictures(video, context.thread_count)):
+    for index, (original, source) in enumerate(all_pictures(video, threads)):
         crew.checkpoint()
         picture = scale(original, source)
         picture.pts, picture.time_base = index, 1 / Fraction(context.framerate)

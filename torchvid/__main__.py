@@ -1,0 +1,5 @@
+"""``python -m torchvid``."""
+
+from torchvid.cli import main
+
+main(prog_name="torchvid")

@@ -1,0 +1,176 @@
+"""The subcommands and their options."""
+
+import inspect
+import json
+import sys
+from collections.abc import Callable
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, TypeVar, get_args
+
+import click
+import torch
+
+from torchvid import tools
+from torchvid.cli import text
+from torchvid.decoder import VideoDecoder, probe, thumbnails
+from torchvid.engines import Engine
+from torchvid.errors import VideoError
+from torchvid.samplers import RandomIndexClips, UniformFrames
+from torchvid.tools.files import whole_file
+from torchvid.transforms import RandomHorizontalFlip, RandomResizedCrop
+
+BAD_VIDEOS, MISUSE, FAILURE, INTERRUPTED = 1, 2, 3, 130
+
+_Command = TypeVar("_Command", bound=Callable[..., None])
+_COUNT = click.IntRange(min=1)
+_root = click.option("--root", metavar="FOLDER", help="Where a list's relative paths start, if not at the list.")
+_json = click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
+_threads = click.option("--threads", "num_threads", type=_COUNT, help="By default, one for each core.")
+
+
+class _Program(click.Group):
+    """Turns the errors that users can mend into one line and an exit status."""
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except (click.exceptions.Exit, click.Abort, BrokenPipeError):
+            raise
+        except KeyboardInterrupt:
+            sys.exit(INTERRUPTED)
+        except (ValueError, OSError, RuntimeError) as error:
+            click.echo(f"Error: {text.printable(str(error))}", err=True)
+            is_misuse = isinstance(error, ValueError | FileNotFoundError | FileExistsError)
+            sys.exit(BAD_VIDEOS if isinstance(error, VideoError) else MISUSE if is_misuse else FAILURE)
+
+
+def _option_of(
+    function: Callable[..., object], flag: str, help: str, **settings: Any
+) -> Callable[[_Command], _Command]:
+    """An option with the default of the function's parameter of the same name."""
+    default = inspect.signature(function).parameters[flag.removeprefix("--").replace("-", "_")].default
+    return click.option(flag, default=default, help=help, **settings)
+
+
+def _print(as_json: bool, fields: dict[str, Any], lines: list[str], has_bad_videos: bool = False) -> None:
+    click.echo(json.dumps(fields, indent=2, default=str) if as_json else "\n".join(map(text.printable, lines)))
+    if has_bad_videos:
+        sys.exit(BAD_VIDEOS)
+
+
+@click.group(cls=_Program, context_settings={"show_default": True, "help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="torchvid")
+def main() -> None:
+    """Look at video datasets, and make them load faster.
+
+    DATA is a folder, a list, a CSV file, tar shards or one video. The exit status is 0 if all is well, 1 if some
+    video is bad, 2 for a mistake in the command or the annotations, and 3 if storage or the GPU failed.
+    """
+
+
+@main.command("probe")
+@click.argument("video")
+@_json
+def probe_command(video: str, as_json: bool) -> None:
+    """Describe one video, and say whether NVDEC takes it."""
+    about, refusal = probe(video), _nvdec_refusal(video)
+    fields = asdict(about) | {"nvdec": not refusal, "nvdec_refusal": refusal or None}
+    _print(as_json, fields, text.of_video(about, refusal))
+
+
+def _nvdec_refusal(video: str) -> str:
+    if not torch.cuda.is_available():
+        return "torch sees no CUDA device"
+    try:
+        return "; ".join(VideoDecoder(video, device="cuda").cpu_fallback.reasons)
+    except RuntimeError as error:
+        return str(error)
+
+
+@main.command("check")
+@click.argument("data")
+@_root
+@click.option("--deep", is_flag=True, help="Decode every frame.")
+@click.option("--write-list", metavar="FILE", help="Write the rows that are sound to a new file.")
+@_threads
+@_json
+def check_command(data: str, as_json: bool, **options: Any) -> None:
+    """Find bad videos, and sum up the others."""
+    report = tools.check(data, **options)
+    _print(as_json, asdict(report), text.of_check(report), bool(report.bad))
+
+
+@main.command("show")
+@click.argument("data")
+@_root
+@click.option("-o", "--output", default="sheet.png", type=click.Path(dir_okay=False, path_type=Path), help="The image.")
+@_option_of(tools.preview, "--count", "Clips to show.", type=_COUNT)
+@click.option("--num-frames", default=8, type=_COUNT, help="Frames in a clip.")
+@click.option("--stride", default=4, type=click.IntRange(min=0), help="0 spreads the frames over the whole video.")
+@click.option("--size", default=224, type=_COUNT, help="The side of the random resized crop.")
+@click.option("--augment/--no-augment", default=True, help="Crop and flip at random, or show whole frames.")
+@_option_of(tools.preview, "--seed", "Chooses the rows, the frames and the crops.")
+@click.option("--thumbnails", "every", type=int, metavar="N", help="Show one video's best frame of every N instead.")
+def show_command(
+    data: str, output: Path, num_frames: int, stride: int, size: int, augment: bool, every: int | None, **options: Any
+) -> None:
+    """Draw a contact sheet of what a model would see."""
+    from PIL.Image import SAVE, registered_extensions
+
+    if (image_format := registered_extensions().get(output.suffix.lower())) not in SAVE:
+        raise click.BadParameter(f"{output} is not an image's name; end it with .png or .jpg", param_hint="--output")
+    if every is None:
+        sampler = RandomIndexClips(num_frames, stride=stride) if stride else UniformFrames(num_frames)
+        transforms = [RandomResizedCrop(size), RandomHorizontalFlip()] if augment else []
+        sheet = tools.preview(data, sampler=sampler, transforms=transforms, **options)
+    else:
+        sheet = tools.contact_sheet(thumbnails(data, every))
+    with whole_file(output) as draft:
+        sheet.save(draft, image_format)
+    errors = sheet.info.get("errors", [])
+    _print(False, {}, [*dict.fromkeys(errors), f"wrote {output}"], bool(errors))
+
+
+@main.command("bench")
+@click.argument("data")
+@_root
+@click.option("--device", help="cpu, cuda or cuda:N. By default, the GPU if there is one.")
+@_option_of(tools.bench, "--engine", "Who decodes for a GPU.", type=click.Choice(get_args(Engine)))
+@_option_of(tools.bench, "--num-frames", "Frames in a clip.")
+@_option_of(tools.bench, "--stride", "The step between them.")
+@_option_of(tools.bench, "--size", "The side of the random resized crop.")
+@_option_of(tools.bench, "--batch-size", "Clips in a batch.")
+@_option_of(tools.bench, "--seconds", "Roughly how long a measurement lasts.")
+@_option_of(tools.bench, "--sample", "Videos to try prepare on; 0 for none.")
+@_json
+def bench_command(data: str, as_json: bool, **options: Any) -> None:
+    """Measure clips per second, and what prepare would gain."""
+    report = tools.bench(data, **options)
+    _print(as_json, asdict(report), text.of_bench(report), report.speed.failed_clips > 0)
+
+
+def _parse_shard(value: str) -> tuple[int, int]:
+    index, _, count = value.partition("/")
+    if not (index.isdecimal() and count.isdecimal()):
+        raise ValueError(f"expected I/N, such as 0/4, but got {value!r}")
+    return int(index), int(count)
+
+
+@main.command("prepare")
+@click.argument("source")
+@click.argument("target")
+@_root
+@_option_of(tools.prepare, "--short-side", "The most pixels on the shorter side.")
+@_option_of(tools.prepare, "--quality", "The CRF, from 1 to 51. Lower is closer to the original, and larger.")
+@click.option("--shard", default="0/1", type=_parse_shard, metavar="I/N", help="Do part I of N, counted from 0.")
+@_threads
+@_json
+def prepare_command(source: str, target: str, as_json: bool, **options: Any) -> None:
+    """Re-encode a dataset so that it loads several times faster.
+
+    SOURCE is a folder, a list, a CSV file or one video, and is never changed. TARGET is a folder. Run the same
+    command again to continue after an interruption.
+    """
+    report = tools.prepare(source, target, **options)
+    _print(as_json, asdict(report), text.of_prepare(report), bool(report.bad))

@@ -1,0 +1,162 @@
+"""``check``: finds a dataset's bad videos, and sums up the sound ones."""
+
+import os
+from collections import Counter, defaultdict
+from collections.abc import Container, Iterable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from torchvid.annotations import Annotations, copy_annotations, read_dataset
+from torchvid.annotations.lists import rename_in_list
+from torchvid.decoder.metadata import metadata_of
+from torchvid.decoding.filling import with_true_table
+from torchvid.errors import SamplingError, VideoError
+from torchvid.index import Video
+from torchvid.sources import Source
+from torchvid.sources.kinds import Location, is_url
+from torchvid.tools.datasets import Kind, kind_of
+from torchvid.tools.files import whole_file
+from torchvid.tools.parallel import BadVideo, Crew
+from torchvid.tools.pictures import all_pictures
+
+
+@dataclass(frozen=True)
+class Spread:
+    """How a quantity varies over the videos."""
+
+    min: float
+    median: float
+    max: float
+
+
+@dataclass(frozen=True)
+class CheckReport:
+    """The fields after ``bad_rows`` describe the videos that can be read, each counted once."""
+
+    rows: int
+    videos: int
+    bad: list[BadVideo]
+    bad_rows: list[int]
+    """Positions in the dataset: the rows of bad videos, and those whose window holds no frame."""
+    total_bytes: int
+    total_seconds: float
+    codecs: dict[str, int]
+    """How many videos have each, the commonest first, like ``sizes``."""
+    sizes: dict[str, int]
+    spreads: dict[str, Spread]
+    """Of ``frames``, ``seconds``, ``fps`` and ``keyframe_spacing``. Empty if no video can be read."""
+
+
+class _Facts(NamedTuple):
+    codec: str
+    size: str
+    bytes: int
+    frames: int
+    seconds: float
+    fps: float
+    keyframe_spacing: int
+
+
+class _Finding(NamedTuple):
+    facts: _Facts | None
+    faults: list[tuple[BadVideo, list[int]]]
+    """Each with the rows that it spoils."""
+
+
+def check(
+    data: Location,
+    *,
+    root: Location | None = None,
+    deep: bool = False,
+    write_list: str | os.PathLike[str] | None = None,
+    num_threads: int | None = None,
+) -> CheckReport:
+    """Find the videos that are missing, unreadable or cut short, and the rows whose window holds no frame.
+
+    Args:
+        data: A folder, a list, a CSV file, tar shards or one video.
+        root: Where a list's relative paths start. By default, its own folder.
+        deep: Also decode every frame, which finds damage within the pictures.
+        write_list: A new file for the sound rows: a copy of the list or CSV file, or a list of the folder.
+        num_threads: By default, one for each core.
+    """
+    crew, kind = Crew(num_threads), kind_of(os.fspath(data))
+    if write_list is not None and kind is Kind.TARS:
+        raise ValueError("a list cannot name the members of tar files; filter the rows by the report's bad_rows")
+    if write_list is not None and os.path.lexists(write_list):
+        raise FileExistsError(f"{os.fspath(write_list)} exists; choose a new name for the list")
+    rows = read_dataset(data, root)
+    rows_of_video = defaultdict(list)
+    for position, row in enumerate(rows):
+        rows_of_video[row["video"]].append(position)
+    findings = crew.map(partial(_examine, rows, deep, crew), list(rows_of_video.items()), "check")
+    report = _report(len(rows), findings)
+    if write_list is not None:
+        _write_list(data, kind, rows, set(report.bad_rows), Path(write_list))
+    return report
+
+
+def _examine(rows: Annotations, deep: bool, crew: Crew, job: tuple[Source, list[int]]) -> _Finding:
+    source, positions = job
+    try:
+        with Video(source) as video:
+            if deep:
+                with_true_table(video, lambda: _decode_all(video, crew))
+            for fault in video.table.faults:
+                raise fault.error(video.name, fault.cause)
+    except VideoError as error:
+        return _Finding(None, [(BadVideo.of(error), positions)])
+    about, faults = metadata_of(video.table), []
+    for position in positions:
+        start, end = rows[position].get("start"), rows[position].get("end")
+        if not video.table.timeline.window(start, end):
+            cause = f"row {position} asks for start={start}, end={end}, but it lasts {about.duration_seconds:.3f} s"
+            faults.append((BadVideo.of(SamplingError(video.name, cause)), [position]))
+    numbers = about.num_frames, about.duration_seconds, about.average_fps, about.max_keyframe_spacing
+    return _Finding(_Facts(about.codec, f"{about.width}x{about.height}", video.reader.size, *numbers), faults)
+
+
+def _decode_all(video: Video, crew: Crew) -> None:
+    for _ in all_pictures(video, crew.cores_per_task):
+        crew.checkpoint()
+
+
+def _report(rows: int, findings: list[_Finding]) -> CheckReport:
+    facts = [finding.facts for finding in findings if finding.facts]
+    faults = [fault for finding in findings for fault in finding.faults]
+    quantities = ("frames", "seconds", "fps", "keyframe_spacing") if facts else ()
+    return CheckReport(
+        rows=rows,
+        videos=len(findings),
+        bad=[bad for bad, _ in faults],
+        bad_rows=sorted(position for _, positions in faults for position in positions),
+        total_bytes=sum(each.bytes for each in facts),
+        total_seconds=sum(each.seconds for each in facts),
+        codecs=dict(Counter(each.codec for each in facts).most_common()),
+        sizes=dict(Counter(each.size for each in facts).most_common()),
+        spreads={name: _spread(getattr(each, name) for each in facts) for name in quantities},
+    )
+
+
+def _spread(values: Iterable[float]) -> Spread:
+    return Spread(*np.quantile(list(values), [0, 0.5, 1]).tolist())
+
+
+def _write_list(data: Location, kind: Kind, rows: Annotations, bad_rows: Container[int], path: Path) -> None:
+    with whole_file(path) as draft:
+        if kind is Kind.LIST:
+            copy_annotations(data, draft, lambda row, video: None if row in bad_rows else video)
+        else:
+            sound = (row for position, row in enumerate(rows) if position not in bad_rows)
+            draft.write_text("".join(_line(row["video"], row.get("label"), path.parent) for row in sound), "utf-8")
+
+
+def _line(video: str, label: int | None, folder: Path) -> str:
+    """The path starts at the list's folder, which is where ``read_list`` looks."""
+    if not is_url(video):
+        video = os.path.relpath(Path(video).parent.resolve() / Path(video).name, folder.resolve())
+    return rename_in_list("video.mp4\n" if label is None else f"video.mp4 {label}\n", video)

@@ -1,0 +1,96 @@
+"""Contact sheets: what the model will see."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from torchvid.annotations import read_dataset
+from torchvid.arguments import positive_whole
+from torchvid.datapipes import Videos
+from torchvid.decoding import decode
+from torchvid.errors import VideoError
+from torchvid.frames import FrameBatch, strips_of
+from torchvid.samplers import RandomIndexClips, Sampler
+from torchvid.sheet import Strip, caption, draw_sheet
+from torchvid.sources import source_name
+from torchvid.sources.kinds import Location
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+MAX_SHEET_FRAMES = 2048
+
+
+def contact_sheet(frames: FrameBatch | Mapping[str, Any], key: str = "video") -> "Image":
+    """A Pillow image of a ``FrameBatch``, or of the clips in ``batch[key]``, with each frame's index and time.
+
+    Any device, dtype and layout will do. Normalised pixels are stretched back into the visible range.
+    """
+    if isinstance(frames, FrameBatch):
+        return _draw(strips_of(frames, MAX_SHEET_FRAMES + 1))
+    return _draw([strip for row in range(len(frames[key])) for strip in _strips(frames, key, row, f"clip {row}")])
+
+
+def preview(
+    data: Location,
+    *,
+    root: Location | None = None,
+    sampler: Sampler | None = None,
+    transforms: Sequence[object] = (),
+    count: int = 6,
+    seed: int = 0,
+) -> "Image":
+    """A contact sheet of clips from ``count`` random rows of a dataset, each under its file's name and its label.
+
+    By default a clip is 8 whole frames, 4 apart. A smaller dataset is gone through again. A bad video's error takes
+    its place, and is listed in the image's ``info["errors"]``.
+    """
+    rows = read_dataset(data, root)
+    pipe = Videos(rows, shuffle=True, seed=seed, rank=0, world_size=1)
+    pipe = pipe.sample_clips(sampler or RandomIndexClips(8, stride=4))
+    if transforms:
+        pipe = pipe.transform_clips(*transforms)
+    passes = (row for _ in range(positive_whole("count", count)) for row in pipe)
+    strips: list[Strip] = []
+    errors = []
+    for _, row in zip(range(count), passes, strict=False):
+        title = source_name(row["video"].source)
+        if isinstance(label := row.get("label"), int):
+            title += f"   label {rows.classes[label] if 0 <= label < len(rows.classes) else label}"
+        try:
+            strips += _strips(decode([{"video": row["video"]}]), "video", 0, title)
+        except VideoError as error:
+            errors.append(str(error))
+            strips.append(Strip(str(error), [], []))
+        _check_size(strips)
+    sheet = draw_sheet(strips)
+    sheet.info["errors"] = errors
+    return sheet
+
+
+def _strips(batch: Mapping[str, Any], key: str, row: int, title: str) -> Iterator[Strip]:
+    fields = [batch[key + suffix][row] for suffix in ("", "_pts", "_indices", "_is_pad", "_box", "_flip")]
+    has_views = fields[0].ndim == 5
+    views = zip(*fields, strict=True) if has_views else [tuple(fields)]
+    for view, (clip, times, indices, is_pad, box, flip) in enumerate(views):
+        is_channels_first = clip.shape[0] != len(times) or 3 not in (clip.shape[1], clip.shape[3])
+        top, left, height, width = torch.round(box).long().tolist()
+        notes = [title, f"view {view}" * has_views, f"box {width}x{height} at ({left}, {top})", "flipped" * bool(flip)]
+        yield Strip(
+            "   ".join(filter(None, notes)),
+            clip.transpose(0, 1) if is_channels_first else clip,
+            list(map(caption, times.tolist(), indices.tolist(), is_pad.tolist())),
+        )
+
+
+def _draw(strips: list[Strip]) -> "Image":
+    if not strips:
+        raise ValueError("there is no frame to draw")
+    _check_size(strips)
+    return draw_sheet(strips)
+
+
+def _check_size(strips: list[Strip]) -> None:
+    if sum(len(strip.frames) for strip in strips) > MAX_SHEET_FRAMES:
+        raise ValueError(f"a contact sheet holds at most {MAX_SHEET_FRAMES} frames; choose fewer")
