@@ -1,31 +1,31 @@
 """``VideoDecoder``: TorchCodec's decoder interface, over torchvid's planner, engines and kernel."""
 
-import math
-import operator
 import os
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
-from typing import Any, Literal
+from functools import partial
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 import torch
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
+from torchvid.decoder import lookup
 from torchvid.decoder.fetcher import Fetcher
+from torchvid.decoder.framing import choose_framing
 from torchvid.decoder.metadata import VideoMetadata, metadata_of
 from torchvid.decoder.read_ahead import ReadAhead
 from torchvid.decoding.options import DecodeOptions, Hdr, one_of
 from torchvid.engines import Engine
-from torchvid.errors import SamplingError, VideoLimitError
 from torchvid.frames import Frame, FrameBatch
-from torchvid.index import Video
+from torchvid.index import FrameTable, Video
 from torchvid.index.table import Indices
-from torchvid.samplers.selection import check_count
 from torchvid.sources import Source
 from torchvid.timeline import Timeline
-from torchvid.transforms import Framing, adopt, fold
+from torchvid.transforms import Framing
+
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -87,12 +87,13 @@ class VideoDecoder:
             options = make_options(dtype=torch.float32)
         options.check_process()
         self._source = source
-        self._attach(video, options, _frame(video, transforms or ()))
+        self._attach(video, options, choose_framing(video, transforms or ()))
 
     def _attach(self, video: Video, options: DecodeOptions, framing: Framing) -> None:
         self._video, self._framing = video, framing
         self._fetcher = Fetcher(video, options, framing)
         self._read_ahead = ReadAhead(self._fetcher)
+        self._described: tuple[FrameTable, VideoMetadata] | None = None
         self._locks: dict[int, threading.Lock] = {}  # by process: a fork may copy one that is held
 
     def __getstate__(self) -> tuple[Source, int, DecodeOptions, Framing]:
@@ -103,10 +104,13 @@ class VideoDecoder:
         options.check_process()
         self._attach(Video(self._source, stream_index), options, framing)
 
-    @cached_property
+    @property
     def metadata(self) -> VideoMetadata:
         """The stream's size, length, rate and colour."""
-        return metadata_of(self._video.table)
+        table = self._video.table
+        if self._described is None or self._described[0] is not table:
+            self._described = table, metadata_of(table)
+        return self._described[1]
 
     @property
     def stream_index(self) -> int:
@@ -134,132 +138,86 @@ class VideoDecoder:
         return len(self._video.table)
 
     def __iter__(self) -> Iterator[torch.Tensor]:
-        return (self[index] for index in range(len(self)))
+        index = 0
+        while index < len(self):  # which decoding may correct
+            yield self[index]
+            index += 1
 
     def __getitem__(self, key: int | np.integer[Any] | slice) -> torch.Tensor:
         if isinstance(key, slice):
-            return self._fetch(self._range(key), None)
+            return self._frames(lambda: lookup.in_slice(self._video, key), None).data
         if not isinstance(key, int | np.integer):
             raise TypeError(f"a decoder takes an integer or a slice, got {type(key).__name__}; see get_frames_at")
-        with self._turn():
-            return self._read_ahead.frame(self._index(key))
+        return self._in_turn(lambda: self._read_ahead.frame(lookup.at_index(self._video, key)))
 
     def get_frame_at(self, index: int) -> Frame:
         """One frame. A negative index counts from the end."""
-        index, table = self._index(index), self._video.table
-        return Frame(self[index], table.pts[index], float(table.durations_of(np.array(index))), index)
+        return self._frame(lambda: lookup.at_index(self._video, index))
 
     def get_frames_at(self, indices: ArrayLike, out: torch.Tensor | None = None) -> FrameBatch:
         """Frames in the order given. Indices may repeat, and count from the end if negative."""
-        frames = _vector("indices", indices)
-        if frames.size and frames.dtype.kind not in "iu":
-            raise RuntimeError(f"indices must be integers, got {frames.dtype}; for times, use get_frames_played_at")
-        outside = frames[(frames < -len(self)) | (frames >= len(self))]
-        if outside.size:
-            self._index(outside[0])
-        return self.get_clips_at(frames.astype(np.int64) % len(self), out)
+        return self.get_clips_at(lookup.as_array("indices", indices, ndim=1), out)
+
+    def get_clips_at(self, indices: ArrayLike, out: torch.Tensor | None = None) -> FrameBatch:
+        """As ``get_frames_at``, for indices of any shape, such as ``[clips, frames]``."""
+        return self._frames(lambda: lookup.at_indices(self._video, lookup.as_array("indices", indices)), out)
 
     def get_frames_in_range(self, start: int, stop: int, step: int = 1, out: torch.Tensor | None = None) -> FrameBatch:
         """The frames of ``range(start, stop, step)``, clamped as a slice is."""
-        return self.get_clips_at(self._range(slice(start, stop, step)), out)
+        return self._frames(lambda: lookup.in_slice(self._video, slice(start, stop, step)), out)
 
     def get_frame_played_at(self, seconds: float) -> Frame:
         """The frame on screen at a time on the file's clock."""
-        return self.get_frame_at(int(self._playing_at(np.array([float(seconds)]), IndexError)[0]))
+        time = lookup.as_array("seconds", seconds, ndim=0)
+        return self._frame(lambda: int(lookup.at_times(self._video, time, IndexError)))
 
     def get_frames_played_at(self, seconds: ArrayLike, out: torch.Tensor | None = None) -> FrameBatch:
         """The frame on screen at each time."""
-        return self.get_clips_at(self._playing_at(_vector("seconds", seconds).astype(np.float64), RuntimeError), out)
+        times = lookup.as_array("seconds", seconds, ndim=1)
+        return self._frames(lambda: lookup.at_times(self._video, times, RuntimeError), out)
 
     def get_frames_played_in_range(
         self, start_seconds: float, stop_seconds: float, fps: float | None = None, out: torch.Tensor | None = None
     ) -> FrameBatch:
         """The frames on screen during ``[start_seconds, stop_seconds)``, or one every ``1 / fps`` seconds of it."""
-        timeline, start, stop = self.timeline, float(start_seconds), float(stop_seconds)
-        if (
-            not (timeline.begin - timeline.rounding <= start <= stop <= timeline.end + timeline.rounding)
-            or start >= timeline.end
-        ):
-            raise ValueError(
-                f"{self._video.name}: [{start}, {stop}) is not a range within [{timeline.begin}, {timeline.end}) seconds"
-            )
+        start, stop = float(start_seconds), float(stop_seconds)
         if fps is None:
-            first = int(timeline.playing_at(start))
-            last = max(int(timeline.pts.searchsorted(stop - timeline.rounding)), first + 1) if stop > start else first
-            return self.get_clips_at(np.arange(first, last), out)
-        if not 0 < fps < math.inf:
-            raise RuntimeError(f"fps must be greater than 0, got {fps}")
-        check_count((stop - start) * fps, ValueError)
-        times = start + np.arange(math.floor((stop - start) * fps + 0.5)) * (1 / fps)
-        frames = self.get_clips_at(timeline.playing_at(times), out)
-        frames.pts_seconds = torch.from_numpy(times)
+            return self._frames(lambda: lookup.in_time_range(self._video, start, stop), out)
+        frames = self._frames(lambda: lookup.on_time_grid(self._video, start, stop, fps), out)
+        frames.pts_seconds = torch.from_numpy(lookup.grid_times(start, len(frames), fps))
         frames.duration_seconds.fill_(1 / fps)
         return frames
 
     def get_all_frames(self, fps: float | None = None, out: torch.Tensor | None = None) -> FrameBatch:
         """Every frame, or one every ``1 / fps`` seconds."""
         if fps is None:
-            return self.get_frames_in_range(0, len(self), out=out)
+            return self._frames(lambda: np.arange(len(self)), out)
         return self.get_frames_played_in_range(self.timeline.begin, self.timeline.end, fps, out)
 
-    def get_clips_at(self, indices: Indices, out: torch.Tensor | None = None) -> FrameBatch:
-        """The frames at an array, of any shape, of indices in ``range(len(self))``."""
-        data, table = self._fetch(indices, out), self._video.table
-        return FrameBatch(data, *map(torch.from_numpy, (table.pts[indices], table.durations_of(indices), indices)))
+    def _frame(self, choose: Callable[[], int]) -> Frame:
+        def read() -> Frame:
+            index, table = choose(), self._video.table
+            duration = float(table.durations_of(np.array(index)))
+            return Frame(self._read_ahead.frame(index), table.pts[index], duration, index)
 
-    def _fetch(self, frames: Indices, out: torch.Tensor | None) -> torch.Tensor:
-        with self._turn():
+        return self._in_turn(read)
+
+    def _frames(self, choose: Callable[[], Indices], out: torch.Tensor | None) -> FrameBatch:
+        def read() -> FrameBatch:
             self._read_ahead.stop()
-            return self._fetcher.fetch(frames, out)
+            indices, table = choose(), self._video.table
+            facts = table.pts[indices], table.durations_of(indices), indices
+            return FrameBatch(self._fetcher.fetch(indices, out), *(torch.from_numpy(np.asarray(f)) for f in facts))
 
-    def _turn(self) -> threading.Lock:
-        return self._locks.setdefault(os.getpid(), threading.Lock())
+        return self._in_turn(read)
 
-    def _index(self, index: Any) -> int:
-        if not -len(self) <= operator.index(index) < len(self):
-            raise IndexError(f"{self._video.name}: index {index} is out of range for its {len(self)} frames")
-        return operator.index(index) % len(self)
-
-    def _range(self, frames: slice) -> Indices:
-        start, stop, step = frames.indices(len(self))
-        if step < 0 or stop < start:
-            raise RuntimeError(f"a range of frames must run forwards, got {frames}; get_frames_at takes any order")
-        return np.arange(start, stop, step)
-
-    def _playing_at(self, times: NDArray[np.float64], error: type[Exception]) -> Indices:
-        timeline = self.timeline
-        outside = times[~((times >= timeline.begin - timeline.rounding) & (times < timeline.end))]
-        if outside.size:
-            raise error(f"{self._video.name}: {outside[0]} s is outside its [{timeline.begin}, {timeline.end}) seconds")
-        return timeline.playing_at(times)
-
-
-def _vector(name: str, values: Any) -> NDArray[Any]:
-    array: NDArray[Any] = values.numpy(force=True) if isinstance(values, torch.Tensor) else np.asarray(values)
-    if array.ndim != 1:
-        raise ValueError(f"{name} must have one dimension, got shape {array.shape}")
-    return array
-
-
-class _TorchDraws(np.random.Generator):
-    """Draws from torch's generator, so that ``torch.manual_seed`` gives the crop that it gives in TorchCodec."""
-
-    def integers(self, low: Any, high: Any = None, *_: Any, **__: Any) -> Any:
-        low, high = (0, low) if high is None else (low, high)
-        return int(torch.randint(low, high, (), device="cpu"))
-
-    def random(self, size: Any = None, *_: Any, **__: Any) -> Any:
-        return torch.rand(size or (), dtype=torch.float64, device="cpu").numpy()[()]
-
-
-def _frame(video: Video, transforms: Sequence[object]) -> Framing:
-    table, chain = video.table, [adopt(transform) for transform in transforms]
-    try:
-        framing, *others = fold(chain, *table.upright_shape, len(table), _TorchDraws(np.random.PCG64(0)))
-    except SamplingError as error:
-        raise ValueError(f"{video.name}: {error.cause or error.source}") from None
-    except VideoLimitError as error:
-        raise VideoLimitError(video.name, error.cause or error.source) from None
-    if others:
-        raise ValueError("a VideoDecoder gives one view of each frame; for ThreeCrop, use a pipeline or tv.decode")
-    return framing
+    def _in_turn(self, read: Callable[[], Result]) -> Result:
+        """Call ``read``, and once more if the packets proved the frame table wrong, since it chose by that table."""
+        with self._locks.setdefault(os.getpid(), threading.Lock()):
+            table = self._video.table
+            try:
+                result = read()
+            except Exception:
+                if self._video.table is table:
+                    raise
+            return result if self._video.table is table else read()
