@@ -1,3 +1,4 @@
+import importlib
 import os
 import shutil
 
@@ -25,3 +26,12 @@ def device(request):
 def ffmpeg():
     """FFmpeg's own program, for the files and filters that PyAV's build lacks."""
     return shutil.which("ffmpeg") or missing("the ffmpeg program", "TORCHVID_REQUIRE_TOOLS")
+
+
+@pytest.fixture(scope="session")
+def torchcodec():
+    """It loads only beside a CUDA build of torch and FFmpeg's shared libraries."""
+    try:
+        return importlib.import_module("torchcodec")
+    except (ImportError, OSError, RuntimeError) as error:
+        missing(f"TorchCodec ({str(error).splitlines()[0]})", "TORCHVID_REQUIRE_TORCHCODEC")

@@ -270,8 +270,7 @@ def outcome(function, decoder, seed, options):
     return result, torch.rand(1).item()
 
 
-def test_functions_agree_with_torchcodec(tmp_path):
-    torchcodec = pytest.importorskip("torchcodec")
+def test_functions_agree_with_torchcodec(tmp_path, torchcodec):
     with av.open(tmp_path / "a.mp4", "w") as file:
         stream = file.add_stream("libx264", rate=Fraction(30000, 1001), width=64, height=48)
         for _ in range(60):

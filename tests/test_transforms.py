@@ -270,6 +270,5 @@ def test_torchvision_options_that_cannot_fold_are_refused(v2):
 
 
 @pytest.mark.parametrize("name", ["Resize", "CenterCrop", "RandomCrop"])
-def test_torchcodec_twins_are_adopted(name):
-    twins = pytest.importorskip("torchcodec.transforms")
-    assert adopt(getattr(twins, name)((20, 30))) == getattr(transforms, name)((20, 30))
+def test_torchcodec_twins_are_adopted(name, torchcodec):
+    assert adopt(getattr(torchcodec.transforms, name)((20, 30))) == getattr(transforms, name)((20, 30))
