@@ -1,5 +1,6 @@
 """The small videos that the examples use when they are given no data: a pattern that drifts across the picture."""
 
+import os
 from pathlib import Path
 
 import av
@@ -11,6 +12,8 @@ SIDE = 64
 # Down and across. A horizontal flip keeps each class.
 MOTIONS = {"falling": (1, 0), "rising": (-1, 0), "sliding": (0, 1), "still": (0, 0)}
 
+os.environ.setdefault("SVT_LOG", "1")  # the AV1 encoder prints its settings otherwise
+
 
 def draw(motion: str, rng: np.random.Generator, num_frames: int = 32) -> list[NDArray[np.uint8]]:
     """Frames of random coloured blobs. The picture wraps around, so no single frame gives the motion away."""
@@ -21,21 +24,24 @@ def draw(motion: str, rng: np.random.Generator, num_frames: int = 32) -> list[ND
     return [np.roll(picture, (velocity * n).round().astype(int), axis=(0, 1)) for n in range(num_frames)]
 
 
-def write_video(path: Path, pictures: list[NDArray[np.uint8]]) -> Path:
-    """Encode RGB pictures as H.264."""
+def write_video(
+    path: Path, pictures: list[NDArray[np.uint8]], encoder: str = "libx264", keyframe_spacing: int = 16
+) -> Path:
+    """Encode RGB pictures."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with av.open(path, "w") as container:
-        stream = container.add_stream("libx264", FPS, {"preset": "veryfast", "g": "16", "threads": "1"})
-        stream.height = stream.width = SIDE
+        stream = container.add_stream(encoder, FPS, {"g": str(keyframe_spacing), "threads": "1"})
+        assert isinstance(stream, av.VideoStream)
+        stream.codec_context.height = stream.codec_context.width = SIDE
         for picture in pictures:
             container.mux(stream.encode(av.VideoFrame.from_ndarray(picture, format="rgb24")))
         container.mux(stream.encode(None))
     return path
 
 
-def write_class_folders(root: Path, videos_per_class: int) -> Path:
+def write_class_folders(root: Path, videos_per_class: int, seed: int = 0) -> Path:
     """A folder of videos for each motion."""
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(seed)
     for motion in MOTIONS:
         for number in range(videos_per_class):
             write_video(root / motion / f"{number:03}.mp4", draw(motion, rng))

@@ -1,0 +1,69 @@
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from videos import write_video
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+
+
+@pytest.fixture
+def run(tmp_path):
+    def run(name, *arguments, launcher=()):
+        command = [sys.executable, *launcher, EXAMPLES / name, *arguments]
+        done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout
+
+    return run
+
+
+def accuracy(output):
+    return float(re.search(r"Accuracy on .*: ([\d.]+)%", output)[1])
+
+
+def test_the_classifier_learns_motion(run):
+    output = run("train_classifier.py", "--epochs", "4")
+    assert accuracy(output) > 90
+    assert ("'nvdec_pictures': 0," in output) != torch.cuda.is_available()
+
+
+def test_the_classifier_takes_a_list_of_unlike_videos(run, tmp_path):
+    for n in range(5):
+        write_video(tmp_path / f"data/{n}.mp4", 3 + 20 * n, height=48 + 16 * n, width=80)
+    (tmp_path / "list.txt").write_text("".join(f"{n}.mp4 {n % 2}\n" for n in range(5)))
+    output = run("train_classifier.py", "list.txt", "--root", "data", "--epochs", "1")
+    assert "4 videos of 2 classes" in output and "'frames': 64," in output and "Accuracy on 1 held-out" in output
+
+
+def test_distributed_training_resumes_on_another_number_of_ranks(run, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")  # two ranks cannot share a GPU
+    assert "Resuming" not in run("train_distributed.py", "--epochs", "1")
+    output = run("train_distributed.py", launcher=["-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2"])
+    assert "Resuming 160 videos into epoch 0" in output and "Epoch 0:" not in output
+    assert "Accuracy on 20 videos" in output and accuracy(output) > 70
+
+
+def test_video_language_batches_keep_captions_with_their_videos(run):
+    lengths = {"falling": 2, "rising": 3, "sliding": 4, "still": 5}
+    expected = [
+        f"{2 * seconds} frames of 56x56, the last at {seconds - 1 / 30:.2f} s, {4 * seconds} tokens: "
+        f"The pattern is {motion}."
+        for motion, seconds in lengths.items()
+    ]
+    assert sorted(run("video_language.py").splitlines()) == sorted(2 * expected)
+
+
+def test_robot_steps_are_padded_at_the_start_of_each_episode(run):
+    output = run("robot_episodes.py")
+    assert output.count("top [32, 3, 3, 56, 56], wrist [32, 3, 3, 32, 32], action [32, 2]") == 3
+    assert sum(map(int, re.findall(r"(\d+) frames of padding", output))) == 4 * (6 + 3)
+
+
+def test_embeddings_pair_the_videos_of_one_pattern(run):
+    pytest.importorskip("timm")
+    pairs = re.findall(r"/(\d)-\w+\.mp4 is most like .*/(\d)-\w+\.mp4", run("embed_videos.py"))
+    assert pairs == [(pattern, pattern) for pattern in "001122"]
