@@ -1,0 +1,83 @@
+import inspect
+import re
+import runpy
+import shutil
+from pathlib import Path
+
+import pytest
+from videos import write_video
+
+import torchvid as tv
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+BLOCK = re.compile(r"^```python\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+
+
+@pytest.fixture(scope="module")
+def files(tmp_path_factory):
+    """What the manual's code may take for granted."""
+    folder = tmp_path_factory.mktemp("manual")
+    write_video(folder / "a.mp4", 300, height=240, width=320)
+    labels = {f"{name}/{n}.mp4": label for label, name in enumerate(["run", "walk"]) for n in range(4)}
+    for first, name in enumerate(labels):
+        write_video(folder / "data" / name, first=first)
+    (folder / "train.txt").write_text("".join(f"{name} {label}\n" for name, label in labels.items()))
+    return folder
+
+
+def code_of(page):
+    """The Python blocks, each on the line that it has in the page."""
+    text, code = page.read_text(), ""
+    for block in BLOCK.finditer(text):
+        code += "\n" * (text.count("\n", 0, block.start(1)) - code.count("\n")) + block[1]
+    return code
+
+
+@pytest.mark.parametrize("page", list(filter(code_of, PAGES)), ids=lambda page: page.name)
+def test_the_code_of_a_page_runs(page, files, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(files, tmp_path / "scratch"))
+    script = tmp_path / f"{page.name}.py"
+    script.write_text(code_of(page))
+    runpy.run_path(str(script), run_name="__main__")
+
+
+def prose_of(page):
+    return re.sub(r"^```.*?^```$", "", page.read_text(), flags=re.MULTILINE | re.DOTALL)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_within_the_project_lead_somewhere(page):
+    for name, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", prose_of(page)):
+        target = page.parent / name if name else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", prose_of(target), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+
+def public_things(module):
+    for name in module.__all__:
+        thing = getattr(module, name)
+        if inspect.ismodule(thing):
+            yield from public_things(thing)
+        if inspect.isclass(thing):
+            members = [member for member in vars(thing) if not member.startswith("_")]
+            yield from ((f"{name}.{member}", getattr(thing, member)) for member in members)
+        yield name, thing
+
+
+def is_documented(thing):
+    if inspect.isclass(thing):  # a dataclass or a named tuple makes up a docstring from its fields
+        return thing.__doc__ and not thing.__doc__.startswith(f"{thing.__name__}(")
+    return inspect.getdoc(thing)
+
+
+def test_every_public_name_has_a_docstring():
+    things = dict([*public_things(tv), *public_things(tv.annotations)])
+    assert {"Loader.stats", "RandomIndexClips", "VideoDecoder.get_frames_at"} <= things.keys()
+    can_have_one = (inspect.ismodule, inspect.isclass, inspect.isroutine, lambda thing: isinstance(thing, property))
+    lacking = [
+        name for name, thing in things.items() if not is_documented(thing) and any(f(thing) for f in can_have_one)
+    ]
+    assert lacking == []
