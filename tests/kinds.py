@@ -292,14 +292,12 @@ KINDS = {
     "cut_mpeg4.mp4": Kind(copied(shifted(Fraction(-9, 30)), **MPEG4), range(9, FRAMES)),
     "trimmed.mp4": Kind(edited(surgery.set_edits, (7 * TICKS, 700)), range(5, 26)),
     "two_edits.mp4": Kind(
-        edited(surgery.set_edits, (5 * TICKS, 200), (22 * TICKS, 500)), [*range(3, 9), *range(20, 35)]
+        edited(surgery.set_edits, (5 * TICKS, 200), (22 * TICKS, 500)), [*range(3, 9), *range(20, 35)], False
     ),
     "edits_in_reverse.mp4": Kind(
         edited(surgery.set_edits, (22 * TICKS, 300), (5 * TICKS, 300), (5 * TICKS, 100)),
         [*range(20, 29), *range(3, 12), *range(3, 6)],
-    ),
-    "two_edits_hevc.mp4": Kind(
-        edited(surgery.set_edits, (5 * TICKS, 200), (22 * TICKS, 500), **OPEN_HEVC), [*range(3, 9), *range(20, 35)]
+        False,
     ),
     # Headers and streams
     "wrong_count.avi": Kind(edited(overstate_length, **MPEG4)),

@@ -123,6 +123,13 @@ def _raw_slice(header, planes):
     return _aligned(header + _golomb(25)) + _aligned(_golomb(25)).join(blocks) + b"\x80"
 
 
+def declare_size(path, side):
+    """Give raw H.264 a sequence parameter set for square pictures of another size."""
+    fields = _golomb(0, 1, 0, 0) + "00" + _golomb(0, 2, 3) + "0" + _golomb(side // 16 - 1, side // 16 - 1) + "11001"
+    sequence = _unit(0x67, bytes([100, 0, 62]) + _aligned(fields))
+    return replace_bytes(path, b"(?s)\0\0\0\1\x67.*?(?=\0\0\0\1)", lambda _: sequence)
+
+
 def write_field_coded(path, num_frames=24, gop=8):
     """Raw 160x160 H.264 in which two frames of every three are coded as a pair of fields (H.264, 7.3)."""
     sequence = f"{77:08b}{0:08b}{30:08b}" + _golomb(0, 0, 0, 4, 2) + "0" + _golomb(9, 4) + "00100"

@@ -9,11 +9,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from kinds import KINDS
+from kinds import KINDS, OPEN_H264, OPEN_HEVC, TICKS, VP9, encode
 from sequential import check_access, check_pixels
+from surgery import set_edits
 from videos import frame_numbers
 
 import torchvid as tv
+from torchvid.index import ordering, scan
 
 FOOTAGE = sorted(Path(folder).iterdir()) if (folder := os.environ.get("TORCHVID_FOOTAGE")) else []
 
@@ -59,6 +61,30 @@ def test_first_request_is_right_whichever_frame_it_is_for(make, name, device):
     assert frame_numbers(tv.decode([tv.Clip(data, indices=[len(numbers) - 1])], device=device)["video"]) == [
         [numbers[-1]]
     ]
+
+
+@pytest.mark.parametrize("settings", [OPEN_HEVC, OPEN_H264, VP9], ids=["hevc", "h264", "vp9"])
+def test_edits_show_frames_of_the_unedited_file(tmp_path, device, settings):
+    """FFmpeg's own decode is no guide here: at an edit in open HEVC groups it fails, and loses frames."""
+    path, delay = encode(tmp_path / "a.mp4", **settings), 0 if settings is VP9 else 2
+    frames = tv.VideoDecoder(path.read_bytes(), device=device)[:].cpu()[[*range(3, 9), *range(20, 35), *range(12, 18)]]
+    set_edits(path, *(((first + delay) * TICKS, duration) for first, duration in ((3, 200), (20, 500), (12, 200))))
+    assert len(tv.VideoDecoder(path)) == len(frames)
+    check_access(path, frames, device)
+
+
+@pytest.mark.parametrize("name", ["late.ts", "late_hevc.ts", "at_cra.mkv", "mpeg2.mpg", "late_mpeg2.ts", "h264.avi"])
+def test_opening_decodes_at_most_the_start(make, name, monkeypatch):
+    counts, try_decoding = [0], scan.try_decoding
+
+    def counting(decoder, packets):
+        counts.append(len(packets := list(packets)))
+        return try_decoding(decoder, packets)
+
+    monkeypatch.setattr(scan, "try_decoding", counting)
+    data = make(name).read_bytes()
+    monkeypatch.setattr(ordering, "_LEADING_PACKETS", 8)
+    assert len(tv.VideoDecoder(data)) > 20 > sum(counts)
 
 
 def test_nothing_carries_over_from_one_file_to_the_next(make, device, tmp_path):

@@ -12,5 +12,8 @@ MAX_VIDEO_FRAMES = 10_000_000
 MAX_VIDEO_PIXELS = 8192 * 8192
 """The most pixels in one stored picture: twice 8K."""
 
+MAX_EXPANSION = 256
+"""The most bytes of packets in a video for each byte of its file. Files under 1 MiB count as 1 MiB."""
+
 MAX_OUTPUT_BYTES = 64 << 30
 """The most bytes of pixels that one batch, or one call, may return."""

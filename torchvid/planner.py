@@ -8,7 +8,6 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from torchvid.errors import DamagedVideoError
 from torchvid.index import FrameTable, Video
 from torchvid.index.bitstream import CLOSED_ENTRY, DAMAGED, DROPPABLE, Inspection
 from torchvid.index.table import NO_PICTURE, Indices, Setup
@@ -71,7 +70,7 @@ class Planner:
         is_droppable = inspection.flags & DROPPABLE != 0
         is_later = table.ranks[numbers] > table.ranks[group.writes[:, PACKET]].max()
         is_kept = ~is_droppable | is_later | np.isin(numbers, group.writes[:, PACKET])
-        packets = self._describe(numbers, inspection, table.ranks[cursor.entry])
+        packets = self._describe(numbers, inspection, table.first_rank_from(cursor.entry))
         self._check_damage(packets, inspection, is_kept & (numbers < group.stop))
         views, threads = pack_views(table, setup.format, wanted.placements), min(self._cores, _MAX_THREADS)
         run = self._video.name, table, setup, inspection.payload, packets[is_kept], is_droppable[is_kept], views
@@ -115,40 +114,39 @@ class Planner:
         extra = _REORDERING_WITNESSES * table.may_hide_reordering
         stretches = [np.arange(group.first, min(group.stop + extra, table.intact_packets)) for group in groups]
         numbers = np.concatenate(stretches)
-        *starts, total = accumulate(map(len, stretches), initial=0)
-        inspection = self._read(numbers, setup.headers, starts)
+        bounds = list(accumulate(map(len, stretches), initial=0))
+        inspection = self._read(numbers, setup.headers, bounds[:-1])
         is_droppable = inspection.flags & DROPPABLE != 0
-        is_kept = ~is_droppable
-        entry_ranks = np.empty(total, np.int64)
-        for group, start in zip(groups, starts, strict=True):
-            is_kept[group.writes[:, PACKET] + (start - group.first)] = True
-            is_kept[start + group.stop - group.first : start + group.stop - group.first + extra] = False
-            is_kept[start] = True
-            entry_ranks[start:] = table.ranks[group.first]
-        packets = self._describe(numbers, inspection, entry_ranks)
+        is_kept, first_ranks = self._select(groups, bounds, is_droppable)
+        packets = self._describe(numbers, inspection, first_ranks)
         self._check_damage(packets, inspection, is_kept)
+        shared = self._video.name, table, setup, inspection.payload
         views = pack_views(table, setup.format, wanted.placements)
-        # After a gap, H.264 and HEVC can start again only at a closed entry, or in a new decoder.
-        is_fussy = table.stream.codec.has_parameter_sets
-        cuts = [
-            n for n, start in enumerate(starts) if n == 0 or (is_fussy and not inspection.flags[start] & CLOSED_ENTRY)
-        ]
-        for first, stop in pairwise([*cuts, len(groups)]):
-            part = slice(starts[first], starts[stop] if stop < len(groups) else total)
+        for first, stop in pairwise(self._cuts(bounds, inspection.flags)):
+            part = slice(bounds[first], bounds[stop])
             kept = is_kept[part]
             writes = np.concatenate([group.writes for group in groups[first:stop]])
-            run = Run(
-                self._video.name,
-                table,
-                setup,
-                inspection.payload,
-                packets[part][kept],
-                is_droppable[part][kept],
-                views,
-                writes,
-            )
+            run = Run(*shared, packets[part][kept], is_droppable[part][kept], views, writes)
             run.threads = max(1, min(threads, len(run.packets) // _PACKETS_PER_THREAD))
             yield run
+
+    def _select(
+        self, groups: list[_Group], bounds: list[int], is_droppable: NDArray[np.bool_]
+    ) -> tuple[NDArray[np.bool_], Indices]:
+        """For each packet read: whether it must be decoded, and the first rank that decodes from its entry."""
+        is_kept, first_ranks = ~is_droppable, np.empty(bounds[-1], np.int64)
+        for group, (start, stop) in zip(groups, pairwise(bounds), strict=True):
+            is_kept[group.writes[:, PACKET] + (start - group.first)] = True
+            is_kept[start + group.stop - group.first : stop] = False
+            is_kept[start] = True
+            first_ranks[start:stop] = self._table.first_rank_from(group.first)
+        return is_kept, first_ranks
+
+    def _cuts(self, bounds: list[int], flags: Indices) -> list[int]:
+        """The groups that need a new decoder. After a gap, H.264 and HEVC can carry on only at a closed entry."""
+        count = len(bounds) - 1
+        is_fussy = self._table.stream.codec.has_parameter_sets
+        return [0, *(n for n in range(1, count) if is_fussy and not flags[bounds[n]] & CLOSED_ENTRY), count]
 
     def _read(self, numbers: Indices, headers: bytes, starts: list[int], track_headers: bool = False) -> Inspection:
         began = time.perf_counter()
@@ -158,13 +156,13 @@ class Planner:
         self._stats.add("bytes_read", len(inspection.payload))
         return inspection
 
-    def _describe(self, numbers: Indices, inspection: Inspection, entry_ranks: Indices) -> Indices:
+    def _describe(self, numbers: Indices, inspection: Inspection, first_ranks: Indices | int) -> Indices:
         ranks = self._table.ranks[numbers]
         packets = np.empty((len(numbers), 5), np.int64)
         packets[:, NUMBER] = numbers
         packets[:, OFFSET : SIZE + 1] = inspection.spans
         packets[:, IS_SHOWN] = is_shown = ranks != NO_PICTURE
-        is_leading = ranks < entry_ranks
+        is_leading = ranks < first_ranks
         # A hidden picture is a reference like any other, unless FFmpeg hides it for its lack of references.
         is_hidden_by_design = not self._table.stream.codec.has_parameter_sets and not self._table.is_irregular
         packets[:, MAY_FAIL] = is_leading & is_shown if is_hidden_by_design else is_leading | ~is_shown
@@ -174,9 +172,7 @@ class Planner:
         if np.count_nonzero(inspection.flags & DAMAGED):
             damaged = packets[(inspection.flags & DAMAGED != 0) & is_needed & (packets[:, MAY_FAIL] == 0), NUMBER]
             if len(damaged):
-                raise DamagedVideoError(
-                    self._video.name, self._table.describe_damage(int(damaged[0]), "it is malformed")
-                )
+                raise self._table.damage_error(self._video.name, int(damaged[0]), "it is malformed")
 
 
 def _stop_after(table: FrameTable, packet: int) -> int:

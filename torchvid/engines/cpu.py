@@ -3,21 +3,25 @@
 import time
 from collections import defaultdict
 from dataclasses import dataclass, field
+from itertools import chain
 
 import av
 
 from torchvid.engines.work import Work
 from torchvid.errors import DamagedVideoError
 from torchvid.index.ffmpeg import make_packet, open_decoder
+from torchvid.index.table import Setup
 from torchvid.kernel import Device
 from torchvid.kernel.records import pack_picture
-from torchvid.runs import MAY_FAIL, NUMBER, Run
+from torchvid.runs import MAY_FAIL, NUMBER, PACKET, Run
 
 
 @dataclass
 class _Decoder:
     context: av.VideoCodecContext
     may_fail: set[int] = field(default_factory=set)
+    awaited: set[int] = field(default_factory=set)
+    """Packets whose pictures have yet to come out, and so to tell whether they are damaged."""
     early: dict[int, av.VideoFrame] = field(default_factory=dict)
     """Pictures that came out after the last one that a cursor wanted."""
 
@@ -41,6 +45,7 @@ class _Task:
         self._targets: dict[int, list[int]] = defaultdict(list)
         for packet, view, address in run.writes.tolist():
             self._targets[packet] += view, address
+        self._last_wanted = int(run.writes[-1, PACKET])
         self._is_new = run.cursor is None or run.cursor.decoder is None
         may_fail = run.packets[run.packets[:, MAY_FAIL] != 0, NUMBER].tolist()
         self._decoder: _Decoder = self._open(bool(may_fail)) if self._is_new else run.cursor.decoder  # type: ignore[union-attr]
@@ -58,23 +63,40 @@ class _Task:
         run, decoder, cursor = self._run, self._decoder, self._run.cursor
         early, decoder.early = decoder.early, {}
         self._receive(list(early.values()))
-        payload, setup = run.payload.data, run.setup if self._is_new else None
-        for number, offset, size, _, _ in run.packets.tolist():
-            if work.is_abandoned or (cursor is not None and not self._targets):
+        for number, offset, size, is_shown, may_fail in run.packets.tolist():
+            if work.is_abandoned or (cursor is not None and self._first_unsettled() is None):
                 return
+            if is_shown and not may_fail and not run.table.is_irregular:
+                decoder.awaited.add(number)
             if size:
-                self._feed(make_packet(payload[offset : offset + size], number, setup), number)
+                self._feed(
+                    make_packet(run.payload.data[offset : offset + size], number, self._setup_for(number)), number
+                )
                 self.pictures += 1
-                setup = None
             if cursor is not None:
                 cursor.next_packet = number + 1
-        if cursor is not None:
-            if not self._targets:
-                return
-            cursor.is_spent = True
-        self._feed(None, int(run.writes[-1, 0]))
-        if self._targets:
-            raise self._damage(min(self._targets), "the decoder gave no picture for it")
+        if cursor is None or self._first_unsettled() is not None:
+            self._drain()
+
+    def _setup_for(self, packet: int) -> Setup | None:
+        """What to give the decoder with a packet: the run's setup at first, and a palette whenever it changes."""
+        if self._is_new and not self.pictures:
+            return self._run.setup
+        if self._run.setup.palette is not None and (setup := self._run.table.setup_at(packet)).first_packet == packet:
+            return setup
+        return None
+
+    def _first_unsettled(self) -> int | None:
+        """A packet that is wanted, or that a wanted one may refer to, and has not given its picture."""
+        earlier = (packet for packet in self._decoder.awaited if packet <= self._last_wanted)
+        return min(chain(self._targets, earlier), default=None)
+
+    def _drain(self) -> None:
+        if self._run.cursor is not None:
+            self._run.cursor.is_spent = True
+        self._feed(None, self._last_wanted)
+        if (packet := self._first_unsettled()) is not None:
+            raise self._damage(packet, "the decoder gave no picture for it")
 
     def _feed(self, packet: "av.Packet[av.VideoStream] | None", number: int) -> None:
         try:
@@ -92,6 +114,7 @@ class _Task:
                 continue
             if frame.is_corrupt:
                 raise self._damage(number, "the decoder had to conceal errors")
+            self._decoder.awaited.discard(number)
             if (targets := self._targets.pop(number, None)) is not None:
                 picture, owner = pack_picture(frame, self._run.setup.format)
                 self._device.convert(picture, self._run.views, targets)
@@ -100,4 +123,4 @@ class _Task:
                 self._decoder.early[number] = frame
 
     def _damage(self, packet: int, evidence: str) -> DamagedVideoError:
-        return DamagedVideoError(self._run.name, self._run.table.describe_damage(packet, evidence))
+        return self._run.table.damage_error(self._run.name, packet, evidence)

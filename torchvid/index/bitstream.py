@@ -20,6 +20,7 @@ class Codec(IntEnum):
     VP9 = 4
     AV1 = 5
     MPEG4 = 6
+    MPEG2VIDEO = MPEG1VIDEO = 7
 
     @property
     def has_parameter_sets(self) -> bool:
@@ -32,6 +33,7 @@ CLOSED_ENTRY, OPEN_ENTRY, DROPPABLE, HIDDEN, DAMAGED, IRREGULAR, NEW_FORMAT, NEW
     1 << bit for bit in range(9)
 )
 ENTRY = CLOSED_ENTRY | OPEN_ENTRY
+DIGEST_SHIFT = 32
 
 
 class SequenceFormat(NamedTuple):
@@ -65,7 +67,10 @@ class Configuration(NamedTuple):
 
 @lru_cache(maxsize=1024)
 def read_configuration(codec: Codec, record: bytes) -> Configuration:
-    """Read an avcC or hvcC record, or headers with start codes."""
+    """Read an avcC, hvcC or av1C record, or bare headers."""
+    if codec is Codec.AV1:
+        is_record = record[:1] >= b"\x80"
+        return Configuration(0, record[4:] if is_record else record, None)
     if not codec.has_parameter_sets:
         return Configuration(0, b"", None)
     length_size, headers, fields = cpu_ops.read_configuration(codec, as_tensor(record))

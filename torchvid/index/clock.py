@@ -31,6 +31,6 @@ def _fill_gaps(times: NDArray[np.float64], period: float) -> NDArray[np.float64]
     frames = np.arange(len(times))
     known = frames[~np.isnan(times)]
     if not len(known):
-        return frames * period
+        return np.arange(len(times), dtype=np.float64) * period
     anchors = known[np.maximum(known.searchsorted(frames, "right") - 1, 0)]
     return times[anchors] + (frames - anchors) * period

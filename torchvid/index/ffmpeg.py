@@ -1,19 +1,24 @@
 """FFmpeg's demuxers and decoders, set up so that a file can reach nothing but itself."""
 
 import io
-from collections.abc import Iterator
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from functools import lru_cache
-from typing import cast
+from functools import lru_cache, wraps
+from typing import ParamSpec, TypeVar, cast
 
 import av
 from av.container import InputContainer
 
 from torchvid import limits
-from torchvid.errors import NotAVideoError, NoVideoStreamError
+from torchvid.errors import NotAVideoError, NoVideoStreamError, TruncatedVideoError
 from torchvid.index.bitstream import Codec
 from torchvid.index.table import Candidate, Setup, Stream
 from torchvid.sources import Reader
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 # Containers that hold their own data. Playlists and scripts (hls, dash, concat, sdp, image2) name other places.
 _CONTAINERS = (
@@ -21,7 +26,7 @@ _CONTAINERS = (
     "ogg,rm,vc1,vvc,wtv,yuv4mpegpipe"
 )
 _CONTAINER_OPTIONS = {"format_whitelist": _CONTAINERS, "protocol_whitelist": "none"}
-_PIXEL_LIMIT = {"max_pixels": str(2 * limits.MAX_VIDEO_PIXELS)}  # FFmpeg counts padding too
+PIXEL_LIMIT = {"max_pixels": str(2 * limits.MAX_VIDEO_PIXELS)}  # FFmpeg counts padding too
 _BLOCK_SIZE = 1 << 18
 
 _DECODER_OPTIONS = {
@@ -33,28 +38,52 @@ _DECODER_OPTIONS = {
 }
 
 
+def off_main_thread(function: Callable[P, T]) -> Callable[P, T]:
+    """For functions that demux. PyAV loses a Ctrl-C that arrives in a read callback, and ends the file there."""
+
+    @wraps(function)
+    def call(*arguments: P.args, **keywords: P.kwargs) -> T:
+        if threading.current_thread() is not threading.main_thread():
+            return function(*arguments, **keywords)
+        pool = ThreadPoolExecutor(1, "torchvid-demux")
+        try:
+            return pool.submit(function, *arguments, **keywords).result()
+        finally:
+            pool.shutdown(wait=False)
+
+    return call
+
+
 class BlockFile(io.RawIOBase):
     """A reader as the file that FFmpeg wants. It keeps the last few blocks, so looking back at a packet is free."""
 
     def __init__(self, reader: Reader) -> None:
-        self._size = reader.size
+        self.size = reader.size
+        self.failure: Exception | None = None
+        """What stopped ``read``. FFmpeg sees only the end of the file, since it would retry or skip an error."""
         self._position = 0
         self._block = lru_cache(maxsize=16)(lambda number: reader.read(number * _BLOCK_SIZE, _BLOCK_SIZE))
 
     def peek(self, offset: int, size: int) -> bytes:
         """Up to ``size`` bytes from ``offset``."""
-        stop = min(offset + size, self._size)
-        starts = range(offset - offset % _BLOCK_SIZE, stop, _BLOCK_SIZE)
+        number, start = divmod(offset, _BLOCK_SIZE)
+        if start + size <= _BLOCK_SIZE:
+            return self._block(number)[start : start + size]
+        stop = min(offset + size, self.size)
+        starts = range(offset - start, stop, _BLOCK_SIZE)
         return b"".join(self._block(start // _BLOCK_SIZE)[max(offset - start, 0) : stop - start] for start in starts)
 
     def read(self, size: int = -1) -> bytes:
-        data = self.peek(self._position, self._size if size < 0 else size)
+        try:
+            data = b"" if self.failure else self.peek(self._position, self.size if size < 0 else size)
+        except Exception as error:
+            data, self.failure = b"", error
         self._position += len(data)
         return data
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        position = offset + (0, self._position, self._size)[whence]
-        if position < 0:
+        position = offset + (0, self._position, self.size)[whence]
+        if not 0 <= position < 1 << 63:
             return -1  # FFmpeg's sign of failure
         self._position = position
         return position
@@ -71,26 +100,37 @@ class BlockFile(io.RawIOBase):
 
 @contextmanager
 def open_stream(name: str, file: BlockFile, stream_index: int | None) -> Iterator[av.VideoStream]:
-    """Open the container, with every stream switched off but the chosen video."""
+    """Open the container, with every stream switched off but the chosen video. A failed read outranks any outcome."""
     try:
-        container = av.open(
+        with _open_container(name, file) as container:
+            chosen = _choose_stream(name, container, stream_index)
+            if chosen.codec_context is None:
+                raise NotAVideoError(name, "FFmpeg has no decoder for its video stream")
+            for stream in container.streams:
+                if stream is not chosen:
+                    stream.discard = av.stream.Discard.all
+            yield chosen
+    finally:
+        if file.failure:
+            raise file.failure from file.failure.__cause__
+
+
+def _open_container(name: str, file: BlockFile) -> InputContainer:
+    if not file.size:
+        raise NotAVideoError(name, "it is empty")
+    try:
+        return av.open(
             file,
             "r",
-            options=_PIXEL_LIMIT,
+            options=PIXEL_LIMIT,
             container_options=_CONTAINER_OPTIONS,
             metadata_errors="ignore",
             buffer_size=_BLOCK_SIZE,
         )
+    except av.EOFError:
+        raise TruncatedVideoError(name, "the file ends within its header; download it again") from None
     except av.FFmpegError as error:
         raise NotAVideoError(name, f"it is not a video file that torchvid reads ({error.strerror})") from None
-    with container:
-        chosen = _choose_stream(name, container, stream_index)
-        if chosen.codec_context is None:
-            raise NotAVideoError(name, "FFmpeg has no decoder for its video stream")
-        for stream in container.streams:
-            if stream is not chosen:
-                stream.discard = av.stream.Discard.all
-        yield chosen
 
 
 def _choose_stream(name: str, container: InputContainer, stream_index: int | None) -> av.VideoStream:
@@ -127,7 +167,7 @@ def open_decoder(stream: Stream, width: int, height: int, threads: int = 1) -> a
     context.thread_count = threads
     context.thread_type = av.codec.context.ThreadType.FRAME  # slice threads switch off the reporting of damage
     context.flags |= av.codec.context.Flags.unaligned  # or a crop on the left is rounded
-    context.options = _PIXEL_LIMIT | _DECODER_OPTIONS.get(stream.codec_name, {})
+    context.options = PIXEL_LIMIT | _DECODER_OPTIONS.get(stream.codec_name, {})
     if not stream.codec.has_parameter_sets and stream.codec is not Codec.AV1:
         context.extradata = stream.extradata
         context.bits_per_coded_sample = stream.bits_per_coded_sample
@@ -138,12 +178,20 @@ def open_decoder(stream: Stream, width: int, height: int, threads: int = 1) -> a
     return context
 
 
+def decode_alone(stream: Stream, data: bytes) -> av.VideoFrame | None:
+    """The picture of a keyframe, tagged by its bitstream alone, or None if it gives none."""
+    decoder = open_decoder(stream._replace(extradata=None), 0, 0)
+    with suppress(av.FFmpegError):
+        return next(iter(decoder.decode(make_packet(data, 0)) + decoder.decode(None)), None)
+    return None
+
+
 def make_packet(data: bytes | memoryview, number: int, setup: Setup | None = None) -> "av.Packet[av.VideoStream]":
     """A packet whose picture will carry ``number`` as its pts. A decoder's first packet needs the ``setup``."""
     if setup is not None:
         data = setup.headers + data
-    packet: av.Packet[av.VideoStream] = av.Packet(len(data))  # a copy has the padding that decoders read into
-    packet.update(data)
+    packet = cast("av.Packet[av.VideoStream]", av.Packet(len(data)))  # a copy has the padding that decoders read into
+    packet.update(data)  # type: ignore[arg-type]
     packet.pts = number
     if setup is not None and setup.palette is not None:
         packet.set_sidedata(setup.palette)

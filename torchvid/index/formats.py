@@ -42,7 +42,12 @@ class Colour(NamedTuple):
     def over(self, container: "Colour") -> "Colour":
         """These tags, with the container's where they say nothing."""
         codes = (other if own == UNSPECIFIED else own for own, other in zip(self[1:], container[1:], strict=True))
-        return Colour(container.full_range if self.full_range is None else self.full_range, *codes)  # type: ignore[arg-type]
+        return Colour(container.full_range if self.full_range is None else self.full_range, *codes)
+
+    def without(self, own: "Colour") -> "Colour":
+        """These tags, but for those that ``own`` states too."""
+        codes = (code if other == UNSPECIFIED else UNSPECIFIED for code, other in zip(self[1:], own[1:], strict=True))
+        return Colour(self.full_range if own.full_range is None else None, *codes)
 
 
 class PictureFormat(NamedTuple):

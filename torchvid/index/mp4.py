@@ -4,14 +4,13 @@ import struct
 from fractions import Fraction
 from typing import NamedTuple
 
-import av
 import numpy as np
 
 from torchvid import limits
 from torchvid.errors import TruncatedVideoError, VideoLimitError
 from torchvid.index import bitstream
 from torchvid.index.bitstream import Codec
-from torchvid.index.ffmpeg import make_packet, open_decoder
+from torchvid.index.ffmpeg import decode_alone
 from torchvid.index.formats import Colour, Orientation, check_size, format_of_frame, format_of_sequence, ratio
 from torchvid.index.stores import ContiguousPackets
 from torchvid.index.table import Candidate, Fault, FrameTable, Header, Indices, Setup, Stream, ranks_of
@@ -71,7 +70,7 @@ def read_mp4_table(reader: Reader, stream_index: int | None) -> FrameTable | Non
     if not tracks:
         return None
     track = tracks[0] if len(tracks) == 1 else max(tracks, key=Track.candidate)
-    header, samples = track.header, track.samples
+    samples = track.samples
     order = samples[:, PTS].argsort(kind="stable")
     ticks = samples[:, PTS][order]
     is_shown = samples[:, IS_SHOWN][order] != 0
@@ -79,11 +78,18 @@ def read_mp4_table(reader: Reader, stream_index: int | None) -> FrameTable | Non
     starts_cleanly = samples[0, IS_SYNC] and samples[0, PTS] <= shown_ticks[0]
     if not starts_cleanly or np.count_nonzero(ticks[1:] == ticks[:-1]):
         return None
+    return _table_of(reader, track, order, packet_of_frame, shown_ticks)
+
+
+def _table_of(
+    reader: Reader, track: Track, order: Indices, packet_of_frame: Indices, ticks: Indices
+) -> FrameTable | None:
+    header, samples = track.header, track.samples
     stream, setup, may_reorder = _describe(reader, track)
     if setup is None:
         return None
-    pts = shown_ticks / header.timescale
-    end = int(shown_ticks[-1] + samples[packet_of_frame[-1], DURATION]) / header.timescale
+    pts = ticks / header.timescale
+    end = int(ticks[-1] + samples[packet_of_frame[-1], DURATION]) / header.timescale
     intact_packets, faults = _find_truncation(reader, samples, packet_of_frame)
     return FrameTable(
         stream=stream,
@@ -152,7 +158,7 @@ def _describe(reader: Reader, track: Track) -> tuple[Stream, Setup | None, bool]
     stream = Stream(codec, name, "libdav1d" if codec is Codec.AV1 else name, length_size)
     colour = Colour.from_native(header.full_range, header.primaries, header.transfer, header.matrix)
     if not codec.has_parameter_sets:
-        return stream, _setup_by_decoding(reader, track, stream, colour), False
+        return stream, _setup_by_decoding(reader, track, stream, headers, colour), False
     if sequence is None:
         return stream, None, True
     picture = format_of_sequence(reader.name, sequence, colour, (header.width, header.height))
@@ -163,22 +169,17 @@ def _describe(reader: Reader, track: Track) -> tuple[Stream, Setup | None, bool]
     return stream, None if sequence.may_code_fields else Setup(0, headers, picture), bool(sequence.may_reorder)
 
 
-def _setup_by_decoding(reader: Reader, track: Track, stream: Stream, colour: Colour) -> Setup | None:
-    is_av1 = stream.codec is Codec.AV1
-    headers = track.configuration[4:] if is_av1 else b""
+def _setup_by_decoding(reader: Reader, track: Track, stream: Stream, headers: bytes, colour: Colour) -> Setup | None:
     check_size(reader.name, track.header.width, track.header.height)
-    decoder = open_decoder(stream, 0, 0)
-    try:
-        packet = make_packet(headers + reader.read(*track.samples[0, :2].tolist()), 0)
-        frames = decoder.decode(packet) + decoder.decode(None)
-    except av.FFmpegError:
+    data, spans = ContiguousPackets(track.samples[:1, :2]).read(reader, np.arange(1))
+    if (frame := decode_alone(stream, headers + data.tobytes())) is None:
         return None
-    if not frames:
-        return None
-    picture = format_of_frame(frames[0], stream.codec_name, colour)
-    if is_av1 and int.from_bytes(track.configuration[2:3]) & 3 == _AV1_TOP_LEFT_CHROMA:
+    check_size(reader.name, frame.width, frame.height)
+    picture = format_of_frame(frame, stream.codec_name, colour)
+    if stream.codec is Codec.AV1 and int.from_bytes(track.configuration[2:3]) & 3 == _AV1_TOP_LEFT_CHROMA:
         picture = picture._replace(chroma_location=_AV1_TOP_LEFT_CHROMA)
-    return Setup(0, headers, picture)
+    (flags,) = bitstream.inspect_packets(stream.codec, 0, b"", data, spans).flags.tolist()
+    return Setup(0, headers, picture, digest=flags >> bitstream.DIGEST_SHIFT)
 
 
 def _find_truncation(reader: Reader, samples: Indices, packet_of_frame: Indices) -> tuple[int, list[Fault]]:

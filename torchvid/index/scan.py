@@ -3,7 +3,9 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from fractions import Fraction
+from functools import partial
 from itertools import chain, islice
+from typing import NamedTuple
 
 import av
 import numpy as np
@@ -13,11 +15,20 @@ from torchvid.errors import DamagedVideoError
 from torchvid.index import bitstream
 from torchvid.index.bitstream import Codec
 from torchvid.index.clock import frame_times
-from torchvid.index.ffmpeg import BlockFile, make_packet, open_decoder, open_stream, packets_of
-from torchvid.index.formats import Colour, Orientation, check_size, format_of_frame, format_of_sequence
-from torchvid.index.ordering import Ordering, order_by_decoding, order_from_bitstream
+from torchvid.index.ffmpeg import (
+    PIXEL_LIMIT,
+    BlockFile,
+    make_packet,
+    off_main_thread,
+    open_decoder,
+    open_stream,
+    packets_of,
+)
+from torchvid.index.formats import Colour, Orientation, PictureFormat, check_size, format_of_frame, ratio
+from torchvid.index.ordering import Ordering, Outcome, find_order, try_decoding
+from torchvid.index.setups import find_setups
 from torchvid.index.survey import Survey, Surveyor
-from torchvid.index.table import Fault, FrameTable, Header, Setup, Stream, ranks_of
+from torchvid.index.table import Fault, FrameTable, Header, Indices, Setup, Stream, ranks_of
 from torchvid.sources import Reader
 
 _DEFAULT_FPS = 25
@@ -25,58 +36,81 @@ _PACKETS_PER_READ = 1024
 _MAX_PACKETS_BEFORE_A_PICTURE = 2000
 
 
+class _Probe(NamedTuple):
+    """What the container and the first frame say about the whole stream."""
+
+    stream: Stream
+    header: Header
+    picture: PictureFormat
+    colour: Colour
+    orientation: Orientation
+    pixel_aspect: Fraction | None
+    period: float
+    is_intra_only: bool
+
+
 def scan_table(reader: Reader, stream_index: int | None) -> FrameTable:
-    """Build the table from the bitstream, and where that cannot tell, by decoding everything."""
-    name, file = reader.name, BlockFile(reader)
-    with open_stream(name, file, stream_index) as source:
-        context = source.codec_context
-        size, colour = (context.width, context.height), Colour.from_ffmpeg(context)
-        check_size(name, *size)
-        stream, headers = _describe(source)
-        packets = packets_of(source)
-        first_frame, taken = _decode_first_frame(name, source, packets)
-        survey = Surveyor(name, file, source, stream, headers).survey(chain(taken, packets))
-        header, pixel_aspect = _header_of(source), source.sample_aspect_ratio
-        period = 1 / float(source.guessed_rate or source.average_rate or _DEFAULT_FPS)
-        is_intra_only = context.codec.intra_only
-    setups = _setups(name, survey, stream, first_frame, colour, size)
-    ordering = order_from_bitstream(survey, is_intra_only)
-    is_irregular = ordering is None and _is_irregular(survey)
-    if ordering is None:
-        decoder = open_decoder(stream, *size)
-        decoder.options |= {"skip_loop_filter": "all", "skip_idct": "all"}  # the pixels do not matter
-        ordering = order_by_decoding(name, survey, stream.codec, decoder, _reread(reader, survey, stream, setups))
+    """Build the table from the bitstream, and where that cannot tell, by decoding."""
+    probe, survey = _demux(reader, stream_index)
+    stream = probe.stream
+    setups = find_setups(reader, survey, stream, probe.picture, probe.colour)
+    trial = partial(_decode_start, reader, survey, stream, setups)
+    ordering = find_order(reader.name, survey, stream.codec, probe.is_intra_only, trial)
     is_kept = ~survey.is_cut[ordering.shown]
     packet_of_frame = ordering.shown[is_kept]
     if not len(packet_of_frame):
-        raise DamagedVideoError(name, "its edit list shows no frame")
-    pts = frame_times(survey.ticks[packet_of_frame], header.time_base, period)
-    durations = survey.durations[packet_of_frame] * float(header.time_base.numerator) / header.time_base.denominator
+        raise DamagedVideoError(reader.name, "its edit list shows no frame")
+    pts, end, durations = _times(survey, packet_of_frame, probe)
     return FrameTable(
         stream=stream,
-        header=header,
+        header=probe.header,
         setups=setups,
-        orientation=_orientation_of(first_frame),
-        pixel_aspect=Fraction(pixel_aspect.numerator, pixel_aspect.denominator) if pixel_aspect else None,
+        orientation=probe.orientation,
+        pixel_aspect=probe.pixel_aspect,
         store=survey.store,
         ranks=ranks_of(ordering.shown, len(survey.flags)),
         packet_of_frame=packet_of_frame,
         entries=ordering.entries,
         pts=pts,
-        end=float(pts[-1] + (durations[-1] if durations[-1] > 0 else period)),
+        end=end,
         intact_packets=len(survey.flags),
-        durations=durations if (durations > 0).all() else None,
-        is_irregular=is_irregular,
+        durations=durations,
+        is_irregular=ordering.is_irregular,
         faults=_faults(ordering, is_kept),
+        corrupt_packets=survey.is_corrupt.nonzero()[0] if survey.is_corrupt.any() else None,
     )
 
 
-def _describe(source: av.VideoStream) -> tuple[Stream, bytes]:
+@off_main_thread
+def _demux(reader: Reader, stream_index: int | None) -> tuple[_Probe, Survey]:
+    name, file = reader.name, BlockFile(reader)
+    with open_stream(name, file, stream_index) as source:
+        context, aspect = source.codec_context, source.sample_aspect_ratio
+        check_size(name, context.width, context.height)
+        stream, headers = _describe(name, source)
+        colour, packets = Colour.from_ffmpeg(context), packets_of(source)
+        first_frame, taken = _decode_first_frame(name, source, packets)
+        survey = Surveyor(name, file, source, stream, headers).survey(chain(taken, packets))
+        return _Probe(
+            stream,
+            _header_of(source),
+            format_of_frame(first_frame, stream.codec_name, colour),
+            colour,
+            _orientation_of(first_frame),
+            ratio(aspect.numerator, aspect.denominator) if aspect else None,
+            period=1 / abs(float(source.guessed_rate or source.average_rate or _DEFAULT_FPS)),
+            is_intra_only=context.codec.intra_only,
+        ), survey
+
+
+def _describe(file_name: str, source: av.VideoStream) -> tuple[Stream, bytes]:
     context = source.codec_context
     name = context.codec.canonical_name
     codec = Codec.__members__.get(name.upper(), Codec.OTHER)
     extradata = context.extradata
-    length_size, headers, _ = bitstream.read_configuration(codec, extradata or b"")
+    length_size, headers, sequence = bitstream.read_configuration(codec, extradata or b"")
+    if sequence is not None:
+        check_size(file_name, sequence.width, sequence.height)
     tag = None
     with suppress(UnicodeDecodeError):  # PyAV takes only tags that are text
         tag = context.codec_tag
@@ -92,6 +126,8 @@ def _decode_first_frame(
     """The first frame that decodes, which alone reveals the display matrix, and the packets that it took."""
     context, taken = source.codec_context, []
     context.thread_count = 1
+    context.options = PIXEL_LIMIT
+    context.flags |= av.codec.context.Flags.unaligned
     for packet in chain(islice(packets, _MAX_PACKETS_BEFORE_A_PICTURE), [None]):
         if packet is not None:
             taken.append(packet)
@@ -102,46 +138,40 @@ def _decode_first_frame(
     raise DamagedVideoError(name, "none of its first pictures can be decoded")
 
 
-def _setups(
-    name: str, survey: Survey, stream: Stream, first_frame: av.VideoFrame, colour: Colour, size: tuple[int, int]
-) -> list[Setup]:
-    picture = format_of_frame(first_frame, stream.codec_name, colour)
-    setups: list[Setup] = []
-    headers, palette = b"", None
-    for packet in sorted({*survey.headers, *survey.palettes}):
-        headers, palette = survey.headers.get(packet, headers), survey.palettes.get(packet, palette)
-        if sequence := bitstream.read_configuration(stream.codec, headers).sequence:
-            picture = format_of_sequence(name, sequence, colour, size)
-            # FFmpeg has mixed the first sequence's tags into the container's, and a later one must not inherit them.
-            if setups and sequence != bitstream.read_configuration(stream.codec, setups[0].headers).sequence:
-                picture = format_of_sequence(name, sequence, Colour(), size)
-        setups.append(Setup(packet, headers, picture, palette))
-    return setups
-
-
-def _is_irregular(survey: Survey) -> bool:
-    return bool((survey.flags & bitstream.IRREGULAR).any() or not survey.flags[0] & bitstream.ENTRY)
+def _decode_start(reader: Reader, survey: Survey, stream: Stream, setups: list[Setup], count: int) -> list[Outcome]:
+    decoder = open_decoder(stream, setups[0].format.width, setups[0].format.height)
+    decoder.options |= {"skip_loop_filter": "all", "skip_idct": "all"}  # the pixels do not matter
+    stops = [min(stop, count) for stop in (*(setup.first_packet for setup in setups[1:]), len(survey.flags))]
+    return try_decoding(decoder, chain.from_iterable(map(partial(_reread, reader, survey, stream), setups, stops)))
 
 
 def _reread(
-    reader: Reader, survey: Survey, stream: Stream, setups: list[Setup]
+    reader: Reader, survey: Survey, stream: Stream, setup: Setup, stop: int
 ) -> Iterator["av.Packet[av.VideoStream]"]:
-    """Every packet, just as the CPU engine would be given it."""
-    ends = [setup.first_packet for setup in setups[1:]] + [len(survey.flags)]
-    for setup, end in zip(setups, ends, strict=True):
-        for first in range(setup.first_packet, end, _PACKETS_PER_READ):
-            numbers = np.arange(first, min(first + _PACKETS_PER_READ, end))
-            inspection = bitstream.inspect_packets(
-                stream.codec, stream.length_size, setup.headers, *survey.store.read(reader, numbers)
-            )
-            for number, (offset, size) in zip(numbers.tolist(), inspection.spans.tolist(), strict=True):
-                data = inspection.payload.data[offset : offset + size]
-                if size:
-                    yield make_packet(data, number, setup if number == setup.first_packet else None)
+    """The packets of a setup, just as the CPU engine would be given them."""
+    for first in range(setup.first_packet, stop, _PACKETS_PER_READ):
+        numbers = np.arange(first, min(first + _PACKETS_PER_READ, stop))
+        data, spans = survey.store.read(reader, numbers)
+        inspection = bitstream.inspect_packets(stream.codec, stream.length_size, setup.headers, data, spans)
+        for number, (offset, size) in zip(numbers.tolist(), inspection.spans.tolist(), strict=True):
+            if size:
+                payload = inspection.payload.data[offset : offset + size]
+                yield make_packet(payload, number, setup if number == setup.first_packet else None)
+
+
+def _times(
+    survey: Survey, packet_of_frame: Indices, probe: _Probe
+) -> tuple[NDArray[np.float64], float, NDArray[np.float64] | None]:
+    """When each frame starts, when the last ends, and how long each lasts if the container says so of all."""
+    unit = probe.header.time_base
+    pts = frame_times(survey.ticks[packet_of_frame], unit, probe.period)
+    durations = survey.durations[packet_of_frame] * float(unit.numerator) / unit.denominator
+    end = float(pts[-1] + (durations[-1] if durations[-1] > 0 else probe.period))
+    return pts, end, durations if (durations > 0).all() else None
 
 
 def _orientation_of(frame: av.VideoFrame) -> Orientation:
-    if (matrix := frame.side_data.get("DISPLAYMATRIX")) is None:  # type: ignore[call-overload]
+    if (matrix := frame.side_data.get("DISPLAYMATRIX")) is None:
         return Orientation()
     a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5].tolist()
     return Orientation.from_matrix(a, b, c, d)
@@ -167,4 +197,5 @@ def _faults(ordering: Ordering, is_kept: NDArray[np.bool_]) -> list[Fault]:
     return [
         Fault(frames, DamagedVideoError, f"frames {frames.start} to {frames.stop - 1} are damaged")
         for frames in stretches
+        if frames
     ]

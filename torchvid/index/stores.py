@@ -11,9 +11,10 @@ import numpy as np
 from av.container import InputContainer
 from numpy.typing import NDArray
 
-from torchvid.errors import DamagedVideoError
+from torchvid import limits
+from torchvid.errors import DamagedVideoError, VideoLimitError
 from torchvid.index.bitstream import back_to_back
-from torchvid.index.ffmpeg import BlockFile, open_stream, packets_of
+from torchvid.index.ffmpeg import BlockFile, off_main_thread, open_stream, packets_of
 from torchvid.index.table import Indices
 from torchvid.sources import Reader
 
@@ -21,9 +22,17 @@ from torchvid.sources import Reader
 _MAX_GAP = 128 << 10
 
 
+def check_total(name: str, total: int, file_size: int) -> None:
+    """Refuse an index that points at the same bytes again and again, far more often than any list of edits does."""
+    if total > limits.MAX_EXPANSION * max(file_size, 1 << 20):
+        raise VideoLimitError(name, f"its packets hold over {limits.MAX_EXPANSION} times the bytes of the file itself")
+
+
 def gather(reader: Reader, ranges: list[tuple[int, int]]) -> NDArray[np.uint8]:
     """The bytes of some (offset, size) ranges, back to back."""
-    data = np.empty(sum(size for _, size in ranges), np.uint8)
+    total = sum(size for _, size in ranges)
+    check_total(reader.name, total, reader.size)
+    data = np.empty(total, np.uint8)
     reader.read_ranges(ranges, data.data)
     return data
 
@@ -60,6 +69,7 @@ class ScatteredPackets:
     sizes: Indices
     checksums: Indices
 
+    @off_main_thread
     def read(self, reader: Reader, numbers: Indices) -> tuple[NDArray[np.uint8], Indices]:
         keys = list(zip(self.sizes[numbers].tolist(), self.checksums[numbers].tolist(), strict=True))
         if not keys:

@@ -14,10 +14,11 @@ from torchvid import limits
 from torchvid.errors import DamagedVideoError, VideoLimitError
 from torchvid.index import bitstream
 from torchvid.index.ffmpeg import BlockFile
-from torchvid.index.stores import ContiguousPackets, ScatteredPackets
+from torchvid.index.stores import ContiguousPackets, ScatteredPackets, check_total
 from torchvid.index.table import Indices, PacketStore, Stream
 
 _CHUNK_BYTES = 4 << 20
+_CHUNK_PACKETS = 4096
 _LONGEST_PACKET_HEADER = 32  # between the position that a demuxer reports and the data
 _NO_TIME = -(1 << 63)
 
@@ -32,6 +33,8 @@ class Survey(NamedTuple):
     """The container's word, which is often wrong."""
     is_cut: NDArray[np.bool_]
     """Hidden by an edit list."""
+    is_corrupt: NDArray[np.bool_]
+    """Missing some bytes, says the demuxer."""
     ticks: NDArray[np.float64]
     """NaN where there is no timestamp."""
     durations: Indices
@@ -57,13 +60,14 @@ class Surveyor:
 
     def survey(self, packets: Iterator["av.Packet[av.VideoStream]"]) -> Survey:
         """Take every packet."""
-        chunk_bytes = 0
+        total = inspected = 0
         for packet in packets:
             self._take_side_data(packet)
             self._take(packet)
-            if (chunk_bytes := chunk_bytes + packet.size) > _CHUNK_BYTES:
+            if (total := total + packet.size) > inspected + _CHUNK_BYTES or len(self._chunk) == _CHUNK_PACKETS:
+                check_total(self._name, total, self._file.size)
                 self._inspect_chunk()
-                chunk_bytes = 0
+                inspected = total
         self._inspect_chunk()
         if not self._count:
             raise DamagedVideoError(self._name, "its video stream holds no packet")
@@ -72,11 +76,11 @@ class Surveyor:
     def _take(self, packet: "av.Packet[av.VideoStream]") -> None:
         if self._count == limits.MAX_VIDEO_FRAMES:
             raise VideoLimitError(self._name, f"it has over {self._count:,} frames, which is the limit")
-        data, position = bytes(packet), packet.pos or 0
+        data, position = bytes(packet), max(packet.pos or 0, 0)
         skip = self._file.peek(position, len(data) + _LONGEST_PACKET_HEADER).find(data) if self._is_contiguous else -1
         self._is_contiguous = skip >= 0
         time = packet.dts if self._uses_dts else packet.pts
-        marks = packet.is_keyframe, packet.is_discard
+        marks = packet.is_keyframe, packet.is_discard, packet.is_corrupt
         time = _NO_TIME if time is None else time
         self._rows.extend((position, skip, len(data), zlib.crc32(data), time, packet.duration or 0, *marks))
         self._chunk.append(data)
@@ -117,7 +121,7 @@ class Surveyor:
 
     def _result(self) -> Survey:
         columns = np.frombuffer(self._rows, np.int64).reshape(self._count, -1).T
-        positions, skips, sizes, checksums, ticks, durations, is_key, is_cut = columns
+        positions, skips, sizes, checksums, ticks, durations, is_key, is_cut, is_corrupt = columns
         store: PacketStore = ContiguousPackets(np.column_stack([positions + skips, sizes]))
         if not self._is_contiguous:
             positions = np.maximum.accumulate(positions)
@@ -129,8 +133,18 @@ class Surveyor:
             order,
             is_key != 0,
             is_cut != 0,
+            _locate_losses(is_corrupt != 0, flags)
+            if self._source.container.format.name == "mpegts"
+            else is_corrupt != 0,
             np.where(ticks == _NO_TIME, np.nan, ticks),
             durations,
             self._header_changes,
             self._palettes,
         )
+
+
+def _locate_losses(is_marked: NDArray[np.bool_], flags: Indices) -> NDArray[np.bool_]:
+    """In MPEG-TS, FFmpeg marks the packet that lost bytes or the one before. It also marks where files were joined."""
+    is_entry = np.append(flags & bitstream.ENTRY != 0, [False, False])
+    is_loss: NDArray[np.bool_] = is_marked & ~is_entry[1:-1] & ~is_entry[2:]
+    return is_loss | np.append(False, is_loss[:-1])

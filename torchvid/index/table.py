@@ -10,7 +10,7 @@ import numpy as np
 from av.packet import PacketSideData
 from numpy.typing import NDArray
 
-from torchvid.errors import VideoError
+from torchvid.errors import DamagedVideoError, TruncatedVideoError, VideoError
 from torchvid.index.bitstream import Codec
 from torchvid.index.formats import Orientation, PictureFormat
 from torchvid.sources import Reader
@@ -40,6 +40,8 @@ class Setup(NamedTuple):
     headers: bytes
     format: PictureFormat
     palette: PacketSideData | None = None
+    digest: int = 0
+    """Of the headers that ``format`` was learnt from, where the codec has no parameter sets."""
 
 
 class Header(NamedTuple):
@@ -83,7 +85,7 @@ class FrameTable:
     """Each packet's place in showing order, or NO_PICTURE. Pictures that an edit list hides have one too."""
     packet_of_frame: Indices
     entries: Indices
-    """The packets at which decoding can start. The first is 0."""
+    """The packets at which decoding can start. No frame comes from a packet before the first."""
     pts: NDArray[np.float64]
     end: float
     intact_packets: int
@@ -97,6 +99,8 @@ class FrameTable:
     may_hide_reordering: bool = False
     """Whether the container shows pictures in decoding order although the codec need not."""
     faults: Sequence[Fault] = ()
+    corrupt_packets: Indices | None = None
+    """Those in which the demuxer found bytes to be missing."""
     plain_entries: set[int] = field(default_factory=set)
     """Entries that are known to change no parameter set."""
     timeline: Timeline = field(init=False)
@@ -128,11 +132,22 @@ class FrameTable:
         """The setup in force at a packet."""
         return self.setups[bisect_right(self.setups, packet, key=lambda setup: setup.first_packet) - 1]
 
+    def first_rank_from(self, entry: int) -> int:
+        """Pictures shown before this rank do not decode from ``entry``."""
+        rank = int(self.ranks[entry])
+        return min(rank, int(self.ranks[self.packet_of_frame[0]])) if entry == self.entries[0] else rank
+
     def describe_damage(self, packet: int, evidence: str) -> str:
         """The cause, for an error about a damaged packet."""
         frames = (self.packet_of_frame == packet).nonzero()[0]
         where = f"frame {frames[0]}" if len(frames) else f"packet {packet}"
         return f"{where} is damaged ({evidence}), and the frames asked for depend on it"
+
+    def damage_error(self, name: str, packet: int, evidence: str) -> DamagedVideoError:
+        """The error for a request that needs a damaged packet."""
+        if self.corrupt_packets is not None and packet == self.corrupt_packets[-1] == len(self.ranks) - 1:
+            return TruncatedVideoError(name, self.describe_damage(packet, "the file is cut short in it"))
+        return DamagedVideoError(name, self.describe_damage(packet, evidence))
 
     def durations_of(self, frames: Indices) -> NDArray[np.float64]:
         """The seconds for which each frame is shown."""

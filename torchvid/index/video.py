@@ -5,7 +5,16 @@ from typing import Self
 import numpy as np
 
 from torchvid.index import bitstream
-from torchvid.index.bitstream import DAMAGED, ENTRY, HIDDEN, IRREGULAR, NEW_FORMAT, OWN_HEADERS, Inspection
+from torchvid.index.bitstream import (
+    DAMAGED,
+    DIGEST_SHIFT,
+    ENTRY,
+    HIDDEN,
+    IRREGULAR,
+    NEW_FORMAT,
+    OWN_HEADERS,
+    Inspection,
+)
 from torchvid.index.cache import TableCache
 from torchvid.index.mp4 import read_mp4_table
 from torchvid.index.scan import scan_table
@@ -61,9 +70,12 @@ class Video:
         """Read and inspect some packets of ``table``."""
         data, spans = table.store.read(self.reader, numbers)
         stream = table.stream
-        return bitstream.inspect_packets(
+        inspection = bitstream.inspect_packets(
             stream.codec, stream.length_size, headers, data, spans, track_headers=track_headers
         )
+        if table.corrupt_packets is not None:
+            inspection.flags[np.isin(numbers, table.corrupt_packets)] |= DAMAGED
+        return inspection
 
     def confirm(self, table: FrameTable, numbers: Indices, inspection: Inspection, starts: list[int]) -> None:
         """Raise ``TableMismatch`` unless the packets bear out the table. Decoding will start anew at ``starts``."""
@@ -76,12 +88,16 @@ class Video:
             is_misplaced &= (flags[1:] | flags[:-1]) & DAMAGED == 0
         for start in starts:
             is_misplaced[start - 1 : start] = False
-            if not flags[start] & (ENTRY | DAMAGED):
-                raise TableMismatch
-            if not flags[start] & OWN_HEADERS and self._follows_new_parameter_sets(table, int(numbers[start])):
+            if not self._is_entry(table, int(numbers[start]), int(flags[start])):
                 raise TableMismatch
         if found & (HIDDEN | IRREGULAR | NEW_FORMAT) or np.count_nonzero(is_misplaced):
             raise TableMismatch
+
+    def _is_entry(self, table: FrameTable, packet: int, flags: int) -> bool:
+        """Whether decoding can start at the packet with the table's one setup. Damage is for the planner to report."""
+        if not flags & (ENTRY | DAMAGED) or flags >> DIGEST_SHIFT not in (0, table.setups[0].digest):
+            return False
+        return bool(flags & OWN_HEADERS) or not self._follows_new_parameter_sets(table, packet)
 
     def _follows_new_parameter_sets(self, table: FrameTable, entry: int) -> bool:
         """Whether an earlier keyframe replaced the container's parameter sets.

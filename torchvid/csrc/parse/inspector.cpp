@@ -1,4 +1,4 @@
-// Inspectors for the codecs whose packets pass unchanged and come in the order in which they are shown.
+// Inspectors for the codecs whose packets pass unchanged.
 #include "parse/inspector.h"
 
 #include <algorithm>
@@ -10,20 +10,49 @@
 namespace torchvid {
 namespace {
 
+// FNV-1a.
+class Digest {
+ public:
+  Digest& add(uint32_t value) { return state_ = (state_ ^ value) * 16777619, *this; }
+
+  Digest& add(Bytes bytes) {
+    for (const uint8_t byte : bytes) add(byte);
+    return *this;
+  }
+
+  int64_t as_flags() const { return int64_t{state_ % INT32_MAX + 1} << kDigestShift; }
+
+ private:
+  uint32_t state_ = 2166136261;
+};
+
 // RFC 6386, 9.1.
 int64_t classify_vp8(Bytes packet) {
   if (packet.size() < 3) return kDamaged;
-  return (packet[0] & 1 ? 0 : kClosedEntry) | (packet[0] >> 4 & 1 ? 0 : kHidden);
+  const int64_t visibility = packet[0] >> 4 & 1 ? 0 : kHidden;
+  if (packet[0] & 1) return visibility;
+  return packet.size() < 10 ? kDamaged : visibility | kClosedEntry | Digest().add(packet.subspan(6, 4)).as_flags();
+}
+
+// VP9 specification, 6.2.2 and 6.2.3: the depth, the colour, the subsampling and the size.
+int64_t digest_vp9_format(BitReader& bits, uint32_t profile) {
+  constexpr uint32_t kRgb = 7;
+  const bool states_subsampling = profile & 2, is_deep = profile & 1;  // its low bit comes first
+  bits.bits(25);                                                       // error resilience, sync code
+  const uint32_t depth = bits.bits(is_deep), colour_space = bits.bits(3);
+  const uint32_t sampling = bits.bits(colour_space == kRgb ? states_subsampling : 1 + 3 * states_subsampling);
+  return Digest().add(profile).add(depth).add(colour_space).add(sampling).add(bits.bits(32)).as_flags();
 }
 
 // VP9 specification, 6.2. No frame is droppable: each lends its motion vectors to the next.
 int64_t classify_vp9_frame(Bytes frame) {
   BitReader bits(frame, BitReader::kPlain);
   if (bits.bits(2) != 2) return kDamaged;
-  if (bits.bits(2) == 3) bits.flag();  // profile
-  if (bits.flag()) return 0;           // shows an earlier frame
+  const uint32_t profile = bits.bits(2);
+  if (profile == 3) bits.flag();
+  if (bits.flag()) return 0;  // shows an earlier frame
   const bool is_key = !bits.flag(), is_shown = bits.flag();
-  return (is_key ? kClosedEntry : 0) | (is_shown ? 0 : kHidden);
+  return (is_key ? kClosedEntry | digest_vp9_format(bits, profile) : 0) | (is_shown ? 0 : kHidden);
 }
 
 // VP9 specification, annex B: a superframe ends with the sizes of its frames.
@@ -40,7 +69,7 @@ int64_t classify_vp9(Bytes packet) {
     uint64_t size = 0;
     for (size_t byte = 0; byte < width; ++byte) size |= sizes.big_endian(1) << 8 * byte;
     const int64_t frame = classify_vp9_frame(data.take(size));
-    flags |= frame & (i == 0 ? kClosedEntry | kDamaged : kDamaged);
+    flags |= frame & (i == 0 ? ~kHidden : kDamaged);
     shown += !(frame & kHidden);
   }
   return flags & kDamaged ? flags : flags | (shown == 0 ? kHidden : shown > 1 ? kIrregular : 0);
@@ -51,14 +80,18 @@ int64_t classify_av1(Bytes packet) {
   constexpr int kSequenceHeader = 1, kFrameHeader = 3, kFrame = 6;
   ByteReader reader(packet);
   bool has_only_keyframes = false;
+  int64_t entry = kClosedEntry;
   while (!reader.rest().empty()) {
     const uint64_t header = reader.big_endian(1), type = header >> 3 & 15;
     reader.take(header >> 2 & 1);  // extension
     const Bytes body = reader.take(header >> 1 & 1 ? reader.leb128() : reader.rest().size());
     if (body.empty()) continue;
-    if (type == kSequenceHeader) has_only_keyframes = body[0] >> 3 & 1;
+    if (type == kSequenceHeader) {
+      has_only_keyframes = body[0] >> 3 & 1;
+      entry = kClosedEntry | Digest().add(body).as_flags();
+    }
     const bool is_shown_keyframe = body[0] >> 4 == 1;
-    if (type == kFrameHeader || type == kFrame) return has_only_keyframes || is_shown_keyframe ? kClosedEntry : 0;
+    if (type == kFrameHeader || type == kFrame) return has_only_keyframes || is_shown_keyframe ? entry : 0;
   }
   return reader.ok() ? kHidden : kDamaged;
 }
@@ -76,6 +109,45 @@ class PlainInspector : public Inspector {
 
  private:
   int64_t (*classify_)(Bytes);
+};
+
+// ITU-T H.262, 6.2, which covers MPEG-1 too.
+class Mpeg2Inspector : public Inspector {
+ public:
+  PacketFacts inspect(Bytes packet, Buffer& payload) override {
+    constexpr int kIntra = 1, kBidirectional = 3;
+    append(payload, packet);
+    Packet found;
+    for_each_unit(packet, 0, [&](Bytes unit) { take(unit, found); });
+    if (found.fields != 2 || found.type < kIntra || found.type > kBidirectional) return {kIrregular};
+    // A B-picture is shown before the last picture of another type, and after all that came before that one.
+    constexpr int64_t kGap = 1 << 16;
+    if (found.type == kBidirectional) return {kDroppable, ++last_order - kGap};
+    last_order = (last_order / kGap + 1) * kGap;
+    const bool is_entry = found.type == kIntra && found.has_sequence_header;
+    return {is_entry ? kOpenEntry | found.format.as_flags() : 0, last_order};
+  }
+
+ private:
+  struct Packet {
+    int type = 0;  // of its first picture
+    int fields = 0;
+    bool has_sequence_header = false;
+    Digest format;
+  };
+
+  static void take(Bytes unit, Packet& packet) {
+    constexpr uint8_t kPicture = 0, kSequence = 0xb3, kExtension = 0xb5;
+    constexpr int kSequenceExtension = 1, kDisplayExtension = 2, kPictureExtension = 8, kFrame = 3;
+    if (unit.size() < 5) return;
+    const int extension = unit[0] == kExtension ? unit[1] >> 4 : 0;
+    if (unit[0] == kPicture && packet.fields == 0) packet.type = unit[2] >> 3 & 7;
+    if (unit[0] == kPicture) packet.fields += 2;
+    if (extension == kPictureExtension && (unit[3] & 3) != kFrame) --packet.fields;
+    if (unit[0] == kSequence) packet.has_sequence_header = true, packet.format.add(unit.first(4));
+    if (extension == kSequenceExtension) packet.format.add(unit[2] & 7);  // chroma format
+    if (extension == kDisplayExtension) packet.format.add(unit.first(5));
+  }
 };
 
 // ISO/IEC 14496-2, 6.2. Only streams of one coded I- or P-picture a packet count as regular.
@@ -133,6 +205,8 @@ std::unique_ptr<Inspector> make_inspector(Codec codec, size_t length_size, Bytes
       return make_nal_inspector(codec, length_size, headers);
     case Codec::kMpeg4:
       return std::make_unique<Mpeg4Inspector>(headers);
+    case Codec::kMpeg2:
+      return std::make_unique<Mpeg2Inspector>();
     case Codec::kVp8:
       return std::make_unique<PlainInspector>(classify_vp8);
     case Codec::kVp9:

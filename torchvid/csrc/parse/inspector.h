@@ -22,6 +22,10 @@ enum PacketFlag : int64_t {
   kAnyEntry = kClosedEntry | kOpenEntry,
 };
 
+// Where a codec has no parameter sets, the flags of an entry hold from this bit up a digest of the headers that
+// describe its picture, or zero if it has none. Entries with equal digests have equal formats.
+constexpr int kDigestShift = 32;
+
 struct PacketFacts {
   int64_t flags = 0;
   int64_t order = 0;  // ascends in the order in which pictures are shown

@@ -236,8 +236,8 @@ Track read_track(Bytes trak, int64_t movie_timescale, int64_t max_samples) {
   FullBox mdhd(get(mdia, "mdhd"));
   track.header.timescale = read_timescale(mdhd);
   read_track_header(FullBox(get(trak, "tkhd")), track.header);
+  read_sizes(FullBox(get(stbl, "stsz")), max_samples, track);  // first, so that the limit holds for every codec
   read_description(FullBox(get(stbl, "stsd")), track);
-  read_sizes(FullBox(get(stbl, "stsz")), max_samples, track);
   read_offsets(stbl, track.samples);
   read_times(stbl, track);
   read_sync_samples(stbl, track.samples);

@@ -156,6 +156,8 @@ class NalInspector : public Inspector {
 
   // Returns whether that changed anything.
   bool store(Kind kind, uint32_t id, Bytes bytes) {
+    constexpr size_t kLongestHeader = 8 << 10;  // real ones are far shorter, and each snapshot copies them all
+    if (bytes.size() > kLongestHeader) return false;
     Buffer& stored = headers_[{kind, id}];
     if (std::ranges::equal(stored, bytes)) return false;
     stored.assign(bytes.begin(), bytes.end());
@@ -211,7 +213,7 @@ class NalInspector : public Inspector {
 
   bool read_hevc_picture(const Unit& unit, BitReader& bits) {
     const bool is_entry = unit.type >= kHevcFirstEntry;
-    if (is_entry) bits.flag();  // no_output_of_prior_pics_flag
+    const bool discards_earlier = is_entry && bits.flag();  // those that wait to be shown
     const uint32_t picture_set_id = bits.golomb(63);
     const SequenceSet* sequence = activate(picture_set_id);
     if (!sequence) return false;
@@ -223,6 +225,7 @@ class NalInspector : public Inspector {
     // At a splice, decoders discard pictures on either side.
     const bool follows_end = std::exchange(sequence_ended_, false);
     if (is_entry && !is_idr && (follows_end || unit.type != kHevcCra)) flags |= kIrregular;
+    if (is_idr && discards_earlier && sequence->format.may_reorder) flags |= kIrregular;
     bits.bits(picture.extra_slice_bits), bits.golomb(2);
     if (picture.has_output_flag && !bits.flag()) flags |= kIrregular;
     bits.bits(2 * sequence->separate_planes);
