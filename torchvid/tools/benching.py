@@ -14,6 +14,7 @@ import torch
 
 from torchvid.annotations import read_dataset
 from torchvid.arguments import whole
+from torchvid.decoding.options import one_of
 from torchvid.engines import Engine, share_of_cores
 from torchvid.errors import VideoError
 from torchvid.index import Video
@@ -82,6 +83,7 @@ def bench(
     if whole("sample", sample) < 0:
         raise ValueError(f"sample must be 0 or more, got {sample}")
     device = str(("cuda" if torch.cuda.is_available() else "cpu") if device is None else device)
+    one_of("device", device.partition(":")[0], ("cpu", "cuda"))
     rows, workload = read_dataset(data, root), Workload(device, engine, num_frames, stride, size, batch_size)
     speed = workload.measure(rows, seconds)
     if not speed.clips:

@@ -7,9 +7,12 @@ from typing import NamedTuple
 import numpy as np
 
 from torchvid.index import FrameTable
+from torchvid.timeline import Timeline
 
 _MIN_TIMESCALE = 10_000  # so that one tick, which separates equal times, is negligible
 _MAX_TIMESCALE = 1_000_000  # so that a frame may last half an hour within MP4's 31 bits
+_UNEVEN = 1.1  # more than times in milliseconds account for
+_MAX_RATE = 240
 
 
 class Ticks(NamedTuple):
@@ -32,3 +35,11 @@ class Ticks(NamedTuple):
     def decoding_time(self, packet: int) -> int:
         """No reference is a B-frame, so no picture is shown more than one place before it is decoded."""
         return self.times[packet - 1] if packet else 2 * self.times[0] - self.times[1]
+
+
+def nominal_rate(timeline: Timeline) -> Fraction:
+    """The rate for the bitstream to state. Converters round times to it, so an uneven video states its brisk one."""
+    steps = np.diff(np.unique(timeline.pts))
+    brisk = 1 / float(np.quantile(steps, 0.25)) if len(steps) else 0
+    rate = brisk if brisk > _UNEVEN * timeline.fps else timeline.fps
+    return Fraction(min(max(rate, 1), _MAX_RATE)).limit_denominator(1001)

@@ -20,7 +20,7 @@ from torchvid.tools.pictures import all_pictures
 from torchvid.tools.preparing.recipe import Recipe
 from torchvid.tools.preparing.scaling import Scaler, prepared_format
 from torchvid.tools.preparing.sound import carry_sound
-from torchvid.tools.preparing.ticks import Ticks
+from torchvid.tools.preparing.ticks import Ticks, nominal_rate
 
 _MAX_THREADS = 8  # x264 cannot keep more busy on small pictures
 # FFmpeg's codecs use other system error numbers, such as EPERM, for data that they dislike.
@@ -68,8 +68,7 @@ def _write(video: Video, path: Path, recipe: Recipe, crew: Crew, comment: str) -
 def _add_stream(
     output: OutputContainer, table: FrameTable, target: PictureFormat, encoder: str, options: dict[str, str]
 ) -> av.VideoStream:
-    rate = Fraction(min(max(table.timeline.fps, 1), 240)).limit_denominator(1001)
-    stream = cast(av.VideoStream, output.add_stream(encoder, rate, options))
+    stream = cast(av.VideoStream, output.add_stream(encoder, nominal_rate(table.timeline), options))
     stream.set_display_matrix(_display_matrix(table.orientation, target.width, target.height))
     context, colour = stream.codec_context, target.colour
     context.width, context.height, context.pix_fmt = target.width, target.height, target.pixel_format

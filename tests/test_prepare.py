@@ -1,0 +1,264 @@
+"""What ``prepare`` makes of a dataset: names, lists, reruns, shards and failures."""
+
+import errno
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import av
+import fsspec
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from videos import decode_sequentially, frame_numbers, write_video
+
+import torchvid as tv
+from torchvid.tools.preparing.names import output_names
+from torchvid.tools.preparing.record import Record, read_record
+
+VERSION_1 = (
+    'torchvid prepare {"version": 1, "origin": "0123456789abcdef", "stamp": "fedcba9876543210", "sha256": "ab12", '
+    '"recipe": {"short_side": 256, "quality": 13, "codec": "h264", "group": 33, "b_frames": 15, "cabac": false}}'
+)
+
+
+def dataset(folder, *names):
+    """The n-th video starts with frame number 10 n."""
+    for number, name in enumerate(names):
+        write_video(folder / name, 4, first=10 * number, codec="libvpx" if name.endswith("webm") else "libx264")
+    return folder
+
+
+def contents(folder):
+    return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def first_number(path):
+    return frame_numbers(tv.VideoDecoder(path)[0])
+
+
+def counts(report):
+    return report.written, report.up_to_date, len(report.bad)
+
+
+def test_keeps_relative_names_and_leaves_the_originals(tmp_path):
+    names = {"run/a.mp4": "run/a.mp4", "run/b.avi": "run/b.mp4", "walk/deep/é 1:2.MP4": "walk/deep/é 1:2.MP4"}
+    names |= {"x/c.avi": "x/c.avi.mp4", "x/c.mp4": "x/c.mp4", os.fsdecode(b"x/\xff.mkv"): os.fsdecode(b"x/\xff.mp4")}
+    source = dataset(tmp_path / "source", *names)
+    before = contents(source)
+    report = tv.prepare(source, tmp_path / "target")
+    after = contents(tmp_path / "target")
+    assert contents(source) == before
+    assert sorted(after) == sorted(names.values())
+    assert [first_number(after[name]) for name in names.values()] == [0, 10, 20, 30, 40, 50]
+    assert [report.source_bytes, report.target_bytes] == [sum(map(len, each.values())) for each in (before, after)]
+
+
+@settings(derandomize=True, deadline=None)
+@given(st.sets(st.from_regex(r"(a/|a\.mp4/)?[aA](-2)?(\.avi|\.mp4)?\.(avi|mkv|mp4|MP4)", fullmatch=True), min_size=1))
+def test_two_inputs_never_share_an_output(names):
+    locations = [f"/data/{name}" for name in sorted(names)]
+    outputs = output_names(locations, "/data")
+    folded = {name.lower() for name in outputs.values()}
+    assert len(folded) == len(names)
+    assert not folded & {os.path.dirname(name) for name in folded}
+    assert all(name.endswith(".mp4") for name in folded)
+    assert outputs == output_names(reversed(locations), "/data")
+
+
+def test_rewrites_a_list_and_leaves_out_bad_rows(tmp_path):
+    source = dataset(tmp_path / "source", "a b.avi", "c.mp4")
+    (source / "bad.mp4").write_text("<html>")
+    (listing := tmp_path / "train.txt").write_text("# title\na b.avi 3\nbad.mp4 1\ngone.mp4 1\nc.mp4\t0\na b.avi 2\n")
+    report = tv.prepare(listing, tmp_path / "target", root=source)
+    assert counts(report) == (2, 0, 2)
+    assert [(Path(bad.video).name, bad.error) for bad in report.bad] == [
+        ("bad.mp4", "NotAVideoError"),
+        ("gone.mp4", "MissingVideoError"),
+    ]
+    assert report.annotations == [str(tmp_path / "target/train.txt")]
+    assert (tmp_path / "target/train.txt").read_text() == "# title\na b.mp4 3\nc.mp4\t0\na b.mp4 2\n"
+    assert counts(tv.prepare(listing, tmp_path / "target", root=source)) == (0, 2, 2)
+
+
+def test_a_wrong_root_spoils_no_list(tmp_path):
+    source = dataset(tmp_path / "source", "a.avi")
+    (listing := tmp_path / "train.txt").write_text("a.avi 3\n")
+    for root, expected in [(tmp_path, None), (source, b"a.mp4 3\n"), (tmp_path, b"a.mp4 3\n")]:
+        tv.prepare(listing, tmp_path / "target", root=root)
+        assert contents(tmp_path / "target").get("train.txt") == expected
+
+
+def test_a_folders_own_lists_come_along(tmp_path):
+    source = dataset(tmp_path / "source", "run/a.webm")
+    (source / "val.csv").write_text("label,path\nrun,run/a.webm\n")
+    (source / "notes.txt").write_text("Filmed in May.\n")
+    tv.prepare(source, tmp_path / "target")
+    assert sorted(contents(tmp_path / "target")) == ["run/a.mp4", "val.csv"]
+    assert (tmp_path / "target/val.csv").read_text() == "label,path\nrun,run/a.mp4\n"
+
+
+def test_paths_outside_the_lists_folder_stay_within_the_target(tmp_path):
+    dataset(tmp_path, "lists/a.mp4", "videos/a.mp4", "more/a.mp4")
+    (tmp_path / "lists/all.txt").write_text(f"a.mp4 0\n../videos/a.mp4 1\n{tmp_path}/more/a.mp4 2\n")
+    tv.prepare(tmp_path / "lists/all.txt", tmp_path / "target")
+    rows = tv.read_list(tmp_path / "target/all.txt")
+    assert all(Path(row["video"]).resolve().is_relative_to(tmp_path / "target") for row in rows)
+    assert [first_number(row["video"]) for row in rows] == [0, 10, 20]
+
+
+def test_reads_from_a_url(tmp_path):
+    url = f"memory://{tmp_path.name}"
+    fsspec.filesystem("memory").pipe(f"{url}/run/a.avi", write_video(tmp_path / "a.avi", 4).read_bytes())
+    assert counts(tv.prepare(url, tmp_path / "target")) == (1, 0, 0)
+    assert counts(tv.prepare(url, tmp_path / "target")) == (0, 1, 0)
+    assert list(contents(tmp_path / "target")) == ["run/a.mp4"]
+
+
+def test_a_rerun_redoes_only_what_has_changed(tmp_path):
+    source, target = dataset(tmp_path / "source", "a.mp4", "b.mp4", "c.mp4"), tmp_path / "target"
+    assert counts(tv.prepare(source, target)) == (3, 0, 0)
+    assert counts(tv.prepare(source, target)) == (0, 3, 0)
+    times = (source / "a.mp4").stat()
+    write_video(source / "a.mp4", 4, first=70)
+    os.utime(source / "a.mp4", ns=(times.st_atime_ns, times.st_mtime_ns))
+    os.truncate(target / "b.mp4", (target / "b.mp4").stat().st_size - 10)
+    assert counts(tv.prepare(source, target)) == (2, 1, 0)
+    assert first_number(target / "a.mp4") == 70
+    moved = shutil.copytree(source, tmp_path / "moved", copy_function=shutil.copyfile)
+    assert counts(tv.prepare(moved, target)) == (0, 3, 0)
+    assert counts(tv.prepare(moved, target, quality=30)) == (3, 0, 0)
+    assert counts(tv.prepare(moved, target, quality=30, short_side=32)) == (3, 0, 0)
+
+
+def test_a_new_file_may_take_over_a_name(tmp_path):
+    source, target = dataset(tmp_path / "source", "a.avi"), tmp_path / "target"
+    tv.prepare(source, target)
+    write_video(source / "a.mp4", 4, first=70)
+    assert counts(tv.prepare(source, target)) == (2, 0, 0)
+    assert [first_number(target / name) for name in ("a.avi.mp4", "a.mp4")] == [0, 70]
+
+
+def test_version_1_records_stay_readable(tmp_path):
+    recipe = {"short_side": 256, "quality": 13, "codec": "h264", "group": 33, "b_frames": 15, "cabac": False}
+    assert Record.from_comment(VERSION_1) == Record("0123456789abcdef", "fedcba9876543210", "ab12", recipe)
+    tv.prepare(dataset(tmp_path / "source", "a.mp4"), tmp_path / "target")
+    with av.open(str(tmp_path / "target/a.mp4")) as container:
+        assert container.metadata["comment"].startswith('torchvid prepare {"version": 1, ')
+        assert tmp_path.name not in container.metadata["comment"]
+
+
+@pytest.mark.parametrize(
+    "comment",
+    ["", "holiday", "torchvid prepare []", 'torchvid prepare {"version": 1}', VERSION_1.replace(": 1,", ": 2,")],
+)
+def test_other_comments_are_no_records(comment):
+    assert Record.from_comment(comment) is None
+
+
+def test_replaces_nothing_that_came_from_elsewhere(tmp_path):
+    dataset(tmp_path, "first/a.mp4", "second/a.avi", "second/b.mp4", "target/b.mp4")
+    tv.prepare(tmp_path / "first", tmp_path / "target")
+    before = contents(tmp_path / "target")
+    other, foreign = tv.prepare(tmp_path / "second", tmp_path / "target").bad
+    assert "prepared from another video" in other.cause
+    assert "did not write it" in foreign.cause
+    assert contents(tmp_path / "target") == before
+
+
+def test_refuses_targets_that_endanger_the_originals(tmp_path):
+    source = dataset(tmp_path / "source", "a.mp4")
+    for folder in (source, tmp_path, dataset(tmp_path / "other", "a.avi")):
+        (folder / "train.txt").write_text("a.avi 0\n" if folder.name == "other" else "a.mp4 0\n")
+    (tmp_path / "link").symlink_to(source)
+    before = contents(tmp_path)
+    for data, target, message in [
+        (source, source, "within the source"),
+        (source, source / "small", "within the source"),
+        (source, tmp_path / "link", "within the source"),
+        (source / "a.mp4", source, "one of the originals"),
+        (tmp_path / "train.txt", tmp_path / "link", "one of the originals"),
+        (tmp_path / "train.txt", tmp_path, "one of the originals"),
+        (source, tmp_path / "other", "not a list of prepared videos"),
+    ]:
+        with pytest.raises((ValueError, FileExistsError), match=message):
+            tv.prepare(data, target, root=source)
+    assert contents(tmp_path) == before
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"quality": 0}, "quality is a CRF"),
+        ({"short_side": 8}, "short_side must be"),
+        ({"shard": (2, 2)}, "shard must be"),
+        ({"target": "memory://prepared"}, "local folder"),
+        ({"source": "shard.tar"}, "unpack it"),
+    ],
+)
+def test_refuses_bad_arguments(tmp_path, options, message):
+    with pytest.raises(ValueError, match=message):
+        tv.prepare(**{"source": tmp_path / "source", "target": tmp_path / "target", **options})
+
+
+def test_shards_share_out_the_videos_and_agree_on_the_list(tmp_path):
+    source, target = dataset(tmp_path / "source", "a.avi", "a.mkv", "b.avi", "c.avi", "d.avi"), tmp_path / "target"
+    (source / "all.txt").write_text("d.avi 0\na.mkv 1\nb.avi 2\n")
+    for shard, written in enumerate([3, 2]):
+        assert counts(tv.prepare(source, target, shard=(shard, 2))) == (written, 0, 0)
+        assert (target / "all.txt").read_text() == "d.mp4 0\na.mkv.mp4 1\nb.mp4 2\n"
+    assert counts(tv.prepare(source, target)) == (0, 5, 0)
+
+
+def test_damage_late_in_a_video_leaves_no_file(tmp_path):
+    source = dataset(tmp_path / "source", "good.mp4")
+    data = bytearray(write_video(source / "bad.mp4", 100).read_bytes())
+    middle = len(data) * 3 // 4
+    data[middle : middle + 600] = bytes(600)
+    (source / "bad.mp4").write_bytes(data)
+    report = tv.prepare(source, tmp_path / "target")
+    assert [bad.error for bad in report.bad] == ["DamagedVideoError"]
+    assert list(contents(tmp_path / "target")) == ["good.mp4"]
+
+
+@pytest.mark.parametrize(("kill", "status"), [(signal.SIGKILL, -9), (signal.SIGINT, 130)])
+def test_continues_after_being_killed(tmp_path, kill, status):
+    source, target = dataset(tmp_path / "source", "a.mp4"), tmp_path / "target"
+    (source / "b.h264").write_bytes(write_video(tmp_path / "part.h264", 50).read_bytes() * 40)
+    with subprocess.Popen([sys.executable, "-m", "torchvid", "prepare", source, target, "--threads=1"]) as process:
+        while not ((target / "a.mp4").exists() and list(target.glob(".*.partial"))):
+            assert process.poll() is None
+            time.sleep(0.002)
+        process.send_signal(kill)
+    assert process.returncode == status
+    assert [path.name for path in target.glob("*.mp4")] == ["a.mp4"]
+    assert len(list(target.iterdir())) == (2 if kill == signal.SIGKILL else 1)
+    assert counts(tv.prepare(source, target)) == (1, 1, 0)
+    assert sorted(contents(target)) == ["a.mp4", "b.mp4"]
+    assert len(decode_sequentially(target / "b.mp4")) == 2000
+
+
+FILL_THE_DISK = """
+import os, resource, sys, torchvid as tv
+source, target, size = sys.argv[1:]
+for limit in (0, 100, int(size) // 2, int(size) - 1500, int(size) - 100, int(size) - 1):
+    resource.setrlimit(resource.RLIMIT_FSIZE, (limit, resource.RLIM_INFINITY))
+    try:
+        tv.prepare(source, target, num_threads=1)
+    except OSError as error:
+        print(error.errno, os.path.basename(error.filename), os.listdir(target))
+"""
+
+
+def test_a_full_disk_stops_the_run_and_leaves_no_part(tmp_path):
+    source = write_video(tmp_path / "source/a.mp4", 100).parent
+    size = tv.prepare(source, tmp_path / "whole", num_threads=1).target_bytes
+    command = [sys.executable, "-c", FILL_THE_DISK, source, tmp_path / "target", str(size)]
+    result = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert result.stdout.splitlines() == [f"{errno.EFBIG} a.mp4 []"] * 6
+    assert counts(tv.prepare(source, tmp_path / "target")) == (1, 0, 0)
+    assert read_record(tmp_path / "target/a.mp4") == read_record(tmp_path / "whole/a.mp4")
