@@ -203,7 +203,7 @@ def heard(path, track=0):
         stream, resampler = container.streams.audio[track], av.AudioResampler("flt", "mono", 8000)
         frames = [mono for frame in container.decode(stream) for mono in resampler.resample(frame)]
         samples = np.concatenate([frame.to_ndarray()[0] for frame in frames])
-        return stream.codec.canonical_name, frames[0].time, torch.from_numpy(samples)
+        return stream.codec_context.codec.canonical_name, frames[0].time, torch.from_numpy(samples)
 
 
 def beep_time(path, track=0):

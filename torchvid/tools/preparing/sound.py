@@ -19,7 +19,7 @@ def carry_sound(source: InputContainer, output: OutputContainer, delay: Fraction
     tracks = {
         stream.index: _Track(stream, output, delay)
         for stream in source.streams.audio
-        if stream.codec_context is not None and stream.sample_rate and stream.channels
+        if (context := stream.codec_context) is not None and context.sample_rate and context.channels
     }
     for stream in source.streams:
         stream.discard = av.stream.Discard.default if stream.index in tracks else av.stream.Discard.all
@@ -41,11 +41,12 @@ def _demux(source: InputContainer, streams: list[av.stream.Stream]) -> Iterator[
 class _Track:
     def __init__(self, source: av.AudioStream, output: OutputContainer, delay: Fraction) -> None:
         self._source, self._delay = source, delay
-        self._is_copied = source.codec.canonical_name in _COPIED_CODECS
+        self._is_copied = source.codec_context.codec.canonical_name in _COPIED_CODECS
         if self._is_copied:
             self._stream = output.add_stream_from_template(source, opaque=True)
         else:
-            self._stream = _add_aac(output, source)
+            self._stream = _add_aac(output, source.codec_context)
+        self._context = self._stream.codec_context
         self._stream.disposition = source.disposition
         if "language" in source.metadata:
             self._stream.metadata["language"] = source.metadata["language"]
@@ -68,7 +69,7 @@ class _Track:
             # The encoder takes one format, and broadcasts change theirs midway.
             kind = frame.format.name, frame.layout.name, frame.sample_rate
             if self._resampler is None or self._resampler[0] != kind:
-                self._resampler = kind, av.AudioResampler("fltp", self._stream.layout, self._stream.sample_rate)
+                self._resampler = kind, av.AudioResampler("fltp", self._context.layout, self._context.sample_rate)
             for resampled in self._resampler[1].resample(frame):
                 yield from self._stream.encode(resampled)
         if packet is None:
@@ -76,7 +77,7 @@ class _Track:
 
     def _stamp(self, packet: "av.Packet[Any]") -> "av.Packet[Any]":
         """Count in samples. Where times are missing or restart they carry on, as those of the frames do."""
-        unit, sample = Fraction(packet.time_base), Fraction(1, self._stream.sample_rate)
+        unit, sample = Fraction(packet.time_base), Fraction(1, self._context.sample_rate)
         duration = max((packet.duration or 0) * unit, sample)
         last_start, last_end = self._previous or (None, self._delay)
         start = last_end if packet.pts is None else packet.pts * unit + self._delay
@@ -92,9 +93,10 @@ class _Track:
         return packet
 
 
-def _add_aac(output: OutputContainer, source: av.AudioStream) -> av.AudioStream:
+def _add_aac(output: OutputContainer, source: av.AudioCodecContext) -> av.AudioStream:
     rate = next((rate for rate in _AAC_RATES if rate >= source.sample_rate), _AAC_RATES[-1])
     stream = output.add_stream("aac", rate)
-    stream.layout = _AAC_LAYOUTS[min(source.channels, len(_AAC_LAYOUTS)) - 1]
-    stream.bit_rate = _AAC_BITS_PER_SAMPLE * rate * stream.layout.nb_channels
+    channels = min(source.channels, len(_AAC_LAYOUTS))
+    stream.codec_context.layout = _AAC_LAYOUTS[channels - 1]
+    stream.codec_context.bit_rate = _AAC_BITS_PER_SAMPLE * rate * channels
     return stream
