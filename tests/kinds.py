@@ -262,6 +262,10 @@ KINDS = {
     "uncoded.avi": Kind(
         copied(with_placeholders(surgery.uncoded_picture), "avi", codec="mpeg4", b_frames=0), is_steady=False
     ),
+    "one_byte.avi": Kind(
+        copied(with_placeholders(lambda _: b"\x7f"), "avi", codec="mpeg4", b_frames=0), is_steady=False
+    ),
+    "uncoded_with_b.avi": Kind(copied(with_placeholders(surgery.uncoded_picture), "avi", **MPEG4), None, False),
     "skipped.avi": Kind(partial(encode, pts=UNEVEN, codec="mpeg4", b_frames=0), is_steady=False),
     "fields.h264": Kind(surgery.write_field_coded, range(24), False),
     **{

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from torchvid.index import FrameTable, Video
-from torchvid.index.bitstream import CLOSED_ENTRY, DAMAGED, DROPPABLE, Inspection
+from torchvid.index.bitstream import CLOSED_ENTRY, DAMAGED, DROPPABLE, Codec, Inspection
 from torchvid.index.table import NO_PICTURE, Indices, Setup
 from torchvid.kernel import Placement, pack_views
 from torchvid.runs import IS_SHOWN, MAY_FAIL, NUMBER, OFFSET, PACKET, SIZE, Cursor, Run
@@ -72,6 +72,8 @@ class Planner:
         is_kept = ~is_droppable | is_later | np.isin(numbers, group.writes[:, PACKET])
         packets = self._describe(numbers, inspection, table.first_rank_from(cursor.entry))
         self._check_damage(packets, inspection, is_kept & (numbers < group.stop))
+        # No later request would check a packet that this one's decoder had taken.
+        is_kept &= ~np.logical_or.accumulate((inspection.flags & DAMAGED != 0) & (numbers >= group.stop))
         views, threads = pack_views(table, setup.format, wanted.placements), min(self._cores, _MAX_THREADS)
         run = self._video.name, table, setup, inspection.payload, packets[is_kept], is_droppable[is_kept], views
         return Run(*run, group.writes, threads, cursor)
@@ -177,5 +179,6 @@ class Planner:
 
 def _stop_after(table: FrameTable, packet: int) -> int:
     """One past the last packet of a picture. The second of two fields may have a packet to itself."""
-    has_second_half = table.is_irregular and packet + 1 < len(table.ranks) and table.ranks[packet + 1] == NO_PICTURE
-    return packet + 2 if has_second_half else packet + 1
+    # Not so in MPEG-4, where FFmpeg would give the picture the number of a placeholder that follows it.
+    may_be_half = table.is_irregular and table.stream.codec is not Codec.MPEG4 and packet + 1 < len(table.ranks)
+    return packet + 2 if may_be_half and table.ranks[packet + 1] == NO_PICTURE else packet + 1

@@ -66,7 +66,7 @@ class _Task:
         for number, offset, size, is_shown, may_fail in run.packets.tolist():
             if work.is_abandoned or (cursor is not None and self._first_unsettled() is None):
                 return
-            if is_shown and not may_fail and not run.table.is_irregular:
+            if is_shown and not may_fail:
                 decoder.awaited.add(number)
             if size:
                 self._feed(
@@ -95,6 +95,8 @@ class _Task:
         if self._run.cursor is not None:
             self._run.cursor.is_spent = True
         self._feed(None, self._last_wanted)
+        if self._run.table.is_irregular:
+            self._decoder.awaited.clear()  # such a stream's references may come out under other numbers
         if (packet := self._first_unsettled()) is not None:
             raise self._damage(packet, "the decoder gave no picture for it")
 

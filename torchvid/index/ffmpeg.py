@@ -29,6 +29,9 @@ _CONTAINER_OPTIONS = {"format_whitelist": _CONTAINERS, "protocol_whitelist": "no
 PIXEL_LIMIT = {"max_pixels": str(2 * limits.MAX_VIDEO_PIXELS)}  # FFmpeg counts padding too
 _BLOCK_SIZE = 1 << 18
 
+_USUAL_REORDERING = 4
+_MAX_THREADS = {Codec.H264: 16 - _USUAL_REORDERING, Codec.MPEG4: 1}  # FFmpeg holds back 16 pictures at most
+
 _DECODER_OPTIONS = {
     # Hold pictures back for as long as the level allows, or FFmpeg guesses the delay and drops those that beat it.
     "h264": {"strict": "1"},
@@ -164,8 +167,7 @@ def open_decoder(stream: Stream, width: int, height: int, threads: int = 1) -> a
     """A new decoder, which has seen no other file."""
     context = cast(av.VideoCodecContext, av.CodecContext.create(stream.decoder_name, "r"))
     context.width, context.height = width, height
-    context.thread_count = threads
-    context.thread_type = av.codec.context.ThreadType.FRAME  # slice threads switch off the reporting of damage
+    _set_threads(context, stream.codec, threads)
     context.flags |= av.codec.context.Flags.unaligned  # or a crop on the left is rounded
     context.options = PIXEL_LIMIT | _DECODER_OPTIONS.get(stream.codec_name, {})
     if not stream.codec.has_parameter_sets and stream.codec is not Codec.AV1:
@@ -176,6 +178,14 @@ def open_decoder(stream: Stream, width: int, height: int, threads: int = 1) -> a
         if stream.decoder_name == "rawvideo":
             context.pix_fmt = stream.pixel_format
     return context
+
+
+def _set_threads(context: av.VideoCodecContext, codec: Codec, threads: int) -> None:
+    """H.264 and MPEG-4 mark a picture as damaged when its thread ends, by when another may have given it out."""
+    context.thread_type = av.codec.context.ThreadType.FRAME  # slice threads switch off the reporting of damage
+    context.thread_count = threads = min(threads, _MAX_THREADS.get(codec, threads))
+    if codec is Codec.H264 and threads > 1:
+        context.reorder_depth = threads + _USUAL_REORDERING  # so each is held back until its thread has ended
 
 
 def decode_alone(stream: Stream, data: bytes) -> av.VideoFrame | None:

@@ -16,6 +16,7 @@ from torchvid.index.table import Indices
 
 # The pictures that are shown before an entry come within this many packets of it.
 _LEADING_PACKETS = 32
+_LONGEST_REORDERING = 16
 
 
 class Ordering(NamedTuple):
@@ -67,36 +68,67 @@ def _order_from_bitstream(survey: Survey, trial: Trial) -> Ordering | None:
     """None unless every packet from the first entry on is sure to give the picture that its headers announce."""
     flags = survey.flags
     is_entry = flags & ENTRY != 0
-    is_entry[0] |= bool(flags[0] & DAMAGED) and survey.is_key[0]
+    is_entry[0] |= bool(flags[0] & DAMAGED) and survey.is_key[0]  # a lost keyframe, and not a late start
     entries = is_entry.nonzero()[0]
     if not len(entries) or (flags[entries[0] :] & IRREGULAR).any():
         return None
     pictures = (flags[entries[0] :] & HIDDEN == 0).nonzero()[0] + entries[0]
-    shown = _sort_pictures(survey, pictures) if len(pictures) else None
-    if shown is not None and (entries[0] > 0 or shown[0] != pictures[0]):
+    if not len(pictures):
+        return None
+    is_spoilt = _spoilt(flags & DAMAGED != 0, is_entry)[pictures]
+    if (shown := _sort_by_count(survey, pictures, is_spoilt)) is None:
+        return None
+    if not is_spoilt[0] and (entries[0] > 0 or shown[0] != pictures[0]):
         shown = _after_lead_in(shown, int(pictures[0]), trial)
-    return None if shown is None else Ordering(shown, entries)
+    return None if shown is None else _with_spoilt(survey, shown, pictures[is_spoilt], entries)
 
 
-def _sort_pictures(survey: Survey, pictures: Indices) -> Indices | None:
-    flags, order, ticks = survey.flags[pictures], survey.order[pictures], survey.ticks[pictures]
-    is_intact = flags & DAMAGED == 0
-    if (np.diff(order[is_intact]) > 0).all():
+def _with_spoilt(survey: Survey, shown: Indices, spoilt: Indices, entries: Indices) -> Ordering:
+    """Damage upsets the order counts, so only timestamps can keep the spoilt pictures in their places."""
+    if not len(spoilt):
+        return Ordering(shown, entries)
+    if (by_time := _sort_by_time(survey, shown, spoilt)) is not None:
+        return Ordering(by_time, entries)
+    shown, doubtful = _set_aside(shown, spoilt)
+    return Ordering(shown, entries, doubtful=doubtful)
+
+
+def _spoilt(is_damaged: NDArray[np.bool_], is_entry: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """The packets from each damaged one up to the next sound entry."""
+    return is_damaged[np.maximum.accumulate(np.where(is_damaged | is_entry, np.arange(len(is_entry)), 0))]
+
+
+def _splices(survey: Survey, pictures: Indices) -> NDArray[np.bool_]:
+    """The entries that an edit or a second recording takes back in time."""
+    ticks = survey.ticks[pictures]
+    is_splice: NDArray[np.bool_] = (survey.flags[pictures] & ENTRY != 0) & (ticks <= np.append(np.nan, ticks[:-1]))
+    return is_splice
+
+
+def _sort_by_count(survey: Survey, pictures: Indices, is_spoilt: NDArray[np.bool_]) -> Indices | None:
+    """The sound pictures in the order of their counts, which start afresh at a splice and after damage."""
+    follows_damage = np.append(False, is_spoilt[:-1])[~is_spoilt]
+    pictures = pictures[~is_spoilt]
+    flags, order = survey.flags[pictures], survey.order[pictures]
+    if (np.diff(order) > 0).all():
         return pictures
     if len(np.unique(flags[flags & ENTRY != 0] >> DIGEST_SHIFT)) > 1:
         return None  # FFmpeg may drop the picture that waits when the format changes
-    # Order counts start afresh where an edit or a second recording takes an entry back in time.
-    is_splice = (flags & ENTRY != 0) & (ticks <= np.append(np.nan, ticks[:-1]))
-    pieces = is_splice.cumsum()
-    positions = np.lexsort((order, pieces))
-    if not is_intact.all():  # a damaged packet has lost its order count, so only its timestamp can keep its place
-        by_time = np.lexsort((ticks, pieces))
-        agree = np.array_equal(by_time[is_intact[by_time]], positions[is_intact[positions]])
-        return pictures[by_time] if agree and not np.isnan(ticks).any() else None
-    piece_starts = pieces.searchsorted(pieces)
-    leads_a_splice = (pieces > 0) & (order < order[piece_starts]) & ~survey.is_cut[pictures]
+    is_splice = _splices(survey, pictures)
+    pieces = (is_splice | follows_damage).cumsum()
+    starts, positions = pieces.searchsorted(pieces), np.lexsort((order, pieces))
+    leads_a_splice = is_splice[starts] & (order < order[starts]) & ~survey.is_cut[pictures]
     is_repeated = (np.diff(order[positions]) == 0) & (np.diff(pieces) == 0)
     return None if leads_a_splice.any() or is_repeated.any() else pictures[positions]
+
+
+def _sort_by_time(survey: Survey, shown: Indices, spoilt: Indices) -> Indices | None:
+    """All the pictures, if timestamps put the sound ones in the order of ``shown``."""
+    pictures = np.union1d(shown, spoilt)
+    ticks = survey.ticks[pictures]
+    by_time: Indices = pictures[np.lexsort((ticks, _splices(survey, pictures).cumsum()))]
+    agree = np.array_equal(by_time[np.isin(by_time, shown)], shown)
+    return by_time if agree and not np.isnan(ticks).any() else None
 
 
 def _after_lead_in(shown: Indices, first: int, trial: Trial) -> Indices | None:
@@ -107,30 +139,32 @@ def _after_lead_in(shown: Indices, first: int, trial: Trial) -> Indices | None:
     return rest if decoded == rest[rest < stop].tolist() else None
 
 
+def _set_aside(shown: Indices, spoilt: Indices) -> tuple[Indices, list[range]]:
+    """Give each spoilt packet a place, whose true order is unknown. So is that of the pictures held back before it."""
+    held_back = min(int(np.abs(shown.argsort() - np.arange(len(shown))).max(initial=0)), _LONGEST_REORDERING)
+    places = np.sort(shown).searchsorted(spoilt)
+    starts, counts = np.unique(places, return_counts=True)
+    stops = starts + counts.cumsum()
+    doubtful = map(range, np.maximum(stops - counts - held_back, 0).tolist(), stops.tolist())
+    return np.insert(shown, places, spoilt), list(doubtful)
+
+
 def _order_from_outcomes(name: str, survey: Survey, codec: Codec, outcomes: list[Outcome]) -> Ordering:
-    """A packet that fails keeps a place, unless it is before the first keyframe or gave a picture too."""
     flags = survey.flags
-    decoded = {outcome.packet for outcome in outcomes if not outcome.failed}
-    if not decoded:
+    packets, is_keyframe, failed = np.array(outcomes, np.int64).reshape(-1, 3).T
+    shown, is_keyframe = packets[failed == 0], is_keyframe[failed == 0]
+    if not len(shown):
         raise DamagedVideoError(name, "none of its pictures can be decoded")
-    start = 0 if survey.is_key[0] and not survey.is_cut[0] else min(decoded)
-    outcomes = [o for o in outcomes if not o.failed or (o.packet >= start and o.packet not in decoded)]
-    shown, is_keyframe, failed = np.array(outcomes, np.int64).T
-    is_entry = np.zeros(len(flags), np.bool_)
-    is_entry[shown] = (is_keyframe | codec.has_parameter_sets) & ~failed
+    is_entry, is_damaged = np.zeros((2, len(flags)), np.bool_)
+    is_entry[shown] = is_keyframe | codec.has_parameter_sets
     is_entry &= survey.is_key if codec is Codec.OTHER else flags & ENTRY != 0
-    doubtful = _doubtful_stretches(shown, is_entry, shown[(failed != 0) & ~survey.is_cut[shown]])
+    # Failures before the first picture are only a late start, unless they begin with a keyframe.
+    begin = 0 if failed[0] and packets[0] == 0 and survey.is_key[0] else failed.argmin()
+    is_damaged[packets[begin:][failed[begin:] != 0]] = True
+    is_damaged[shown.min() :] |= flags[shown.min() :] & DAMAGED != 0
+    is_spoilt = _spoilt(is_damaged & (flags & HIDDEN == 0) & ~survey.is_cut, is_entry)
+    shown, doubtful = _set_aside(shown[~is_spoilt[shown]], (is_spoilt & (flags & HIDDEN == 0)).nonzero()[0])
     # Pictures are told apart by their packets, so a packet's second picture is out of reach.
     doubtful += (range(n + 1, n + 2) for n in (np.diff(shown) == 0).nonzero()[0].tolist())
     is_entry[0] = True
-    is_irregular = bool((flags & IRREGULAR).any() or not flags[0] & ENTRY)
-    return Ordering(shown.copy(), is_entry.nonzero()[0], is_irregular, doubtful)
-
-
-def _doubtful_stretches(shown: Indices, is_entry: NDArray[np.bool_], failures: Indices) -> list[range]:
-    """From each failure to the next entry. A failure comes out at once, ahead of pictures that are held back."""
-    places = np.full(len(is_entry) + 1, len(shown))
-    places[shown] = np.arange(len(shown))
-    entries = np.append(is_entry.nonzero()[0], len(is_entry))
-    next_entries, firsts = np.unique(entries[entries.searchsorted(failures)], return_index=True)
-    return list(map(range, places[failures[firsts]].tolist(), places[next_entries].tolist()))
+    return Ordering(shown, is_entry.nonzero()[0], bool((flags & IRREGULAR).any() or not flags[0] & ENTRY), doubtful)

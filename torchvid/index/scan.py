@@ -135,7 +135,7 @@ def _decode_first_frame(
             if frames := context.decode(packet):
                 check_size(name, frames[0].width, frames[0].height)
                 return frames[0], taken
-    raise DamagedVideoError(name, "none of its first pictures can be decoded")
+    raise DamagedVideoError(name, "none of its first pictures can be decoded, or they are far over the size limit")
 
 
 def _decode_start(reader: Reader, survey: Survey, stream: Stream, setups: list[Setup], count: int) -> list[Outcome]:
@@ -149,6 +149,7 @@ def _reread(
     reader: Reader, survey: Survey, stream: Stream, setup: Setup, stop: int
 ) -> Iterator["av.Packet[av.VideoStream]"]:
     """The packets of a setup, just as the CPU engine would be given them."""
+    unsent: Setup | None = setup
     for first in range(setup.first_packet, stop, _PACKETS_PER_READ):
         numbers = np.arange(first, min(first + _PACKETS_PER_READ, stop))
         data, spans = survey.store.read(reader, numbers)
@@ -156,7 +157,8 @@ def _reread(
         for number, (offset, size) in zip(numbers.tolist(), inspection.spans.tolist(), strict=True):
             if size:
                 payload = inspection.payload.data[offset : offset + size]
-                yield make_packet(payload, number, setup if number == setup.first_packet else None)
+                yield make_packet(payload, number, unsent)
+                unsent = None
 
 
 def _times(

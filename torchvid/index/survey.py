@@ -20,6 +20,7 @@ from torchvid.index.table import Indices, PacketStore, Stream
 _CHUNK_BYTES = 4 << 20
 _CHUNK_PACKETS = 4096
 _LONGEST_PACKET_HEADER = 32  # between the position that a demuxer reports and the data
+_CELL_SIZE = 188
 _NO_TIME = -(1 << 63)
 
 
@@ -127,24 +128,31 @@ class Surveyor:
             positions = np.maximum.accumulate(positions)
             store = ScatteredPackets(self._source.index, positions, sizes.copy(), checksums.copy())
         flags, order = map(np.concatenate, zip(*self._facts, strict=True))
+        # FFmpeg clears the flag of a keyframe that it cannot parse, and these containers start with one.
+        is_key[0] |= bool(self._stream.length_size and flags[0] & bitstream.DAMAGED)
         return Survey(
             store,
             flags,
             order,
             is_key != 0,
             is_cut != 0,
-            _locate_losses(is_corrupt != 0, flags)
-            if self._source.container.format.name == "mpegts"
-            else is_corrupt != 0,
+            self._locate_losses(is_corrupt != 0, flags),
             np.where(ticks == _NO_TIME, np.nan, ticks),
             durations,
             self._header_changes,
             self._palettes,
         )
 
-
-def _locate_losses(is_marked: NDArray[np.bool_], flags: Indices) -> NDArray[np.bool_]:
-    """In MPEG-TS, FFmpeg marks the packet that lost bytes or the one before. It also marks where files were joined."""
-    is_entry = np.append(flags & bitstream.ENTRY != 0, [False, False])
-    is_loss: NDArray[np.bool_] = is_marked & ~is_entry[1:-1] & ~is_entry[2:]
-    return is_loss | np.append(False, is_loss[:-1])
+    def _locate_losses(self, is_marked: NDArray[np.bool_], flags: Indices) -> NDArray[np.bool_]:
+        """The packets that lack bytes, from those that FFmpeg marks."""
+        container, is_loss = self._source.container.format.name, np.zeros_like(is_marked)
+        if container == "mpeg":  # every picture in the block at which the file ends is marked
+            is_loss[-1] = is_marked.any()
+        if container != "mpegts":
+            return is_loss if container == "mpeg" else is_marked
+        # Here the mark comes a packet early. It also falls on the end of a recording to which another was joined.
+        is_loss[1:-1] = is_marked[:-2] & (flags[2:] & bitstream.ENTRY == 0)
+        # Nothing marks a file that ends within a cell (ITU-T H.222.0, 2.4.3.2) that continues a picture.
+        tail = self._file.peek(self._file.size - self._file.size % _CELL_SIZE, 3)
+        is_loss[-1] = is_marked[-2:].any() or tail == b"G" + self._source.id.to_bytes(2)
+        return is_loss

@@ -10,6 +10,9 @@
 namespace torchvid {
 namespace {
 
+// In the MPEG codecs, a packet this short may stand for a picture that was not coded, or only end the sequence.
+constexpr size_t kLongestPlaceholder = 8;
+
 // FNV-1a.
 class Digest {
  public:
@@ -28,10 +31,12 @@ class Digest {
 
 // RFC 6386, 9.1.
 int64_t classify_vp8(Bytes packet) {
+  constexpr uint8_t kKeyframeCode[] = {0x9d, 0x01, 0x2a};
   if (packet.size() < 3) return kDamaged;
   const int64_t visibility = packet[0] >> 4 & 1 ? 0 : kHidden;
   if (packet[0] & 1) return visibility;
-  return packet.size() < 10 ? kDamaged : visibility | kClosedEntry | Digest().add(packet.subspan(6, 4)).as_flags();
+  if (packet.size() < 10 || !std::ranges::equal(packet.subspan(3, 3), kKeyframeCode)) return kDamaged;
+  return visibility | kClosedEntry | Digest().add(packet.subspan(6, 4)).as_flags();
 }
 
 // VP9 specification, 6.2.2 and 6.2.3: the depth, the colour, the subsampling and the size.
@@ -83,6 +88,7 @@ int64_t classify_av1(Bytes packet) {
   int64_t entry = kClosedEntry;
   while (!reader.rest().empty()) {
     const uint64_t header = reader.big_endian(1), type = header >> 3 & 15;
+    if (header == 0 || header >> 7) return kDamaged;
     reader.take(header >> 2 & 1);  // extension
     const Bytes body = reader.take(header >> 1 & 1 ? reader.leb128() : reader.rest().size());
     if (body.empty()) continue;
@@ -119,6 +125,8 @@ class Mpeg2Inspector : public Inspector {
     append(payload, packet);
     Packet found;
     for_each_unit(packet, 0, [&](Bytes unit) { take(unit, found); });
+    if (found.fields == 0)
+      return {packet.size() <= kLongestPlaceholder || found.has_sequence_header ? kHidden : kDamaged};
     if (found.fields != 2 || found.type < kIntra || found.type > kBidirectional) return {kIrregular};
     // A B-picture is shown before the last picture of another type, and after all that came before that one.
     constexpr int64_t kGap = 1 << 16;
@@ -160,17 +168,17 @@ class Mpeg4Inspector : public Inspector {
 
   PacketFacts inspect(Bytes packet, Buffer& payload) override {
     constexpr uint8_t kPicture = 0xb6, kIntra = 0, kBidirectional = 2;
-    constexpr size_t kLongestUncodedPicture = 8;
     append(payload, packet);
     int64_t flags = 0;
     int pictures = 0;
     for_each_unit(packet, 0, [&](Bytes unit) {
       if (unit[0] != kPicture) return remember(unit);
-      const bool may_be_uncoded = unit.size() <= kLongestUncodedPicture;
+      const bool may_be_uncoded = unit.size() <= kLongestPlaceholder;
       if (may_be_uncoded || unit[1] >> 6 == kBidirectional) flags |= kIrregular;
       if (pictures++ == 0 && !may_be_uncoded && unit[1] >> 6 == kIntra) flags |= kOpenEntry;
     });
     if (pictures != 1) flags |= kIrregular;
+    if (pictures == 0 && packet.size() <= kLongestPlaceholder) flags |= kHidden;
     if (flags & kAnyEntry && std::exchange(headers_changed_, false)) flags |= kNewHeaders;
     return {flags, ++last_order};
   }

@@ -17,6 +17,7 @@ struct Unit {
   Kind kind = Kind::kUnused;
   int type = 0;
   bool is_reference = true;  // in HEVC: for pictures of its own temporal layer
+  bool is_note = false;      // a type that may stand apart from pictures: a header, a message, a delimiter or filler
   uint32_t temporal_layer = 0;
   Bytes body;
 };
@@ -27,6 +28,7 @@ constexpr int kHevcFirstLeading = 6, kHevcFirstEntry = 16, kHevcIdrWithLeading =
 Unit read_h264_unit(Bytes bytes) {
   Unit unit{.type = bytes[0] & 31, .is_reference = (bytes[0] >> 5 & 3) != 0, .body = bytes.subspan(1)};
   if (unit.type >= 1 && unit.type <= kH264Idr) unit.kind = Kind::kSlice;
+  unit.is_note = bytes[0] < 0x80 && unit.type >= 6 && unit.type <= 12;
   if (unit.type == 6) unit.kind = Kind::kMessages;
   if (unit.type == 7) unit.kind = Kind::kSequenceSet;
   if (unit.type == 8) unit.kind = Kind::kPictureSet;
@@ -38,6 +40,7 @@ Unit read_hevc_unit(Bytes bytes) {
   Unit unit{.type = bytes[0] >> 1 & 63, .temporal_layer = (bytes[1] & 7u) - 1, .body = bytes.subspan(2)};
   unit.is_reference = unit.type >= kHevcFirstEntry || unit.type % 2 == 1;
   if (unit.type <= 9 || (unit.type >= kHevcFirstEntry && unit.type <= kHevcCra)) unit.kind = Kind::kSlice;
+  unit.is_note = bytes[0] < 0x80 && unit.type >= 32 && unit.type <= 40;
   if (unit.type == 32) unit.kind = Kind::kVideoSet;
   if (unit.type == 33) unit.kind = Kind::kSequenceSet;
   if (unit.type == 34) unit.kind = Kind::kPictureSet;
@@ -84,7 +87,8 @@ class NalInspector : public Inspector {
       current_.facts.flags |= kDamaged;
     }
     int64_t& flags = current_.facts.flags;
-    if (current_.pictures == 0) flags |= current_.has_other_units ? kHidden : kDamaged;
+    const bool has_only_notes = current_.units > 0 && current_.notes == current_.units && !(flags & kDamaged);
+    if (current_.pictures == 0) flags |= has_only_notes ? kHidden : kDamaged;
     if (current_.pictures > 1) flags |= kIrregular;
     if (current_.must_be_fed || flags & kIrregular) flags &= ~kDroppable;
     if (flags & kAnyEntry && std::exchange(headers_changed_, false)) flags |= kNewHeaders;
@@ -110,7 +114,7 @@ class NalInspector : public Inspector {
   struct Packet {
     PacketFacts facts;
     int pictures = 0;
-    bool has_other_units = false;
+    int units = 0, notes = 0;
     bool must_be_fed = false;
     bool recovers = false;
   };
@@ -122,7 +126,7 @@ class NalInspector : public Inspector {
 
   void take(Bytes bytes, Buffer& payload) {
     const Unit unit = read_unit(bytes);
-    if (unit.kind != Kind::kSlice) current_.has_other_units = true;
+    ++current_.units, current_.notes += unit.is_note;
     if (unit.kind == Kind::kUnused) return;
     append_unit(payload, bytes);
     if (unit.kind == Kind::kSlice) return take_slice(unit);
