@@ -8,8 +8,8 @@ import av
 import numpy as np
 import pytest
 import surgery
-from kinds import FRAMES, KINDS, TICKS, among_other_streams, edited, encode
-from videos import frame_numbers
+from kinds import FRAMES, HEVC, KINDS, OPEN_H264, OPEN_HEVC, TICKS, among_other_streams, edited, encode
+from videos import frame_numbers, write_video
 
 import torchvid as tv
 from torchvid.index import Video
@@ -72,6 +72,17 @@ def test_table_matches_the_demuxer(tmp_path, name):
     with Video(path) as video:
         tv.decode([path])
         assert Video(path).table is video.table  # the packets bore it out
+
+
+@pytest.mark.parametrize("settings", [{}, OPEN_H264, HEVC, OPEN_HEVC], ids=["h264", "open h264", "hevc", "open hevc"])
+def test_sound_index_is_never_taken_for_a_wrong_one(tmp_path, settings):
+    """A mismatch costs a pass over the whole file. Order counts wrap several times in groups this long."""
+    path = write_video(tmp_path / "a.mp4", 300, **settings | {"gop": 140})
+    decoder = tv.VideoDecoder(path)
+    for step in 1, 2, 3, 7:
+        assert [frame_numbers(decoder[index]) for index in range(0, 300, step)] == list(range(0, 300, step))
+    with Video(path) as video:
+        assert video.table.is_claimed
 
 
 def test_each_track_can_be_chosen(tmp_path):

@@ -251,7 +251,7 @@ class NalInspector : public Inspector {
     int64_t step = (low_bits - last_order) & (modulus - 1);
     if (step > modulus / 2) step -= modulus;
     current_.facts.order = last_order + step;
-    if (is_anchor) last_order += step;
+    if (is_anchor || last_order == 0) last_order += step;  // an inspector may start in the middle of a group
   }
 
   Codec codec_;

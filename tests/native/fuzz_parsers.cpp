@@ -1,0 +1,115 @@
+// Feeds mutated copies of real inputs to everything in csrc/parse. tests/test_fuzz.py builds it with sanitizers.
+// Usage: fuzz_parsers SEED ROUNDS FILE...
+// A file holds a codec (0 for a moov box) and a length size, a byte each, and then pieces, each after a 4-byte length:
+// the moov box, or a configuration record followed by packets.
+#include <cstdio>
+#include <cstdlib>
+#include <fstream>
+#include <iterator>
+#include <random>
+#include <stdexcept>
+#include <string>
+
+#include "parse/inspector.h"
+#include "parse/mp4.h"
+
+namespace {
+
+using namespace torchvid;
+
+struct Input {
+  Codec codec;
+  size_t length_size;
+  std::vector<Buffer> pieces;
+};
+
+std::mt19937_64 generator;
+
+size_t below(size_t limit) { return generator() % limit; }
+
+void require(bool condition, const char* claim) {
+  if (!condition) throw std::logic_error(claim);
+}
+
+Input read_input(const char* path) {
+  std::ifstream file(path, std::ios::binary);
+  const Buffer bytes(std::istreambuf_iterator<char>(file), {});
+  ByteReader reader(bytes);
+  Input input{Codec(reader.big_endian(1)), reader.big_endian(1), {}};
+  while (!reader.rest().empty()) append(input.pieces.emplace_back(), reader.take(reader.big_endian(4)));
+  require(reader.ok() && !input.pieces.empty(), "the input file is whole");
+  return input;
+}
+
+void mutate(Buffer& bytes) {
+  constexpr uint8_t kExtremes[] = {0, 1, 3, 0x7f, 0x80, 0xff};
+  if (bytes.empty()) return bytes.push_back(generator());
+  const size_t at = below(below(2) ? bytes.size() : std::min<size_t>(bytes.size(), 96));  // headers come first
+  const size_t count = std::min(1 + below(8), bytes.size() - at);
+  const auto place = bytes.begin() + at;
+  switch (below(8)) {
+    case 0:
+      return bytes.resize(at);
+    case 1:
+      return void(bytes.erase(place, place + count));
+    case 2:
+      return void(bytes.insert(place, {0, 0, 1, uint8_t(generator())}));
+    case 3:
+    case 4:
+      return void(std::fill_n(place, count, kExtremes[below(std::size(kExtremes))]));
+    case 5:
+      return void(*place = generator());
+    default:
+      *place ^= 1 << below(8);
+  }
+}
+
+void parse_box(Bytes moov) try {
+  constexpr int64_t kMaxSamples = 100'000;
+  for (const Track& track : parse_moov(moov, kMaxSamples)) {
+    require(track.header.timescale > 0 && std::ssize(track.samples) <= kMaxSamples, "a track is within bounds");
+    bool shows_something = false;
+    for (const Sample& sample : track.samples) {
+      require(sample.offset >= 0 && sample.size > 0 && sample.duration >= 0, "a sample has a place");
+      shows_something |= sample.is_shown;
+    }
+    require(shows_something, "a track shows a frame");
+    read_configuration(Codec::kHevc, track.configuration);
+  }
+} catch (const std::length_error&) {
+}
+
+void inspect_packets(const Input& input) {
+  Configuration configuration{input.length_size, input.pieces[0], {}};
+  if (input.codec == Codec::kH264 || input.codec == Codec::kHevc) {
+    configuration = read_configuration(input.codec, input.pieces[0]);
+    const auto& format = configuration.format;
+    require(!format || (format->width > 0 && format->height > 0 && format->chroma_format <= 3), "a format is usable");
+  }
+  auto inspector = make_inspector(input.codec, configuration.length_size, configuration.headers);
+  Buffer payload;
+  for (const Buffer& packet : std::span(input.pieces).subspan(1)) {
+    require(inspector->inspect(packet, payload).flags >= 0, "flags are not negative");
+    if (below(8) == 0) inspector = make_inspector(input.codec, configuration.length_size, inspector->headers());
+  }
+}
+
+}  // namespace
+
+int main(int count, char** arguments) {
+  generator.seed(std::stoull(arguments[1]));
+  std::vector<Input> inputs;
+  for (int i = 3; i < count; ++i) inputs.push_back(read_input(arguments[i]));
+  const long rounds = std::stol(arguments[2]);
+  for (long round = 0; round < rounds; ++round) {
+    Input input = inputs[below(inputs.size())];
+    for (size_t edits = 1 + below(6); edits > 0; --edits) {
+      Buffer& piece = input.pieces[below(below(2) ? input.pieces.size() : std::min<size_t>(input.pieces.size(), 2))];
+      mutate(piece);
+      piece.shrink_to_fit();  // so that reading past its end is seen
+    }
+    if (below(16) == 0) input.codec = Codec(below(static_cast<size_t>(Codec::kMpeg2) + 1));
+    input.codec == Codec::kOther ? parse_box(input.pieces[0]) : inspect_packets(input);
+  }
+  std::printf("%ld rounds\n", rounds);
+}
