@@ -132,10 +132,25 @@ def headers_sent_once(path):
     return remux(surgery.concatenate(path.with_suffix(".264"), *parts), path, surgery.numbered)
 
 
-def resized_midway(path, **settings):
-    with av.open(str(beside(path, "b.webm", num_frames=20, first=20, height=192, width=240, **settings))) as later:
-        more = [packet for packet in later.demux(video=0) if packet.size]
-        return copied(lambda packets: surgery.numbered(packets + more), "a.webm", num_frames=20, **settings)(path)
+def second_description(path):
+    """Two encodes in one track, with the second's parameter sets in the container alone."""
+    with av.open(
+        str(beside(path, "b.mp4", num_frames=20, first=20, gop=8, b_frames=0, height=192, params="cabac=0"))
+    ) as later:
+        more, record = [packet for packet in later.demux() if packet.size], later.streams[0].codec_context.extradata
+        side_data = av.packet.PacketSideData(av.packet.packet_sidedata_type_from_literal("new_extradata"), len(record))
+        side_data.update(record)
+        more[0].set_sidedata(side_data)
+        return copied(lambda packets: surgery.numbered(packets + more), "a.mp4", num_frames=20, gop=8, b_frames=0)(path)
+
+
+def changed_midway(change, settings, **expectations):
+    def make(path):
+        with av.open(str(beside(path, "b.webm", num_frames=20, first=20, **settings | change))) as later:
+            more = [packet for packet in later.demux(video=0) if packet.size]
+            return copied(lambda packets: surgery.numbered(packets + more), "a.webm", num_frames=20, **settings)(path)
+
+    return Kind(make, **expectations)
 
 
 def cropped(name, **settings):
@@ -209,6 +224,7 @@ def short(codec, pixel_format, **settings):
 
 
 UNTAGGED, TAGGED = 20 * [("bt601", False)], 20 * [("bt709", False)]
+LARGER = {"height": 192, "width": 240}
 UNEVEN = [*range(10), *range(10, 40, 3), *range(70, 90)]
 FRAGMENTS = {"movflags": "frag_keyframe+empty_moov+skip_trailer"}
 WRAP = Fraction(2**33, 90000) - Fraction(1, 2)
@@ -321,13 +337,13 @@ KINDS = {
     **{
         f"new_{change}.{suffix}": joined({}, settings)
         for change, settings in {
-            "size": {"height": 192, "width": 240},
+            "size": LARGER,
             "depth": {"pixel_format": "yuv420p10le"},
             "entropy_coder": {"params": "cabac=0:ref=1"},
         }.items()
         for suffix in ("ts", "h264", "mkv", "mp4")
     },
-    **{f"new_size_hevc.{s}": joined(HEVC, HEVC | {"height": 192, "width": 240}) for s in ("ts", "mp4")},
+    **{f"new_size_hevc.{s}": joined(HEVC, HEVC | LARGER) for s in ("ts", "mp4")},
     **{
         f"new_colour.{suffix}": joined(
             {}, {"params": f"{BT709}:fullrange=on"}, colours=UNTAGGED + 20 * [("bt709", True)]
@@ -336,12 +352,19 @@ KINDS = {
     },
     **{f"colour_dropped.{s}": joined({"params": BT709}, {}, colours=TAGGED + UNTAGGED) for s in ("ts", "mp4")},
     **{f"headers_once.{suffix}": Kind(headers_sent_once) for suffix in ("mp4", "mkv")},
-    "new_size_mpeg2.ts": joined(MPEG2, MPEG2 | {"height": 192, "width": 240}, numbers=None, is_steady=False),
+    **{f"second_description.{suffix}": Kind(second_description) for suffix in ("mp4", "flv")},
+    "new_size_mpeg2.ts": joined(MPEG2, MPEG2 | LARGER, numbers=None, is_steady=False),
     "new_colour_mpeg2.ts": joined(MPEG2, MPEG2 | {"options": {"colorspace": "bt709"}}, colours=UNTAGGED + TAGGED),
-    "new_size_vp9.webm": Kind(partial(resized_midway, **VP9)),
-    "new_size_vp9.mp4": Kind(partial(resized_midway, **VP9)),
-    "new_size_av1.mkv": Kind(partial(resized_midway, **AV1)),
-    "new_size_vp8.webm": Kind(partial(resized_midway, **VP8)),
+    "new_size_vp8.webm": changed_midway(LARGER, VP8),
+    **{
+        f"new_{change}_{codec}.{suffix}": changed_midway(later, settings, colours=colours)
+        for change, later, colours in [
+            ("size", LARGER, None),
+            ("colour", {"options": {"colorspace": "bt709"}}, UNTAGGED + TAGGED),
+        ]
+        for codec, settings in [("vp9", VP9), ("av1", AV1)]
+        for suffix in ("mkv", "mp4")
+    },
     # Colour and samples
     "bt709.mp4": short("libx264", "yuv420p", params=BT709),
     "bt709.webm": short("libvpx-vp9", "yuv420p", options={"colorspace": "bt709", "color_range": "pc"}),
@@ -363,6 +386,7 @@ KINDS = {
     "animated.apng": short("apng", "rgb24"),
     "palette.gif": Kind(partial(with_palette, codec="gif"), range(12), False),
     "palette.avi": Kind(partial(with_palette, codec="rawvideo"), range(12)),
+    "palette_changes.avi": Kind(partial(with_palette, codec="msrle"), None),
     "palette.mov": Kind(partial(with_palette, codec="png"), range(12)),
     # FFmpeg predicts lossless blocks in another way once it has seen this version, which is in the first packet.
     **{

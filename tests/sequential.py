@@ -49,7 +49,7 @@ def upright(image, frame):
 
 def check_pixels(path, decoder, step=1, colours=None):
     """Compare every `step`-th frame with the sequential decode's, and return those frames and all of its times."""
-    site = (0.5, 0.5) if decoder.metadata.codec in ("mjpeg", "mpeg1video", "flv1") else (0.5, 0)
+    site = (0.5, 0.5) if decoder.metadata.codec in ("mjpeg", "mpeg1video", "flv1", "h263", "theora") else (0.5, 0)
     frames, times, first = decoder[::step].cpu(), [], None
     for index, frame in enumerate(shown_frames(path)):
         first = first or frame

@@ -86,7 +86,7 @@ class Planner:
         packets = table.packet_of_frame[wanted.frames]
         entries = table.entries_for(packets)
         order = np.lexsort((packets, entries))
-        writes, entries = np.column_stack([packets, wanted.views, wanted.addresses])[order], entries[order]
+        writes, entries = np.array([packets, wanted.views, wanted.addresses]).T.take(order, 0), entries[order]
         cuts = [0, *((entries[1:] != entries[:-1]).nonzero()[0] + 1).tolist(), len(writes)]
         return [
             _Group(int(entries[start]), _stop_after(table, int(writes[stop - 1, PACKET])), writes[start:stop])
@@ -147,7 +147,7 @@ class Planner:
     def _cuts(self, bounds: list[int], flags: Indices) -> list[int]:
         """The groups that need a new decoder. After a gap, H.264 and HEVC can carry on only at a closed entry."""
         count = len(bounds) - 1
-        is_fussy = self._table.stream.codec.has_parameter_sets
+        is_fussy = count > 1 and self._table.stream.codec.has_parameter_sets
         return [0, *(n for n in range(1, count) if is_fussy and not flags[bounds[n]] & CLOSED_ENTRY), count]
 
     def _read(self, numbers: Indices, headers: bytes, starts: list[int], track_headers: bool = False) -> Inspection:

@@ -63,15 +63,14 @@ class _Task:
         run, decoder, cursor = self._run, self._decoder, self._run.cursor
         early, decoder.early = decoder.early, {}
         self._receive(list(early.values()))
+        payload = run.payload.data
         for number, offset, size, is_shown, may_fail in run.packets.tolist():
             if work.is_abandoned or (cursor is not None and self._first_unsettled() is None):
                 return
             if is_shown and not may_fail:
                 decoder.awaited.add(number)
             if size:
-                self._feed(
-                    make_packet(run.payload.data[offset : offset + size], number, self._setup_for(number)), number
-                )
+                self._feed(make_packet(payload[offset : offset + size], number, self._setup_for(number)), number)
                 self.pictures += 1
             if cursor is not None:
                 cursor.next_packet = number + 1

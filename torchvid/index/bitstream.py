@@ -1,7 +1,7 @@
 """What the bitstream itself says about a stream and its packets. The parsing is in csrc/parse/."""
 
 from enum import IntEnum
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -22,7 +22,7 @@ class Codec(IntEnum):
     MPEG4 = 6
     MPEG2VIDEO = MPEG1VIDEO = 7
 
-    @property
+    @cached_property
     def has_parameter_sets(self) -> bool:
         """Whether the stream is made of NAL units."""
         return self in (Codec.H264, Codec.HEVC)
@@ -114,7 +114,7 @@ def inspect_packets(
 
 def back_to_back(sizes: NDArray[np.int64]) -> NDArray[np.int64]:
     """The spans of packets that follow one another without gaps."""
-    return np.column_stack([sizes.cumsum() - sizes, sizes])
+    return np.array([sizes.cumsum() - sizes, sizes]).T.copy()
 
 
 _header_tensor = lru_cache(maxsize=1024)(as_tensor)

@@ -51,6 +51,7 @@ class Surveyor:
         self._headers, self._last_order = headers, 0
         # AVI stores no presentation times; those that FFmpeg reports are guesses.
         self._uses_dts = source.container.format.name == "avi"
+        self._may_have_palette = stream.codec is bitstream.Codec.OTHER  # asking a packet is slow
         self._rows = array("q")
         self._count = 0
         self._is_contiguous = True
@@ -88,9 +89,9 @@ class Surveyor:
         self._count += 1
 
     def _take_side_data(self, packet: "av.Packet[av.VideoStream]") -> None:
-        if packet.has_sidedata("palette"):
+        if self._may_have_palette and packet.has_sidedata("palette"):
             self._palettes[self._count] = packet.get_sidedata("palette")
-        if self._stream.codec.has_parameter_sets and packet.has_sidedata("new_extradata"):
+        if self._stream.length_size and packet.has_sidedata("new_extradata"):
             self._inspect_chunk()
             record = bytes(packet.get_sidedata("new_extradata"))
             self._headers += bitstream.read_configuration(self._stream.codec, record).headers

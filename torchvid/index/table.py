@@ -126,7 +126,7 @@ class FrameTable:
         positions = self.entries.searchsorted(packets, "right") - 1
         # A picture that is shown before its entry may refer to the group before.
         positions -= self.ranks[packets] < self.ranks[self.entries[positions]]
-        return self.entries[np.maximum(positions, 0)]
+        return self.entries.take(positions, mode="clip")
 
     def setup_at(self, packet: int) -> Setup:
         """The setup in force at a packet."""
