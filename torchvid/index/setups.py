@@ -1,5 +1,7 @@
 """The points in a surveyed stream at which its format, its headers or its palette change."""
 
+from functools import reduce
+
 import numpy as np
 
 from torchvid.index import bitstream
@@ -11,7 +13,7 @@ from torchvid.sources import Reader
 
 
 def find_setups(reader: Reader, survey: Survey, stream: Stream, first: PictureFormat, probed: Colour) -> list[Setup]:
-    """``first`` is the first frame's format, and ``probed`` FFmpeg's mix of its tags with the container's."""
+    """``first`` is the first frame's format, and ``probed`` FFmpeg's mix of the container's tags with those it met."""
     if stream.codec.has_parameter_sets:
         formats = _formats_of_sequences(reader.name, survey, stream, first, probed)
     else:
@@ -41,14 +43,14 @@ def _formats_of_keyframes(reader: Reader, survey: Survey, stream: Stream, probed
     """Decodes one keyframe of each format, if there are several."""
     packets = (survey.flags >> bitstream.DIGEST_SHIFT).nonzero()[0]
     digests = survey.flags[packets] >> bitstream.DIGEST_SHIFT
-    changes = np.diff(digests, prepend=digests[:1]).nonzero()[0]
-    if not len(changes):
+    changes = np.diff(digests, prepend=0).nonzero()[0].tolist()
+    if len(changes) < 2:
         return {}
     known: dict[int, PictureFormat | None] = {}
-    for position in (0, *changes.tolist()):
+    for position in changes:
         if (digest := int(digests[position])) not in known:
             known[digest] = _format_at(reader, survey, stream, int(packets[position]))
-    container = probed.without(own.colour) if (own := known[int(digests[0])]) else probed
+    container = reduce(Colour.without, (picture.colour for picture in known.values() if picture), probed)
     return {
         int(packets[position]): picture._replace(colour=picture.colour.over(container))
         for position in changes
