@@ -1,4 +1,4 @@
-"""Builds torchvid's two native libraries against torch's stable ABI. docs/install.md lists the switches."""
+"""Builds torchvid's two native libraries against Python's stable ABI. docs/install.md lists the switches."""
 
 import hashlib
 import importlib.util
@@ -13,7 +13,6 @@ from torch.utils import cpp_extension
 
 CSRC = Path("torchvid/csrc")
 HEADERS = sorted(CSRC.rglob("*.h"))
-OLDEST_TORCH = "-DTORCH_TARGET_VERSION=0x020b000000000000"
 # Turing, Ampere (which also serves Ada) and Hopper. Later cards compile the last one's PTX.
 ARCHITECTURES = [f"-gencode=arch=compute_{n},code=sm_{n}" for n in (75, 80, 90)] + [
     "-gencode=arch=compute_90,code=compute_90"
@@ -22,7 +21,6 @@ ARCHITECTURES = [f"-gencode=arch=compute_{n},code=sm_{n}" for n in (75, 80, 90)]
 HEADERS_DIGEST = "-DTORCHVID_HEADERS=0x" + hashlib.sha256(b"".join(map(Path.read_bytes, HEADERS))).hexdigest()[:8]
 CXX_FLAGS = [
     *("-std=c++20", "-O3", "-g0", "-fno-trapping-math", "-fno-math-errno", "-fvisibility=hidden", "-Wno-psabi"),
-    OLDEST_TORCH,
 ]
 
 
@@ -37,7 +35,10 @@ def library(name: str, sources: list[Path], **settings: object) -> Extension:
 
 
 def cpu_library() -> Extension:
-    sources = [CSRC / "cpu_ops.cpp", *CSRC.glob("parse/*.cpp"), *CSRC.glob("kernel/*.cpp")]
+    sources = [
+        CSRC / "cpu_module.cpp",
+        *(path for part in ("ffmpeg", "kernel", "parse") for path in CSRC.glob(f"{part}/*.cpp")),
+    ]
     return library("_cpu", sources, include_dirs=[str(CSRC.resolve())], extra_compile_args={"cxx": CXX_FLAGS})
 
 
@@ -56,7 +57,7 @@ def cuda_library(toolkit: Path) -> Extension:
     glibc_flags = ["-U_GNU_SOURCE", "-D_DEFAULT_SOURCE"] if is_new_glibc else []  # nvcc 13.0 fails without them
     return library(
         "_cuda",
-        [CSRC / "cuda_ops.cpp", *CSRC.glob("cuda/*.cpp"), *CSRC.glob("cuda/*.cu")],
+        [CSRC / "cuda_module.cpp", *CSRC.glob("cuda/*.cpp"), *CSRC.glob("cuda/*.cu")],
         include_dirs=[str(CSRC.resolve()), str(toolkit / "include")],
         library_dirs=[str(toolkit / "lib64"), str(toolkit / "lib")],
         libraries=["cudart_static", "dl", "rt", "pthread"],

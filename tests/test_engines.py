@@ -61,12 +61,12 @@ def decode_samples(path, frames, device):
         out = scheduler.device.allocate((len(frames), 3, height, width), torch.float32)
         whole = (0, 0, height, width)
         placement = Placement(Framing(whole, whole, (height, width), False, False), out.stride()[1:], Look(out.dtype))
-        addresses = np.array([frame.data_ptr() for frame in out])
+        addresses = [frame.data_ptr() for frame in out]
         work = Work(Stats(), hurry=False)
-        runs = list(Planner(video, work.stats).plan(Wanted(frames, np.zeros_like(frames), addresses, [placement])))
+        runs = list(Planner(video, work.stats).plan(Wanted(frames.tolist(), [0] * len(frames), addresses, [placement])))
     start = records._GEOMETRY.size + 24
     for run in runs:
-        run.views[start : start + 48] = (torch.eye(3, 4) / 256).flatten().view(torch.uint8)
+        run.views = run.views[:start] + (np.eye(3, 4, dtype=np.float32) / 256).tobytes() + run.views[start + 48 :]
     scheduler.submit(work, runs, spread=True)
     work.wait()
     assert work.error is None

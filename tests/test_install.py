@@ -14,7 +14,7 @@ import os, sys, torch, torchvid as tv
 tv.VideoDecoder(sys.argv[1])[0]
 tv.videos([sys.argv[1]]).batch(1).decode_clips(device="cuda")
 assert not torch.cuda.is_initialized()
-assert not any("torchvid/_cuda" in library for library in torch.ops.loaded_libraries)
+assert "torchvid._cuda" not in sys.modules
 # Even asking whether there is a GPU would leave a forked child unable to use it.
 if os.fork() == 0:
     os._exit(torch.cuda._is_in_bad_fork())

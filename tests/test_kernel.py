@@ -71,12 +71,13 @@ def decode_guarded(path, transforms, seed, device, dtype, layout, size, **option
 def test_every_variant_is_within_a_level_of_the_reference(tmp_path, device, codec, pixel_format, height, width):
     path = write_video(tmp_path / "a.mkv", images=[noise(height, width)], codec=codec, pixel_format=pixel_format)
     (frame,) = decode_sequentially(path)
+    full = frame.color_range == 2 or (frame.color_range == 0 and pixel_format == "gray")
     for seed, (dtype, layout, bicubic) in enumerate(itertools.product(DTYPES, LAYOUTS, (False, True))):
         size = np.random.default_rng(seed).integers(1, 2 * min(height, 60), 2).tolist()
         crop = RandomResizedCrop(size, interpolation="bicubic" if bicubic else "bilinear")
         pixels, batch = decode_guarded(path, [crop, RandomHorizontalFlip()], seed, device, dtype, layout, size)
         box = batch["video_box"][0].tolist()
-        expected = reference.convert(frame, box, size, full=frame.color_range == 2, bicubic=bicubic and box[2:] != size)
+        expected = reference.convert(frame, box, size, full=full, bicubic=bicubic and box[2:] != size)
         error = np.abs(pixels - (expected[..., ::-1] if batch["video_flip"][0] else expected)).max()
         assert error <= (1e-4 if dtype == torch.float32 else ONE_LEVEL), f"seed {seed}"
 

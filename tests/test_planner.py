@@ -14,7 +14,7 @@ from torchvid.index import Video
 from torchvid.kernel import Placement, get_device
 from torchvid.kernel.records import Look
 from torchvid.planner import Planner, Wanted
-from torchvid.runs import NUMBER, PACKET
+from torchvid.runs import NUMBER
 from torchvid.stats import Stats
 from torchvid.transforms import Framing
 
@@ -36,7 +36,7 @@ def plan(path, indices, cores=1):
     out = torch.zeros(len(indices), 3, 64, 96, dtype=torch.uint8)
     addresses = np.array([frame.data_ptr() for frame in out])
     with Video(path) as video:
-        wanted = Wanted(np.array(indices), np.zeros_like(addresses), addresses, [WHOLE])
+        wanted = Wanted(list(indices), [0] * len(addresses), addresses.tolist(), [WHOLE])
         return list(Planner(video, Stats(), cores).plan(wanted)), out
 
 
@@ -104,9 +104,9 @@ def test_parts_of_a_split_run_decode_alone(tmp_path, count, indices):
     (run,), out = plan(write_video(tmp_path / "a.mp4", 100, gop=250), indices)
     parts = run.split(count)
     assert len(parts) == 1 if count == 1 or len(indices) == 1 else 1 < len(parts) <= count
-    assert sorted(row for part in parts for row in part.writes.tolist()) == sorted(run.writes.tolist())
+    assert sorted(row for part in parts for row in part.writes) == sorted(run.writes)
     for part in parts:
-        assert np.isin(part.writes[:, PACKET], part.packets[:, NUMBER]).all()
+        assert np.isin([packet for packet, _, _ in part.writes], part.packets[:, NUMBER]).all()
         assert len(parts) == 1 or len(part.packets) < len(run.packets)
         decode_on_cpu(part, get_device(torch.device("cpu")), Work(Stats(), hurry=False))
     assert frame_numbers(out) == indices

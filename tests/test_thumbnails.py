@@ -1,3 +1,5 @@
+from itertools import pairwise
+
 import numpy as np
 import pytest
 import reference
@@ -23,7 +25,7 @@ def winners(path, bounds):
         planes = [plane.astype(int) >> (frame.format.components[0].bits - 8) for plane in reference.planes_of(frame)]
         counts = [np.bincount(plane.ravel(), minlength=256) * (planes[0].size // plane.size) for plane in planes]
         histograms.append(np.concatenate(counts))
-    groups = [np.array(histograms[start:stop]) for start, stop in zip(bounds, bounds[1:], strict=False)]
+    groups = [np.array(histograms[start:stop]) for start, stop in pairwise(bounds)]
     # Scaled by the group's size, so that everything is a whole number and ties are exact.
     return [start + ((len(g) * g - g.sum(0)) ** 2).sum(1).argmin() for start, g in zip(bounds, groups, strict=False)]
 

@@ -1,18 +1,18 @@
 """A run: packets that decode alone, and the frames that their pictures fill. Planner and engines meet here."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import torch
-from numpy.typing import NDArray
 
 from torchvid.index import FrameTable
 from torchvid.index.table import Indices, Setup
 
-# The columns of a run's packets (RunPacket in csrc/cuda/session.h) and writes (Write in csrc/kernel/records.h).
-NUMBER, OFFSET, SIZE, IS_SHOWN, MAY_FAIL = range(5)
-PACKET, VIEW, ADDRESS = range(3)
+NUMBER, OFFSET, SIZE, IS_SHOWN, MAY_FAIL, IS_DROPPABLE = range(6)
+"""The columns of a run's packets, which csrc/packets.h explains."""
+
+Write = tuple[int, int, int]
+"""The number of a packet, the index of a view, and the address that this view of the packet's picture goes to."""
 
 _WRITE_COST = 0.3  # in pictures decoded
 _MIN_SHARED_COST = 12
@@ -39,27 +39,23 @@ class Run:
     name: str
     table: FrameTable
     setup: Setup
-    payload: NDArray[np.uint8]
+    payload: memoryview
     packets: Indices
-    is_droppable: NDArray[np.bool_]
-    views: torch.Tensor
-    writes: Indices
+    views: bytes
+    writes: list[Write]
     threads: int = 1
     """How many cores it may use, if a CPU decodes it."""
     cursor: Cursor | None = None
-    macroblocks: int = field(init=False)
-
-    def __post_init__(self) -> None:
-        self.macroblocks = self.setup.format.width * self.setup.format.height // 256
 
     def split(self, count: int) -> "list[Run]":
         """At most ``count`` runs that end sooner side by side. Each decodes the references and a share of the rest."""
-        positions = self.packets[:, NUMBER].searchsorted(self.writes[:, PACKET])
-        references = np.append(0, (~self.is_droppable).cumsum())
-        own_cost = self.is_droppable + _WRITE_COST * np.bincount(positions, minlength=len(self.packets))
+        positions = self.packets[:, NUMBER].searchsorted([packet for packet, _, _ in self.writes])
+        is_droppable = self.packets[:, IS_DROPPABLE] != 0
+        references = np.append(0, (~is_droppable).cumsum())
+        own_cost = is_droppable + _WRITE_COST * np.bincount(positions, minlength=len(self.packets))
         shared = np.append(0, own_cost.cumsum())
         budget = references[-1] + max(shared[-1] / count, _MIN_SHARED_COST)
-        parts, stop = [], len(self.packets)
+        parts, stop = list[Run](), len(self.packets)
         while (end := positions.searchsorted(stop)) > 0:
             stop = int(positions[end - 1]) + 1
             start = min(int(shared.searchsorted(shared[stop] - (budget - references[stop]))), stop - 1)
@@ -69,9 +65,7 @@ class Run:
             stop = start
         return parts if len(parts) > 1 else [self]
 
-    def _part(self, start: int, stop: int, writes: Indices) -> "Run":
-        is_kept = ~self.is_droppable[:stop]
+    def _part(self, start: int, stop: int, writes: list[Write]) -> "Run":
+        is_kept = self.packets[:stop, IS_DROPPABLE] == 0
         is_kept[start:] = True
-        return replace(
-            self, packets=self.packets[:stop][is_kept], is_droppable=self.is_droppable[:stop][is_kept], writes=writes
-        )
+        return replace(self, packets=self.packets[:stop][is_kept], writes=writes)

@@ -3,6 +3,7 @@
 import atexit
 import os
 import threading
+import time
 import traceback
 import weakref
 from collections import deque
@@ -20,6 +21,10 @@ _MIN_BATCHES = 2
 _MAX_EXTRA_BYTES = 1 << 30
 # Jobs stop at once when cancelled, but nothing can interrupt the user's own code upstream.
 _PATIENCE_SECONDS = 1.0
+# A trainer needs the GIL most just after it takes a batch, to launch its forward pass, and hardly at all during the
+# backward pass. So while it is well supplied, the next batch is opened only this far into its step.
+_QUIET_SHARE_OF_STEP = 0.4
+_MAX_QUIET_SECONDS = 0.05
 
 
 class Started(NamedTuple):
@@ -39,8 +44,12 @@ class Window:
         self._batch_bytes: int | None = None
 
     def measure(self) -> None:
-        """Call this when a batch has finished. Until its files are open, a job does not know its size."""
-        self._batch_bytes = max((each.job.nbytes for each in self.started), default=None)
+        """Until it has opened a file, a job does not know its size."""
+        self._batch_bytes = max((each.job.nbytes for each in self.started), default=0) or self._batch_bytes
+
+    @property
+    def knows_size(self) -> bool:
+        return self._batch_bytes is not None
 
     def has_room(self) -> bool:
         if self._batches is not None:
@@ -70,6 +79,7 @@ class Prefetcher:
         self._finished: SimpleQueue[dict[str, Any] | BaseException | None] = SimpleQueue()
         self._threads: list[threading.Thread] = []
         self._hurry = True
+        self._taken_at = self._quiet_until = time.monotonic()
         self._closed = False
         self._pid = os.getpid()
 
@@ -90,6 +100,9 @@ class Prefetcher:
         with self._room:
             if batch is not None and not self._closed:
                 self._window.started.popleft()
+                step, self._taken_at = time.monotonic() - self._taken_at, time.monotonic()
+                quiet = 0 if self._finished.empty() else min(_QUIET_SHARE_OF_STEP * step, _MAX_QUIET_SECONDS)
+                self._quiet_until = self._taken_at + quiet
                 self._room.notify()
         return batch
 
@@ -119,6 +132,7 @@ class Prefetcher:
         for rows in batches:
             with self._room:
                 self._room.wait_for(lambda: self._closed or self._window.has_room())
+                self._room.wait_for(lambda: self._closed, self._quiet_until - time.monotonic())
             if self._closed:
                 return
             started = Started(rows, self._start(rows, self._hurry))
@@ -128,6 +142,10 @@ class Prefetcher:
                     return
                 self._window.started.append(started)
             yield started
+            if not self._window.knows_size:
+                started.job.await_size()
+                with self._room:
+                    self._window.measure()
 
     def _finish_all(self, unfinished: SimpleQueue[Started | BaseException | None]) -> Iterator[dict[str, Any]]:
         for batch in self._finish(iter(lambda: _receive(unfinished), None)):

@@ -1,7 +1,7 @@
 """Fetches frames of one open video. A request for frames just after the last ones carries on from the same decoder."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,7 +15,7 @@ from torchvid.engines.scheduler import CursorLost
 from torchvid.errors import VideoError
 from torchvid.index import TableMismatch, Video
 from torchvid.index.table import Indices
-from torchvid.kernel import Placement
+from torchvid.kernel import Device, Placement, get_device
 from torchvid.planner import Planner, Wanted
 from torchvid.runs import Cursor, Run
 from torchvid.stats import Stats
@@ -27,37 +27,31 @@ _MAX_CARRIED_FRAMES = 128
 
 @dataclass(eq=False)
 class Pending:
-    """Frames that are being decoded into ``tensor``."""
+    """Frames that are being decoded into ``tensors``."""
 
-    frames: Indices
-    tensor: torch.Tensor
+    wanted: Wanted
+    tensors: list[torch.Tensor]
     work: Work
     carries_on: bool
 
 
 class Fetcher:
-    """One request at a time: ``finish`` each before the next ``start``."""
+    """One request at a time: ``finish`` each before starting the next."""
 
-    def __init__(self, video: Video, options: DecodeOptions, framing: Framing) -> None:
-        self.video, self.options, self.stats = video, options, Stats()
-        self._framing = framing
+    def __init__(self, video: Video, options: DecodeOptions, framing: Framing, stats: Stats | None = None) -> None:
+        self.video, self.options, self.stats = video, options, stats or Stats()
+        self.framing = framing
         self._cursor: Cursor | None = None
         self._last_frame: int | None = None
         self._pid = os.getpid()
 
     @property
     def frame_shape(self) -> tuple[int, ...]:
-        return (*self._framing.size, 3) if self.options.layout == "THWC" else (3, *self._framing.size)
+        return (*self.framing.size, 3) if self.options.layout == "THWC" else (3, *self.framing.size)
 
     def fetch(self, frames: Indices, out: torch.Tensor | None = None) -> torch.Tensor:
         """A tensor of shape ``frames.shape + frame_shape``."""
-        return self.finish(self.start(frames, out))
-
-    def start(self, frames: Indices, out: torch.Tensor | None = None) -> Pending:
-        if self._pid != os.getpid():
-            self.options.check_process()
-            self._cursor, self._pid = None, os.getpid()  # its decoder has lost its threads
-        device, dtype = self.options.scheduler().device, self.options.look.dtype
+        device, dtype = self._device(), self.options.look.dtype
         shape = (*frames.shape, *self.frame_shape)
         if out is None:
             check_output_size(self.video.name, shape, dtype)
@@ -65,9 +59,31 @@ class Fetcher:
         else:
             check_out_shape(check_out(out, dtype, self.options.device), shape)
             device.claim()
-        return self._submit(frames, out, self._follow(frames))
+        offsets = np.array(out.stride()[:-3], np.int64) @ np.indices(frames.shape).reshape(frames.ndim, frames.size)
+        addresses = out.data_ptr() + offsets * out.element_size()
+        self.finish(self._start(frames.ravel().tolist(), addresses.tolist(), [out]))
+        return out
 
-    def finish(self, pending: Pending) -> torch.Tensor:
+    def start_each(self, frames: range) -> Pending:
+        """Start on frames that a reader will go on from, each into a tensor that keeps no other frame alive."""
+        tensors = [self._device().allocate(self.frame_shape, self.options.look.dtype) for _ in frames]
+        if self._last_frame != frames.start - 1:
+            self._cursor, self._last_frame = None, frames.start - 1
+        return self._start(frames, [tensor.data_ptr() for tensor in tensors], tensors)
+
+    def _device(self) -> Device:
+        if self._pid != os.getpid():
+            self.options.check_process()
+            self._cursor, self._pid = None, os.getpid()  # its decoder has lost its threads
+        return get_device(self.options.device)
+
+    def _start(self, frames: Sequence[int], addresses: list[int], tensors: list[torch.Tensor]) -> Pending:
+        first, second, third = tensors[0].stride()[-3:]
+        strides = (third, first, second) if self.options.layout == "THWC" else (first, second, third)
+        wanted = Wanted(frames, [0] * len(frames), addresses, [Placement(self.framing, strides, self.options.look)])
+        return self._submit(wanted, tensors, self._follow(frames))
+
+    def finish(self, pending: Pending) -> list[torch.Tensor]:
         """Wait for the frames, and hand them to the calling thread."""
         try:
             filling.finish(pending.work)
@@ -75,55 +91,47 @@ class Fetcher:
             self._cursor = None
             if isinstance(error, TableMismatch):
                 self.video.rescan()
-                self._check_range(pending.frames)
+                self._check_range(pending.wanted.frames)
             elif not (pending.carries_on and isinstance(error, CursorLost | VideoError)):
                 raise
             # A cursor looks beyond the frames asked for, so its failure may not be theirs.
-            return self.finish(self._submit(pending.frames, pending.tensor, None))
-        self.stats.add("frames", pending.frames.size)
-        self.options.scheduler().device.hand_over([pending.tensor])
-        return pending.tensor
+            return self.finish(self._submit(pending.wanted, pending.tensors, None))
+        self.stats.add("frames", len(pending.wanted.frames))
+        self._device().hand_over(pending.tensors)
+        return pending.tensors
 
-    def _check_range(self, frames: Indices) -> None:
-        if frames.max() >= len(self.video.table):
+    def _check_range(self, frames: Sequence[int]) -> None:
+        if max(frames) >= len(self.video.table):
             count = len(self.video.table)
             raise VideoError(self.video.name, f"it has only {count} frames, although its index lists more") from None
 
-    def _follow(self, frames: Indices) -> Cursor | None:
+    def _follow(self, frames: Sequence[int]) -> Cursor | None:
         """The cursor to decode ``frames`` with, if they lie ahead of the last request in one group of pictures."""
         table, previous, cursor = self.video.table, self._last_frame, self._cursor
         self._cursor = None
-        if not frames.size:
+        if not frames:
             return None
-        first, self._last_frame = int(frames.min()), int(frames.max())
-        if previous is None or first <= previous or frames.size > _MAX_CARRIED_FRAMES:
+        first, self._last_frame = min(frames), max(frames)
+        if previous is None or first <= previous or len(frames) > _MAX_CARRIED_FRAMES:
             return None
         ends = table.packet_of_frame[[previous, first, self._last_frame]]
-        entry_before, entry, last_entry = table.entries_for(ends).tolist()
+        entry_before, entry, last_entry = table.entries_for(ends.tolist())
         if entry != last_entry or (entry != entry_before and first > previous + 1):
             return None
         if cursor is None or cursor.entry != entry or cursor.is_spent:
             following = self._last_frame + 1
-            if following == len(table) or table.entries_for(table.packet_of_frame[following : following + 1]) != entry:
+            if following == len(table) or table.entries_for([table.packet_of_frame.item(following)]) != [entry]:
                 return None  # nothing would be left to carry on with
             cursor = Cursor(entry, entry, table.setup_at(entry).headers)
         self._cursor = cursor
         return cursor
 
-    def _submit(self, frames: Indices, tensor: torch.Tensor, cursor: Cursor | None) -> Pending:
+    def _submit(self, wanted: Wanted, tensors: list[torch.Tensor], cursor: Cursor | None) -> Pending:
         work = Work(self.stats, hurry=True)
-        if frames.size:
-            filling.start(self.options.scheduler(), work, self._runs(self._wanted(frames, tensor), cursor), tensor)
-        return Pending(frames, tensor, work, cursor is not None)
+        if wanted.frames:
+            filling.start(self.options.scheduler(), work, self._runs(wanted, cursor), tensors)
+        return Pending(wanted, tensors, work, cursor is not None)
 
     def _runs(self, wanted: Wanted, cursor: Cursor | None) -> Iterator[Run]:
         planner = Planner(self.video, self.stats, self.options.scheduler().cores)
         yield from planner.plan(wanted) if cursor is None else [planner.plan_onward(wanted, cursor)]
-
-    def _wanted(self, frames: Indices, tensor: torch.Tensor) -> Wanted:
-        *outer, first, second, third = tensor.stride()
-        strides = (third, first, second) if self.options.layout == "THWC" else (first, second, third)
-        offsets = np.array(outer, np.int64) @ np.indices(frames.shape).reshape(frames.ndim, frames.size)
-        addresses = tensor.data_ptr() + offsets * tensor.element_size()
-        placement = Placement(self._framing, strides, self.options.look)
-        return Wanted(frames.ravel(), np.zeros(frames.size, np.int64), addresses, [placement])

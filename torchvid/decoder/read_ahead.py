@@ -4,27 +4,38 @@ import math
 import os
 from collections import deque
 from contextlib import suppress
+from typing import NamedTuple
 
 import numpy as np
 import torch
 
 from torchvid.decoder.fetcher import Fetcher, Pending
 from torchvid.errors import VideoError
-from torchvid.index.table import Indices
 
 _MAX_FRAMES = 32
-_MAX_BYTES = 48 << 20
+_MAX_BYTES = 160 << 20
+
+
+class _Chunk(NamedTuple):
+    frames: range
+    fetcher: Fetcher
+    pending: Pending
 
 
 class ReadAhead:
-    """Holds at most two chunks of frames: one being given out and one being decoded. Chunks grow as reading goes on."""
+    """Holds at most three chunks of frames, which grow as reading goes on.
+
+    One is being given out and the next is being decoded. A second decoder makes a head start on the next keyframe.
+    """
 
     def __init__(self, fetcher: Fetcher) -> None:
         self._fetcher = fetcher
+        self._spare = Fetcher(fetcher.video, fetcher.options, fetcher.framing, fetcher.stats)
         frame_bytes = math.prod(fetcher.frame_shape) * fetcher.options.look.dtype.itemsize
         self._max_frames = max(1, min(_MAX_FRAMES, _MAX_BYTES // frame_bytes))
         self._ready: deque[torch.Tensor] = deque()
-        self._pending: Pending | None = None
+        self._next: _Chunk | None = None
+        self._head_start: _Chunk | None = None
         self._expected = -1
         self._streak = 0
         self._pid = os.getpid()
@@ -33,36 +44,47 @@ class ReadAhead:
         """One frame, in memory of its own."""
         if index != self._expected or self._pid != os.getpid():
             self.stop()
-        if not self._ready:
-            self._take_pending()
-        # A frame that shared its chunk's memory would keep all of it alive.
-        frame = self._ready.popleft().clone() if self._ready else self._fetcher.fetch(np.array(index))
+        if not self._ready and (chunk := self._next):
+            self._next = None
+            self._ready.extend(_frames_of(chunk))
+        if not self._ready and self._streak > 2:
+            self.stop()
+        frame = self._ready.popleft() if self._ready else self._fetcher.fetch(np.array(index))
         self._expected, self._streak = index + 1, self._streak + 1
-        if self._pending is None and self._streak > 2 and len(chunk := self._next_chunk()):
-            self._pending = self._fetcher.start(chunk)
+        if self._next is None and self._streak > 2:
+            self._start_more(self._expected + len(self._ready))
         return frame
 
     def stop(self) -> None:
         """Forget what was read ahead, so that the fetcher is free for another request."""
-        if self._pid != os.getpid():
-            self._pending, self._pid = None, os.getpid()
-        self._take_pending()
+        chunks = [self._next, self._head_start] if self._pid == os.getpid() else []
+        self._next, self._head_start, self._streak, self._pid = None, None, 0, os.getpid()
         self._ready.clear()
-        self._streak = 0
+        for chunk in filter(None, chunks):
+            _frames_of(chunk)
 
-    def _take_pending(self) -> None:
-        pending, self._pending = self._pending, None
-        if pending is not None:
-            streak, self._streak = self._streak, 0
-            with suppress(VideoError):  # it is raised when the damaged frame itself is asked for
-                self._ready.extend(self._fetcher.finish(pending))
-                self._streak = streak
+    def _start_more(self, start: int) -> None:
+        if self._head_start is not None and self._head_start.frames.start == start:
+            self._next, self._head_start = self._head_start, None
+            self._fetcher, self._spare = self._spare, self._fetcher
+        else:
+            self._next = self._start(self._fetcher, start)
+        if self._next is not None and self._head_start is None and self._streak >= self._max_frames:
+            keyframes = self._fetcher.video.table.timeline.keyframes
+            following = keyframes[keyframes.searchsorted(self._next.frames.stop) :]
+            self._head_start = self._start(self._spare, int(following[0])) if len(following) else None
 
-    def _next_chunk(self) -> Indices:
-        """It ends with a group of pictures, unless it holds several."""
-        table, start = self._fetcher.video.table, self._expected + len(self._ready)
-        stop = min(start + min(self._streak, self._max_frames), len(table))
-        keyframes = table.timeline.keyframes
+    def _start(self, fetcher: Fetcher, start: int) -> _Chunk | None:
+        """A chunk ends with its group of pictures, unless it holds several whole ones."""
+        table = fetcher.video.table
+        stop, keyframes = min(start + min(self._streak, self._max_frames), len(table)), table.timeline.keyframes
         first, last = keyframes.searchsorted([start, stop], "right")
         is_at_keyframe = first > 0 and keyframes[first - 1] == start
-        return np.arange(start, stop if first == last else keyframes[last - 1 if is_at_keyframe else first])
+        frames = range(start, stop if first == last else int(keyframes[last - 1 if is_at_keyframe else first]))
+        return _Chunk(frames, fetcher, fetcher.start_each(frames)) if frames else None
+
+
+def _frames_of(chunk: _Chunk) -> list[torch.Tensor]:
+    with suppress(VideoError):  # it is raised when the damaged frame itself is asked for
+        return chunk.fetcher.finish(chunk.pending)
+    return []

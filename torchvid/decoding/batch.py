@@ -1,6 +1,7 @@
 """Decodes one batch of rows."""
 
 import logging
+import threading
 import time
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
@@ -14,6 +15,7 @@ import torch
 from torchvid.clip import Clip, Request, resolve
 from torchvid.decoding.collate import collate, map_tensors
 from torchvid.decoding.fields import FACTS, ClipField
+from torchvid.decoding.filling import INTERRUPTED_WAIT_SECONDS
 from torchvid.decoding.options import DecodeOptions
 from torchvid.decoding.slots import check_out, merge
 from torchvid.decoding.thumbnails import ThumbnailChoice, ThumbnailFinder
@@ -27,6 +29,9 @@ from torchvid.sources import source_key
 from torchvid.stats import Stats
 
 Out = torch.Tensor | Mapping[str, torch.Tensor] | None
+
+# Prefetching counts rows, so clips of one video must not be joined into so few runs that engines stand idle.
+_CLIPS_PER_RUN = 4
 
 
 class _Slot(NamedTuple):
@@ -61,6 +66,7 @@ class BatchJob:
         self._started: list[tuple[Work, list[_Slot]]] = []
         self._failures: dict[int, VideoError] = {}
         self._is_cancelled = False
+        self._has_planned = threading.Event()
         groups: dict[Hashable, list[_Slot]] = defaultdict(list)
         for slot in [slot for position in range(len(self._rows)) for slot in self._slots_of(position)]:
             groups[source_key(slot.clip.source)].append(slot)
@@ -71,6 +77,10 @@ class BatchJob:
     def nbytes(self) -> int:
         """The bytes of pixels allocated so far."""
         return sum(field.nbytes for field in self._fields)
+
+    def await_size(self) -> None:
+        """Wait until a first video has been opened, which as a rule settles ``nbytes``."""
+        self._has_planned.wait()
 
     def done(self) -> bool:
         return all(work.done() for work, _ in self._started)
@@ -97,14 +107,16 @@ class BatchJob:
     def cancel(self) -> None:
         """Stop as soon as possible. Any thread may call this."""
         self._is_cancelled = True
+        self._has_planned.set()
         for work, _ in self._started:
             work.abandon(CancelledError())
 
     def close(self) -> None:
         """Cancel, and return once nothing more will be written."""
         self.cancel()
+        deadline = time.monotonic() + INTERRUPTED_WAIT_SECONDS
         for work, _ in self._started:
-            work.wait()
+            work.wait(deadline - time.monotonic())
 
     def finish(self) -> dict[str, Any]:
         """Wait, and return the batch, with the rows that failed zeroed and not valid."""
@@ -168,11 +180,18 @@ class BatchJob:
             for slot in slots:
                 self._start([slot])
         else:
-            self._failures.setdefault(slots[0].position, error.with_traceback(None))
+            self._failures.setdefault(slots[0].position, _without_frames(error))
 
     def _plan(self, work: Work, slots: list[_Slot], rescan: bool) -> None:
+        try:
+            self._open_and_submit(work, slots, rescan)
+        finally:
+            if not self._has_planned.is_set():
+                self._has_planned.set()
+
+    def _open_and_submit(self, work: Work, slots: list[_Slot], rescan: bool) -> None:
         began = time.perf_counter()
-        with Video(slots[0].clip.source) as video:
+        with Video(slots[0].clip.source, briefly=True) as video:
             if rescan and video.table.is_claimed:
                 video.rescan()
             self._stats.add("index_seconds", time.perf_counter() - began)
@@ -183,7 +202,8 @@ class BatchJob:
                 work.outputs.append(tensor)
                 requests.append(wanted)
             wanted = merge(requests)
-            self._scheduler.submit(work, Planner(video, self._stats, self._cores).plan(wanted), self._spread)
+            runs = Planner(video, self._stats, self._cores).plan(wanted, len(slots) // _CLIPS_PER_RUN)
+            self._scheduler.submit(work, runs, self._spread)
             self._stats.add("frames", len(wanted.frames))
 
     def _resolve(self, video: Video, clip: Clip) -> Request:
@@ -199,6 +219,12 @@ class BatchJob:
         bounds = [*starts.tolist(), table.timeline.window(clip.start, clip.end).stop]
         winners = ThumbnailFinder(video, options.scheduler(), self._stats).find(bounds)
         return request._replace(indices=winners[groups].reshape(request.indices.shape))
+
+
+def _without_frames(error: VideoError) -> VideoError:
+    """The frames of its traceback would hold the batch, and its memory, until the garbage collector next ran."""
+    error.__context__ = None
+    return error.with_traceback(None)
 
 
 def _with_clip(item: Any) -> Row:

@@ -60,7 +60,8 @@ class ClipField:
     def _shared_tensor(self, name: str, shape: tuple[int, ...]) -> torch.Tensor:
         whole = (len(self._requests), *shape)
         with self._lock:
-            if self._tensor is None:
+            # A lone row is placed again if its frame table was corrected, perhaps with another number of frames.
+            if self._tensor is None or (whole[0] == 1 and self._tensor.shape != whole and not self._is_callers):
                 self._tensor, self._first_name = self._allocate(name, whole), name
         if self._is_callers:
             check_out_shape(self._tensor, whole)

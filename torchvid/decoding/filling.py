@@ -1,7 +1,9 @@
 """Fills memory with frames of one video, and asks again when the frame table turns out to be wrong."""
 
+import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import CancelledError
+from functools import partial
 from typing import TypeVar
 
 import torch
@@ -11,6 +13,9 @@ from torchvid.index import TableMismatch, Video
 from torchvid.runs import Run
 
 T = TypeVar("T")
+
+INTERRUPTED_WAIT_SECONDS = 2.0
+"""Engines stop within a picture. Only a task that waits for storage takes longer, and it then writes nothing."""
 
 
 def with_true_table(video: Video, attempt: Callable[[], T]) -> T:
@@ -24,13 +29,12 @@ def with_true_table(video: Video, attempt: Callable[[], T]) -> T:
     return attempt()
 
 
-def start(scheduler: Scheduler, work: Work, runs: Iterable[Run], output: torch.Tensor) -> None:
+def start(scheduler: Scheduler, work: Work, runs: Iterable[Run], outputs: list[torch.Tensor]) -> None:
     """Submit the runs of a request that has the engines to itself. Its errors are kept for ``finish``."""
-    work.outputs.append(output)
-    try:
-        scheduler.submit(work, runs, spread=True)
-    except BaseException as error:
-        work.abandon(error)
+    work.outputs += outputs
+    submit = partial(scheduler.submit, work, runs, spread=True)
+    # Ctrl-C must not land inside the scheduler. Other threads never get one, and may themselves be the scheduler's.
+    scheduler.start(work, submit, in_background=threading.current_thread() is threading.main_thread())
 
 
 def finish(work: Work) -> None:
@@ -39,7 +43,7 @@ def finish(work: Work) -> None:
         work.wait()
     except BaseException:
         work.abandon(CancelledError())
-        work.wait()
+        work.wait(INTERRUPTED_WAIT_SECONDS)
         raise
     if (error := work.take_error()) is not None:
         try:

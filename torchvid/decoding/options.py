@@ -17,7 +17,7 @@ Hdr = Literal["tone_map", "keep"]
 
 _DTYPES = (torch.uint8, torch.float32, torch.float16, torch.bfloat16)
 # A CPU core takes several times as long over a run as an engine does, so it can help only with runs that far ahead.
-_ROWS_AHEAD_PER_LANE = int(__import__("os").environ.get("TVK_AHEAD", 5))
+_ROWS_AHEAD_PER_LANE = 5
 
 
 class DecodeOptions:

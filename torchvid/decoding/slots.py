@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 
-import numpy as np
 import torch
 
 from torchvid import limits
@@ -27,27 +26,27 @@ def wanted_in(request: Request, layout: str, look: Look, address: int, strides: 
     stride = dict(zip(layout, strides[-4:], strict=True))
     frame_strides = stride["C"], stride["H"], stride["W"]
     placements = [Placement(framing, frame_strides, look) for crops in request.framings for framing in crops]
-    count = request.indices.shape[1]
-    addresses = address + np.arange(count) * (stride["T"] * look.dtype.itemsize)
-    if len(placements) == 1:
-        return Wanted(request.indices[0], np.zeros(count, np.int64), addresses, placements)
-    views = np.arange(len(placements))
-    addresses = addresses + views[:, None] * (strides[0] * look.dtype.itemsize)
-    frames = request.indices.repeat(len(request.framings[0]), axis=0)
-    return Wanted(frames.ravel(), views.repeat(count), addresses.ravel(), placements)
+    count, step = request.indices.shape[1], stride["T"] * look.dtype.itemsize or 1
+    frames, views, addresses = list[int](), list[int](), list[int]()
+    for view, indices in enumerate(clip for clip in request.indices.tolist() for _ in request.framings[0]):
+        start = address + view * strides[0] * look.dtype.itemsize
+        frames += indices
+        views += [view] * count
+        addresses += range(start, start + count * step, step)
+    return Wanted(frames, views, addresses, placements)
 
 
 def merge(requests: Sequence[Wanted]) -> Wanted:
     """Several requests to one video as one, so that pictures which they share are decoded once."""
     if len(requests) == 1:
         return requests[0]
-    placements: list[Placement] = []
-    views = []
+    frames, views, addresses, placements = list[int](), list[int](), list[int](), list[Placement]()
     for wanted in requests:
-        views.append(wanted.views + len(placements))
+        frames += wanted.frames
+        views += [view + len(placements) for view in wanted.views]
+        addresses += wanted.addresses
         placements += wanted.placements
-    frames, addresses = [wanted.frames for wanted in requests], [wanted.addresses for wanted in requests]
-    return Wanted(np.concatenate(frames), np.concatenate(views), np.concatenate(addresses), placements)
+    return Wanted(frames, views, addresses, placements)
 
 
 def check_output_size(name: str, shape: Sequence[int], dtype: torch.dtype) -> None:

@@ -70,7 +70,7 @@ class ThumbnailFinder:
     def _in_two_passes(self, start: int, stop: int) -> int:
         """For a group whose histograms would not fit: once for their mean, and once for the nearest to it."""
         parts = list(pairwise([*range(start, stop, _WINDOW), stop]))
-        sums, nearest = [], []
+        sums, nearest = list[torch.Tensor](), []
         for part in parts:
             histograms = self._histograms(*part)
             with self._device.aside():
@@ -84,12 +84,12 @@ class ThumbnailFinder:
 
     def _histograms(self, start: int, stop: int) -> torch.Tensor:
         histograms = self._device.allocate((stop - start, _BINS), torch.int32)
-        rows = np.arange(stop - start)
-        addresses = histograms.data_ptr() + rows * (_BINS * histograms.element_size())
-        wanted = Wanted(start + rows, np.zeros_like(rows), addresses, [HISTOGRAMS])
+        first = histograms.data_ptr()
+        addresses = range(first, first + histograms.nbytes, _BINS * histograms.element_size())
+        wanted = Wanted(range(start, stop), [0] * (stop - start), addresses, [HISTOGRAMS])
         work = Work(self._stats, hurry=True)
         runs = Planner(self._video, self._stats, self._scheduler.cores).plan(wanted)
-        filling.start(self._scheduler, work, runs, histograms)
+        filling.start(self._scheduler, work, runs, [histograms])
         filling.finish(work)
         return histograms
 

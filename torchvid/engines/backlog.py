@@ -15,7 +15,7 @@ from torchvid.engines.work import Work
 from torchvid.runs import Run
 
 _CANDIDATES = 24
-_SAFETY = float(__import__("os").environ.get("TVK_SAFETY", 1.2))  # a late run on the CPU holds up its whole batch
+_SAFETY = 1.2  # a late run on the CPU holds up its whole batch
 
 
 @dataclass(eq=False, slots=True)
@@ -26,7 +26,6 @@ class Job:
     nvdec_seconds: float
     cpu_seconds: float
     """Infinite if the CPU may not take it."""
-    pictures: int = 0
 
 
 class Backlog:
@@ -51,7 +50,7 @@ class Backlog:
         with self._lock:
             self._jobs[number] = job
             self._seconds += job.nvdec_seconds
-        job.pictures = self.nvdec.submit(number, run, partial(self._on_end, number))
+        self.nvdec.submit(number, run, partial(self._on_end, number))
 
     def take_for_cpu(self) -> Job | None:
         """Take back the job that spares NVDEC the most for a core's time, of those that a core would finish first."""
@@ -84,9 +83,10 @@ class Backlog:
             self._seconds = self._seconds - job.nvdec_seconds if self._jobs else 0.0
         return job
 
-    def _on_end(self, number: int, failure: str) -> None:
+    def _on_end(self, number: int, pictures: int, failure: str) -> None:
         job, now = self._remove(number), time.perf_counter()
         if self._saturated_since is not None:
             self._pace.observe(job.nvdec_seconds, now - self._saturated_since)
         self._saturated_since = now if len(self._jobs) >= self.nvdec.threads else None
+        job.work.stats.add("nvdec_pictures", 0 if failure else pictures)
         job.on_end(job, failure)

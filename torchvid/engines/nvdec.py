@@ -5,7 +5,7 @@ import os
 import threading
 import weakref
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 import torch
@@ -13,12 +13,11 @@ import torch
 from torchvid.index import PictureFormat
 from torchvid.index.bitstream import Codec
 from torchvid.kernel.cuda import cuda_ops
-from torchvid.native import as_tensor
-from torchvid.runs import NUMBER, PACKET, Run
+from torchvid.runs import NUMBER, Run
 
 # Only codecs whose decoders must agree bit for bit, so that pixels do not depend on the engine.
 _CODECS = (Codec.H264, Codec.HEVC, Codec.VP8, Codec.VP9, Codec.AV1)
-_THREADS_PER_ENGINE = int(os.environ.get("TVK_PER", 2))  # one prepares its next run while the other's decodes
+_THREADS_PER_ENGINE = 2  # one prepares its next run while the other's decodes
 
 
 class _Capabilities(NamedTuple):
@@ -55,7 +54,7 @@ class Nvdec:
         self.threads = self.engines * _THREADS_PER_ENGINE
         self._numbers = itertools.count(1)
         self._jobs: dict[int, tuple[Callable[[str], None], object]] = {}  # with the memory that each points to
-        self._ops.start(self._device, self.threads)
+        self._ops.start(self._device, self.engines, self.threads)
         self._collector = threading.Thread(target=self._collect, name="torchvid-collect", daemon=True)
         self._collector.start()
 
@@ -84,34 +83,35 @@ class Nvdec:
     def new_job(self) -> int:
         return next(self._numbers)
 
-    def submit(self, job: int, run: Run, on_end: Callable[[str], None]) -> int:
-        """Queue a run, and return how many pictures it decodes. ``on_end`` gets the failure, or an empty string."""
+    def submit(self, job: int, run: Run, on_end: Callable[[int, str], None]) -> None:
+        """Queue a run. ``on_end`` gets the number of its pictures, and its failure or an empty string."""
         packets, session, continues = run.packets, 0, False
         if (cursor := run.cursor) is not None:
             # Unlike FFmpeg, NVDEC gives up a picture without being fed later ones.
-            packets = packets[: packets[:, NUMBER].searchsorted(run.writes[-1, PACKET], "right")]
+            packets = packets[: packets[:, NUMBER].searchsorted(run.writes[-1][0], "right")]
             cursor.next_packet = int(packets[-1, NUMBER]) + 1 if len(packets) else cursor.next_packet
             if not (continues := cursor.decoder is not None):
                 cursor.decoder = _Session(job)
                 weakref.finalize(cursor.decoder, self._close_session, job, os.getpid()).atexit = False
             session = cursor.decoder.number
         headers = b"" if continues else run.setup.headers
-        memory = as_tensor(headers), as_tensor(run.payload), as_tensor(packets), run.views, as_tensor(run.writes)
+        memory = headers, run.payload, packets, run.views
         picture = run.setup.format
         kind = run.table.stream.codec, "444" in picture.pixel_format, picture.depth
-        self._jobs[job] = on_end, memory
-        self._ops.submit.default(self._device, job, *kind, picture.width, picture.height, *memory, session, continues)
-        return len(packets)
+        self._jobs[job] = partial(on_end, len(packets)), memory
+        self._ops.submit(
+            self._device, job, *kind, picture.width, picture.height, *memory, run.writes, session, continues
+        )
 
     def withdraw(self, job: int) -> bool:
         """Take back a job that has not started. Its callback is then never called."""
-        if withdrawn := bool(self._ops.withdraw.default(self._device, job)):
+        if withdrawn := bool(self._ops.withdraw(self._device, job)):
             del self._jobs[job]
         return withdrawn
 
     def cancel(self, job: int) -> None:
         """End a running job early."""
-        self._ops.cancel.default(self._device, job)
+        self._ops.cancel(self._device, job)
 
     def stop(self) -> None:
         self._ops.stop(self._device)
@@ -119,8 +119,9 @@ class Nvdec:
 
     def _close_session(self, number: int, pid: int) -> None:
         if pid == os.getpid():
-            self._ops.close_cursor.default(self._device, number)
+            self._ops.close_cursor(self._device, number)
 
     def _collect(self) -> None:
-        while (outcome := self._ops.collect.default(self._device))[0] >= 0:
-            self._jobs.pop(outcome[0])[0](outcome[1])
+        while outcomes := self._ops.collect(self._device):
+            for job, failure in outcomes:
+                self._jobs.pop(job)[0](failure)

@@ -12,7 +12,7 @@ import torch
 
 from torchvid.engines.backlog import Backlog, Job
 from torchvid.engines.cpu import decode_on_cpu
-from torchvid.engines.threads import Pool
+from torchvid.engines.threads import Pool, WaitingPool
 from torchvid.engines.work import Work
 from torchvid.index import FrameTable, PictureFormat
 from torchvid.kernel import get_device
@@ -20,9 +20,8 @@ from torchvid.runs import Run
 
 Engine = Literal["auto", "nvdec", "cpu"]
 
-_PLANNING_THREADS = int(os.environ.get("TVK_PLANNERS", 16))  # they mostly wait for storage
 _MAX_QUEUED_BYTES = 512 << 20  # of packets that have been read and not yet decoded
-_CORES_KEPT_FREE = int(os.environ.get("TVK_FREE", 3))  # for the trainer, the planners and NVDEC's threads
+_CORES_KEPT_FREE = 3  # for the trainer, the planners and NVDEC's threads
 _PATIENCE_SECONDS = 2.0
 
 
@@ -39,7 +38,7 @@ class Scheduler:
         self._backlog = backlog
         self._helpers = max(cores - _CORES_KEPT_FREE, 0) if engine == "auto" else 0
         self._helping = 0
-        self._planners = Pool("torchvid-plan", _PLANNING_THREADS)
+        self._planners = WaitingPool("torchvid-plan")
         self._decoders = Pool("torchvid-cpu", cores)
         self._queued_bytes = 0
         self._room = threading.Condition(threading.Lock())
@@ -49,10 +48,13 @@ class Scheduler:
         """How many runs it takes to keep every engine busy."""
         return self.cores if self._backlog is None else self._backlog.nvdec.threads + self._helpers
 
-    def start(self, work: Work, plan: Callable[[], None]) -> None:
-        """Call ``plan``, which opens a video and submits its runs, on a thread of the scheduler's."""
+    def start(self, work: Work, plan: Callable[[], None], in_background: bool = True) -> None:
+        """Call ``plan``, which reads a video and submits its runs. What it raises becomes the work's error."""
         work.begin_task()
-        self._planners.submit(partial(_attempt, work, plan))
+        if in_background:
+            self._planners.submit(partial(_attempt, work, plan))
+        else:
+            _attempt(work, plan)
 
     def submit(self, work: Work, runs: Iterable[Run], spread: bool = False) -> None:
         """Start the runs, reading no further while too much is queued. ``spread`` trades throughput for latency."""
@@ -109,7 +111,6 @@ class Scheduler:
     def _on_nvdec_end(self, job: Job, failure: str) -> None:
         run, work = job.run, job.work
         if not failure or work.is_abandoned:
-            work.stats.add("nvdec_pictures", 0 if work.is_abandoned else job.pictures)
             self._leave(run, work)
         elif run.cursor is not None:
             self._leave(run, work, CursorLost(failure))
@@ -171,7 +172,7 @@ class _Registry:
 
     def stop(self) -> None:
         """A thread that is still in native code when the interpreter ends can abort the process."""
-        Work.is_exiting = True
+        Work.exit_flag[0] = 1
         for backlog in self._backlogs.values():
             backlog.nvdec.stop()
         for scheduler in self._schedulers.values():

@@ -1,43 +1,89 @@
 """Threads that last as long as the process."""
 
 import threading
+import time
+from collections import deque
 from collections.abc import Callable
 from queue import SimpleQueue
 
+Task = Callable[[], None]
+
 
 class Pool:
-    """Runs tasks, which must not raise, in order on up to ``size`` threads.
+    """Runs tasks, which must not raise, in order and at most ``size`` at a time.
 
     ThreadPoolExecutor would finish its whole queue at exit, and refuse work from threads that outlive the main one.
     """
 
     def __init__(self, name: str, size: int) -> None:
-        self._name, self._size = name, size
-        self._tasks: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
+        self._name, self.size = name, size
+        self._tasks: deque[Task] = deque()
+        self._awake = 0
+        self._alarms: SimpleQueue[bool] = SimpleQueue()  # False ends the thread that it wakes
         self._threads: list[threading.Thread] = []
         self._lock = threading.Lock()
         self.unfinished = 0
         """Tasks that are queued or running."""
 
-    def submit(self, task: Callable[[], None]) -> None:
+    def submit(self, task: Task) -> None:
         with self._lock:
             self.unfinished += 1
-            self._tasks.put(task)
-            if len(self._threads) < min(self.unfinished, self._size):
+            self._tasks.append(task)
+            self._wake()
+
+    def stop(self, patience: float) -> None:
+        """End the threads once the queue is empty, waiting at most ``patience`` seconds in all."""
+        deadline = time.monotonic() + patience
+        for _ in self._threads:
+            self._alarms.put(False)
+        for thread in self._threads:
+            thread.join(deadline - time.monotonic())
+
+    def _wake(self) -> None:
+        while self._awake < min(self.unfinished, self.size):
+            if len(self._threads) == self._awake:
                 thread = threading.Thread(target=self._serve, name=self._name, daemon=True)
                 thread.start()
                 self._threads.append(thread)
-
-    def stop(self, patience: float) -> None:
-        """End the threads once the queue is empty, waiting at most ``patience`` seconds for each."""
-        for _ in self._threads:
-            self._tasks.put(None)
-        for thread in self._threads:
-            thread.join(patience)
+            self._awake += 1
+            self._alarms.put(True)
 
     def _serve(self) -> None:
-        while (task := self._tasks.get()) is not None:
-            task()
-            del task  # or an idle thread would keep its batch alive
-            with self._lock:
-                self.unfinished -= 1
+        while self._alarms.get():
+            finished = 0
+            while task := self._next(finished):
+                self._run(task)
+                task, finished = None, 1
+
+    def _run(self, task: Task) -> None:
+        task()
+
+    def _next(self, finished: int) -> Task | None:
+        with self._lock:
+            self.unfinished -= finished
+            if not self._tasks or self._awake > self.size:
+                self._awake -= 1
+                return None
+            self._wake()
+            return self._tasks.popleft()
+
+
+class WaitingPool(Pool):
+    """For tasks that are brief unless storage keeps them waiting. It has as many threads as that wait calls for.
+
+    More would only queue for the GIL, ahead of the trainer.
+    """
+
+    _MIN_SIZE, _MAX_SIZE = 2, 32
+    _SECONDS_PER_THREAD = 1.5e-3
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name, 4)
+        self._typical_seconds = 2 * self._SECONDS_PER_THREAD
+
+    def _run(self, task: Task) -> None:
+        began = time.perf_counter()
+        task()
+        seconds = min(time.perf_counter() - began, 2 * self._MAX_SIZE * self._SECONDS_PER_THREAD)
+        self._typical_seconds += (seconds - self._typical_seconds) / 8
+        self.size = min(self._MIN_SIZE + int(self._typical_seconds / self._SECONDS_PER_THREAD), self._MAX_SIZE)

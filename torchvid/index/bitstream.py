@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from torchvid.native import as_tensor, cpu_ops
+from torchvid import native
 
 
 class Codec(IntEnum):
@@ -73,23 +73,21 @@ def read_configuration(codec: Codec, record: bytes) -> Configuration:
         return Configuration(0, record[4:] if is_record else record, None)
     if not codec.has_parameter_sets:
         return Configuration(0, b"", None)
-    length_size, headers, fields = cpu_ops.read_configuration(codec, as_tensor(record))
-    return Configuration(
-        length_size, headers.numpy().tobytes(), SequenceFormat(*fields.tolist()) if len(fields) else None
-    )
+    length_size, headers, fields = native.cpu.read_configuration(codec, record)
+    return Configuration(length_size, headers, SequenceFormat(*fields) if fields else None)
 
 
 class Inspection(NamedTuple):
     """Packets in the form that every engine takes, and the facts about each."""
 
-    payload: NDArray[np.uint8]
+    payload: memoryview
     spans: NDArray[np.int64]
     """An offset in ``payload`` and a size for each packet."""
     flags: NDArray[np.int64]
     order: NDArray[np.int64]
     """Ascends in the order in which the pictures are shown."""
     snapshots: list[bytes]
-    """If asked for: the headers in force at each packet flagged NEW_HEADERS, and then those at the end."""
+    """The headers in force at each packet flagged NEW_HEADERS, and then those at the end."""
     last_order: int
 
 
@@ -97,24 +95,16 @@ def inspect_packets(
     codec: Codec,
     length_size: int,
     headers: bytes,
-    data: NDArray[np.uint8],
+    data: bytes | memoryview,
     spans: NDArray[np.int64],
-    *,
     last_order: int = 0,
-    track_headers: bool = False,
 ) -> Inspection:
     """Inspect the packets at ``spans`` of ``data``, in decoding order, starting from the state in ``headers``."""
-    payload, facts, snapshots, last_order = cpu_ops.inspect.default(
-        codec, length_size, _header_tensor(headers), last_order, as_tensor(data), as_tensor(spans), track_headers
-    )
-    columns = facts.numpy().reshape(-1, 4)
-    snapshots = [snapshot.numpy().tobytes() for snapshot in snapshots]
-    return Inspection(payload.numpy(), columns[:, :2], columns[:, 2], columns[:, 3], snapshots, last_order)
+    payload, facts, snapshots, last_order = native.cpu.inspect(codec, length_size, headers, last_order, data, spans)
+    columns = np.frombuffer(facts, np.int64).reshape(-1, 4)
+    return Inspection(memoryview(payload), columns[:, :2], columns[:, 2], columns[:, 3], snapshots, last_order)
 
 
 def back_to_back(sizes: NDArray[np.int64]) -> NDArray[np.int64]:
     """The spans of packets that follow one another without gaps."""
-    return np.array([sizes.cumsum() - sizes, sizes]).T.copy()
-
-
-_header_tensor = lru_cache(maxsize=1024)(as_tensor)
+    return np.column_stack([sizes.cumsum() - sizes, sizes])

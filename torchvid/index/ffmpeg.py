@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import lru_cache, wraps
-from typing import ParamSpec, TypeVar, cast
+from typing import Any, ParamSpec, TypeVar, cast
 
 import av
 from av.container import InputContainer
@@ -27,6 +27,8 @@ _CONTAINERS = (
 )
 _CONTAINER_OPTIONS = {"format_whitelist": _CONTAINERS, "protocol_whitelist": "none"}
 PIXEL_LIMIT = {"max_pixels": str(2 * limits.MAX_VIDEO_PIXELS)}  # FFmpeg counts padding too
+# PyAV 18 raises for tags that are not UTF-8 unless told otherwise. Later versions neither raise nor take the option.
+_METADATA_OPTIONS: dict[str, Any] = {"metadata_errors": "ignore"} if av.__version__.startswith("18.") else {}
 _BLOCK_SIZE = 1 << 18
 
 _USUAL_REORDERING = 4
@@ -122,18 +124,19 @@ def _open_container(name: str, file: BlockFile) -> InputContainer:
     if not file.size:
         raise NotAVideoError(name, "it is empty")
     try:
-        return av.open(
+        container: InputContainer = av.open(
             file,
             "r",
             options=PIXEL_LIMIT,
             container_options=_CONTAINER_OPTIONS,
-            metadata_errors="ignore",
+            **_METADATA_OPTIONS,
             buffer_size=_BLOCK_SIZE,
         )
     except av.EOFError:
         raise TruncatedVideoError(name, "the file ends within its header; download it again") from None
     except av.FFmpegError as error:
         raise NotAVideoError(name, f"it is not a video file that torchvid reads ({error.strerror})") from None
+    return container
 
 
 def _choose_stream(name: str, container: InputContainer, stream_index: int | None) -> av.VideoStream:

@@ -117,6 +117,7 @@ def format_of_frame(frame: av.VideoFrame, codec_name: str, container: Colour) ->
     return PictureFormat(frame.width, frame.height, layout.name, depth, is_rgb, colour, location)
 
 
+@lru_cache(maxsize=256)
 def ratio(numerator: int, denominator: int) -> Fraction | None:
     """A ratio, where files write a zero for "unknown"."""
     return Fraction(numerator, denominator) if numerator > 0 and denominator > 0 else None

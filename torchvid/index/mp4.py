@@ -6,18 +6,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from torchvid import limits
+from torchvid import limits, native
 from torchvid.errors import TruncatedVideoError, VideoLimitError
 from torchvid.index import bitstream
 from torchvid.index.bitstream import Codec
 from torchvid.index.ffmpeg import decode_alone
 from torchvid.index.formats import Colour, Orientation, check_size, format_of_frame, format_of_sequence, ratio
 from torchvid.index.stores import ContiguousPackets
-from torchvid.index.table import Candidate, Fault, FrameTable, Header, Indices, Setup, Stream, ranks_of
-from torchvid.native import as_tensor, cpu_ops
+from torchvid.index.table import Candidate, Fault, FrameTable, Header, Indices, Setup, Stream
 from torchvid.sources import Reader
-
-OFFSET, SIZE, PTS, DURATION, IS_SYNC, IS_SHOWN = range(6)
+from torchvid.timeline import Timeline
 
 _FIRST_BOXES = {b"ftyp", b"moov", b"mdat", b"free", b"skip", b"wide"}
 _HEAD_SIZE = 16 << 10  # holds the whole index of most short clips
@@ -35,6 +33,7 @@ class TrackHeader(NamedTuple):
     is_enabled: int
     timescale: int
     duration: int
+    sample_count: int
     total_bytes: int
     width: int
     height: int
@@ -50,77 +49,53 @@ class TrackHeader(NamedTuple):
     matrix: int
 
 
-class Track(NamedTuple):
-    header: TrackHeader
-    configuration: bytes
-    samples: Indices
+class Summary(NamedTuple):
+    """Mirrors csrc/parse/sample_order.h."""
 
-    @property
-    def bit_rate(self) -> float:
-        return 8 * self.header.total_bytes * self.header.timescale // max(self.header.duration, 1)
-
-    def candidate(self) -> Candidate:
-        header = self.header
-        return Candidate(bool(header.is_enabled), len(self.samples) > 1, self.bit_rate, header.width * header.height)
+    end_ticks: int
+    intact_packets: int
+    widest_gap: int
+    reorders: int
 
 
 def read_mp4_table(reader: Reader, stream_index: int | None) -> FrameTable | None:
     """None if this is no MP4, or if anything about it is out of the ordinary."""
-    tracks = [track for track in _read_tracks(reader) if stream_index in (None, track.header.stream_index)]
+    tracks = [track for track in _read_tracks(reader) if stream_index in (None, track[0].stream_index)]
     if not tracks:
         return None
-    track = tracks[0] if len(tracks) == 1 else max(tracks, key=Track.candidate)
-    samples = track.samples
-    order = samples[:, PTS].argsort(kind="stable")
-    ticks = samples[:, PTS][order]
-    is_shown = samples[:, IS_SHOWN][order] != 0
-    packet_of_frame, shown_ticks = order[is_shown], ticks[is_shown]
-    starts_cleanly = samples[0, IS_SYNC] and samples[0, PTS] <= shown_ticks[0]
-    if not starts_cleanly or np.count_nonzero(ticks[1:] == ticks[:-1]):
+    header, record, order = tracks[0] if len(tracks) == 1 else max(tracks, key=lambda track: _candidate(track[0]))
+    if order is None:
         return None
-    return _table_of(reader, track, order, packet_of_frame, shown_ticks)
-
-
-def _table_of(
-    reader: Reader, track: Track, order: Indices, packet_of_frame: Indices, ticks: Indices
-) -> FrameTable | None:
-    header, samples = track.header, track.samples
-    stream, setup, may_reorder = _describe(reader, track)
+    summary, pts = Summary(*order[0]), np.frombuffer(order[-1])
+    spans, ranks, packet_of_frame, entries, keyframes = (np.frombuffer(array, np.int64) for array in order[1:-1])
+    stream, setup, may_reorder = _describe(reader, header, record, spans[:2])
     if setup is None:
         return None
-    pts = ticks / header.timescale
-    end = int(ticks[-1] + samples[packet_of_frame[-1], DURATION]) / header.timescale
-    intact_packets, faults = _find_truncation(reader, samples, packet_of_frame)
+    timeline = Timeline(pts, summary.end_ticks / header.timescale, keyframes)
     return FrameTable(
         stream=stream,
-        header=_header_of(track, float(pts[0]), end),
+        header=_header_of(header, timeline),
         setups=[setup],
         orientation=Orientation.from_matrix(header.matrix_a, header.matrix_b, header.matrix_c, header.matrix_d),
         pixel_aspect=ratio(header.pixel_width, header.pixel_height) or setup.format.pixel_aspect,
-        store=ContiguousPackets(samples[:, :2].copy()),
-        ranks=ranks_of(order, len(order)),
+        store=ContiguousPackets(spans.reshape(-1, 2), summary.widest_gap),
+        ranks=ranks,
         packet_of_frame=packet_of_frame,
-        entries=samples[:, IS_SYNC].nonzero()[0],
-        pts=pts,
-        end=end,
-        intact_packets=intact_packets,
+        entries=entries,
+        timeline=timeline,
+        intact_packets=summary.intact_packets,
         is_claimed=True,
-        may_hide_reordering=may_reorder and not np.count_nonzero(order[1:] < order[:-1]),
-        faults=faults,
+        may_hide_reordering=may_reorder and not summary.reorders,
+        faults=[] if summary.intact_packets == len(ranks) else [_truncation(packet_of_frame, summary.intact_packets)],
     )
 
 
-def _read_tracks(reader: Reader) -> list[Track]:
+def _read_tracks(reader: Reader) -> "list[tuple[TrackHeader, bytes, native.cpu.Order | None]]":
     moov = _read_moov(reader)
-    if not moov:
-        return []
-    tensors, is_too_long = cpu_ops.parse_moov.default(as_tensor(moov), limits.MAX_VIDEO_FRAMES)
-    if is_too_long:
+    tracks = native.cpu.read_tracks(moov, reader.size, limits.MAX_VIDEO_FRAMES) if moov else []
+    if tracks is None:
         raise VideoLimitError(reader.name, f"it has over {limits.MAX_VIDEO_FRAMES:,} frames, which is the limit")
-    return [
-        Track(TrackHeader(*header.tolist()), record.numpy().tobytes(), samples.numpy().reshape(-1, 6))
-        for header, record, samples in zip(tensors[::3], tensors[1::3], tensors[2::3], strict=True)
-    ]
+    return [(TrackHeader(*fields), record, order) for fields, record, order in tracks]
 
 
 def _read_moov(reader: Reader) -> bytes | None:
@@ -149,51 +124,56 @@ def _read_moov(reader: Reader) -> bytes | None:
     return None
 
 
-def _describe(reader: Reader, track: Track) -> tuple[Stream, Setup | None, bool]:
+def _describe(
+    reader: Reader, header: TrackHeader, record: bytes, first_span: Indices
+) -> tuple[Stream, Setup | None, bool]:
     """The stream, its setup unless that cannot be learnt here, and whether its pictures may be reordered."""
-    header = track.header
     codec = Codec(header.codec)
     name = codec.name.lower()
-    length_size, headers, sequence = bitstream.read_configuration(codec, track.configuration)
+    length_size, headers, sequence = bitstream.read_configuration(codec, record)
     stream = Stream(codec, name, "libdav1d" if codec is Codec.AV1 else name, length_size)
     colour = Colour.from_native(header.full_range, header.primaries, header.transfer, header.matrix)
     if not codec.has_parameter_sets:
-        return stream, _setup_by_decoding(reader, track, stream, headers, colour), False
+        check_size(reader.name, header.width, header.height)
+        return stream, _setup_by_decoding(reader, stream, record, first_span, colour), False
     if sequence is None:
         return stream, None, True
     picture = format_of_sequence(reader.name, sequence, colour, (header.width, header.height))
     if sequence.profile == _H264_444_PROFILE:  # FFmpeg needs the encoder's version, which is in the first packet
-        data, spans = ContiguousPackets(track.samples[:1, :2]).read(reader, np.arange(1))
-        headers = bitstream.inspect_packets(codec, length_size, headers, data, spans, track_headers=True).snapshots[-1]
+        first = reader.read(*first_span.tolist())
+        headers = bitstream.inspect_packets(codec, length_size, headers, first, np.array([0, len(first)])).snapshots[-1]
     # Where fields may be coded apart, a sample may be half a frame.
     return stream, None if sequence.may_code_fields else Setup(0, headers, picture), bool(sequence.may_reorder)
 
 
-def _setup_by_decoding(reader: Reader, track: Track, stream: Stream, headers: bytes, colour: Colour) -> Setup | None:
-    check_size(reader.name, track.header.width, track.header.height)
-    data, spans = ContiguousPackets(track.samples[:1, :2]).read(reader, np.arange(1))
-    if (frame := decode_alone(stream, headers + data.tobytes())) is None:
+def _setup_by_decoding(reader: Reader, stream: Stream, record: bytes, span: Indices, colour: Colour) -> Setup | None:
+    headers, first = bitstream.read_configuration(stream.codec, record).headers, reader.read(*span.tolist())
+    if (frame := decode_alone(stream, headers + first)) is None:
         return None
     check_size(reader.name, frame.width, frame.height)
     picture = format_of_frame(frame, stream.codec_name, colour)
-    if stream.codec is Codec.AV1 and int.from_bytes(track.configuration[2:3]) & 3 == _AV1_TOP_LEFT_CHROMA:
+    if stream.codec is Codec.AV1 and int.from_bytes(record[2:3]) & 3 == _AV1_TOP_LEFT_CHROMA:
         picture = picture._replace(chroma_location=_AV1_TOP_LEFT_CHROMA)
-    (flags,) = bitstream.inspect_packets(stream.codec, 0, b"", data, spans).flags.tolist()
+    (flags,) = bitstream.inspect_packets(stream.codec, 0, b"", first, np.array([0, len(first)])).flags.tolist()
     return Setup(0, headers, picture, digest=flags >> bitstream.DIGEST_SHIFT)
 
 
-def _find_truncation(reader: Reader, samples: Indices, packet_of_frame: Indices) -> tuple[int, list[Fault]]:
-    is_missing = samples[:, OFFSET] + samples[:, SIZE] > reader.size
-    if not np.count_nonzero(is_missing):
-        return len(samples), []
-    intact_packets = int(is_missing.argmax())
+def _truncation(packet_of_frame: Indices, intact_packets: int) -> Fault:
     lost = (packet_of_frame >= intact_packets).nonzero()[0]
     frames = range(int(lost[0]) if len(lost) else len(packet_of_frame), len(packet_of_frame))
     cause = f"the file is cut short, and holds only the first {frames.start} of its {frames.stop} frames"
-    return intact_packets, [Fault(frames, TruncatedVideoError, cause)]
+    return Fault(frames, TruncatedVideoError, cause)
 
 
-def _header_of(track: Track, begin: float, end: float) -> Header:
-    header, count = track.header, len(track.samples)
-    fps = count * header.timescale / header.duration if header.duration else None
-    return Header(header.stream_index, Fraction(1, header.timescale), begin, end - begin, count, fps, track.bit_rate)
+def _bit_rate(header: TrackHeader) -> int:
+    return 8 * header.total_bytes * header.timescale // max(header.duration, 1)
+
+
+def _candidate(header: TrackHeader) -> Candidate:
+    return Candidate(bool(header.is_enabled), header.sample_count > 1, _bit_rate(header), header.width * header.height)
+
+
+def _header_of(header: TrackHeader, timeline: Timeline) -> Header:
+    fps = header.sample_count * header.timescale / header.duration if header.duration else None
+    claims = timeline.begin, timeline.duration, header.sample_count, fps, _bit_rate(header)
+    return Header(header.stream_index, ratio(1, header.timescale) or Fraction(1), *claims)

@@ -30,6 +30,7 @@ from torchvid.index.setups import find_setups
 from torchvid.index.survey import Survey, Surveyor
 from torchvid.index.table import Fault, FrameTable, Header, Indices, Setup, Stream, ranks_of
 from torchvid.sources import Reader
+from torchvid.timeline import Timeline
 
 _DEFAULT_FPS = 25
 _PACKETS_PER_READ = 1024
@@ -71,8 +72,7 @@ def scan_table(reader: Reader, stream_index: int | None) -> FrameTable:
         ranks=ranks_of(ordering.shown, len(survey.flags)),
         packet_of_frame=packet_of_frame,
         entries=ordering.entries,
-        pts=pts,
-        end=end,
+        timeline=Timeline(pts, end, np.isin(packet_of_frame, ordering.entries).nonzero()[0]),
         intact_packets=len(survey.flags),
         durations=durations,
         is_irregular=ordering.is_irregular,
@@ -151,12 +151,13 @@ def _reread(
     """The packets of a setup, just as the CPU engine would be given them."""
     unsent: Setup | None = setup
     for first in range(setup.first_packet, stop, _PACKETS_PER_READ):
-        numbers = np.arange(first, min(first + _PACKETS_PER_READ, stop))
-        data, spans = survey.store.read(reader, numbers)
-        inspection = bitstream.inspect_packets(stream.codec, stream.length_size, setup.headers, data, spans)
-        for number, (offset, size) in zip(numbers.tolist(), inspection.spans.tolist(), strict=True):
+        numbers = range(first, min(first + _PACKETS_PER_READ, stop))
+        (chunk,) = survey.store.read(reader, [numbers])
+        spans = chunk.spans - (chunk.offset, 0)
+        inspection = bitstream.inspect_packets(stream.codec, stream.length_size, setup.headers, chunk.data, spans)
+        for number, (offset, size) in zip(numbers, inspection.spans.tolist(), strict=True):
             if size:
-                payload = inspection.payload.data[offset : offset + size]
+                payload = inspection.payload[offset : offset + size]
                 yield make_packet(payload, number, unsent)
                 unsent = None
 

@@ -59,8 +59,8 @@ def _formats_of_keyframes(reader: Reader, survey: Survey, stream: Stream, probed
 
 
 def _format_at(reader: Reader, survey: Survey, stream: Stream, packet: int) -> PictureFormat | None:
-    data, _ = survey.store.read(reader, np.array([packet]))
-    if (frame := decode_alone(stream, data.tobytes())) is None:
+    ((data, origin, ((offset, size),)),) = survey.store.read(reader, [range(packet, packet + 1)])
+    if (frame := decode_alone(stream, bytes(data[offset - origin :][:size]))) is None:
         return None
     check_size(reader.name, frame.width, frame.height)
     return format_of_frame(frame, stream.codec_name, Colour())

@@ -1,25 +1,25 @@
 """The two ways to fetch packets again once the table is built."""
 
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import chain
 from typing import cast
 
 import av
 import numpy as np
 from av.container import InputContainer
-from numpy.typing import NDArray
 
 from torchvid import limits
 from torchvid.errors import DamagedVideoError, VideoLimitError
 from torchvid.index.bitstream import back_to_back
 from torchvid.index.ffmpeg import BlockFile, off_main_thread, open_stream, packets_of
-from torchvid.index.table import Indices
+from torchvid.index.table import Chunk, Indices
 from torchvid.sources import Reader
 
 # Reading through this much sound between two packets costs less than another request.
 _MAX_GAP = 128 << 10
+_MAX_SKIP = 32 << 10  # the same, for unwanted packets
 
 
 def check_total(name: str, total: int, file_size: int) -> None:
@@ -28,13 +28,17 @@ def check_total(name: str, total: int, file_size: int) -> None:
         raise VideoLimitError(name, f"its packets hold over {limits.MAX_EXPANSION} times the bytes of the file itself")
 
 
-def gather(reader: Reader, ranges: list[tuple[int, int]]) -> NDArray[np.uint8]:
-    """The bytes of some (offset, size) ranges, back to back."""
-    total = sum(size for _, size in ranges)
-    check_total(reader.name, total, reader.size)
-    data = np.empty(total, np.uint8)
-    reader.read_ranges(ranges, data.data)
-    return data
+def gather(reader: Reader, spans: Indices) -> Chunk:
+    """The bytes at some spans of the file, back to back."""
+    check_total(reader.name, total := int(spans[:, 1].sum()), reader.size)
+    data = memoryview(bytearray(total))
+    reader.read_ranges([(offset, size) for offset, size in spans.tolist()], data)
+    return Chunk(data, 0, back_to_back(spans[:, 1]))
+
+
+def widest_gap(spans: Indices) -> int:
+    """The most bytes between neighbouring packets. A step back counts as a huge gap."""
+    return int((spans[1:, 0] - spans[:-1].sum(1)).view(np.uint64).max(initial=0))
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,21 +46,22 @@ class ContiguousPackets:
     """Packets that lie whole at known offsets, as in MP4, Matroska and AVI."""
 
     spans: Indices
+    widest_gap: int
 
-    def read(self, reader: Reader, numbers: Indices) -> tuple[NDArray[np.uint8], Indices]:
-        spans = self.spans[numbers]
-        if not len(spans):
-            return gather(reader, []), spans
-        offsets = spans[:, 0]
-        ends = offsets + spans[:, 1]
-        gaps = (offsets[1:] - ends[:-1]).view(np.uint64)  # a step back is then a large gap
-        ranges, total = [], 0
-        for first, stop in pairwise([0, *((gaps > _MAX_GAP).nonzero()[0] + 1).tolist(), len(spans)]):
-            start, end = int(offsets[first]), int(ends[stop - 1])
-            ranges.append((start, end - start))
-            offsets[first:stop] += total - start
-            total += end - start
-        return gather(reader, ranges), spans
+    def read(self, reader: Reader, stretches: Sequence[range]) -> list[Chunk]:
+        spans = [self.spans[stretch.start : stretch.stop] for stretch in stretches]
+        if self.widest_gap > _MAX_GAP or not all(stretches):
+            return [gather(reader, own) for own in spans]
+        if reader.content is not None:
+            return [Chunk(reader.content, 0, own) for own in spans]
+        extents = [(own.item(0, 0), own.item(-1, 0) + own.item(-1, 1)) for own in spans]
+        chunks: list[Chunk] = []
+        for last, (_, end) in enumerate(extents):
+            if last + 1 == len(extents) or extents[last + 1][0] - end > _MAX_SKIP:
+                start = extents[len(chunks)][0]
+                data = reader.read(start, end - start)
+                chunks += [Chunk(data, start, own) for own in spans[len(chunks) : last + 1]]
+        return chunks
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,22 +75,23 @@ class ScatteredPackets:
     checksums: Indices
 
     @off_main_thread
-    def read(self, reader: Reader, numbers: Indices) -> tuple[NDArray[np.uint8], Indices]:
-        keys = list(zip(self.sizes[numbers].tolist(), self.checksums[numbers].tolist(), strict=True))
-        if not keys:
-            return gather(reader, []), back_to_back(numbers)
-        found = dict.fromkeys(keys, b"")
+    def read(self, reader: Reader, stretches: Sequence[range]) -> list[Chunk]:
+        keys = [[(self.sizes.item(n), self.checksums.item(n)) for n in stretch] for stretch in stretches]
+        found = dict.fromkeys(chain(*keys), b"")
         file = BlockFile(reader)
         with open_stream(reader.name, file, self.stream_index) as stream:
-            for stretch in np.split(numbers, (np.diff(numbers) != 1).nonzero()[0] + 1):
-                _collect(self._packets_around(stream, int(stretch[0]), int(stretch[-1])), found)
+            for stretch in filter(None, stretches):
+                _collect(self._packets_around(stream, stretch[0], stretch[-1]), found)
         if not all(found.values()):
             file.seek(0)
             with open_stream(reader.name, file, self.stream_index) as stream:
                 _collect(map(bytes, packets_of(stream)), found)
         if not all(found.values()):
             raise DamagedVideoError(reader.name, "the demuxer did not find a packet again")
-        return np.frombuffer(bytearray().join(found[key] for key in keys), np.uint8), back_to_back(self.sizes[numbers])
+        return [
+            Chunk(b"".join(found[key] for key in own), 0, back_to_back(self.sizes[stretch.start : stretch.stop]))
+            for own, stretch in zip(keys, stretches, strict=True)
+        ]
 
     def _packets_around(self, stream: av.VideoStream, first: int, last: int) -> Iterator[bytes]:
         # The demuxer may split the first packets after a seek differently, so start two positions early.

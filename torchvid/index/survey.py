@@ -14,7 +14,7 @@ from torchvid import limits
 from torchvid.errors import DamagedVideoError, VideoLimitError
 from torchvid.index import bitstream
 from torchvid.index.ffmpeg import BlockFile
-from torchvid.index.stores import ContiguousPackets, ScatteredPackets, check_total
+from torchvid.index.stores import ContiguousPackets, ScatteredPackets, check_total, widest_gap
 from torchvid.index.table import Indices, PacketStore, Stream
 
 _CHUNK_BYTES = 4 << 20
@@ -104,10 +104,9 @@ class Surveyor:
             self._stream.codec,
             self._stream.length_size,
             self._headers,
-            np.frombuffer(bytearray().join(self._chunk), np.uint8),
+            b"".join(self._chunk),
             bitstream.back_to_back(np.array([len(data) for data in self._chunk])),
             last_order=self._last_order,
-            track_headers=True,
         )
         first = self._count - len(self._chunk)
         *snapshots, at_end = inspection.snapshots
@@ -124,7 +123,8 @@ class Surveyor:
     def _result(self) -> Survey:
         columns = np.frombuffer(self._rows, np.int64).reshape(self._count, -1).T
         positions, skips, sizes, checksums, ticks, durations, is_key, is_cut, is_corrupt = columns
-        store: PacketStore = ContiguousPackets(np.column_stack([positions + skips, sizes]))
+        spans = np.column_stack([positions + skips, sizes])
+        store: PacketStore = ContiguousPackets(spans, widest_gap(spans))
         if not self._is_contiguous:
             positions = np.maximum.accumulate(positions)
             store = ScatteredPackets(self._source.index, positions, sizes.copy(), checksums.copy())

@@ -1,7 +1,7 @@
 """The frame table, which is the only authority on what frame *i* is."""
 
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
 from typing import NamedTuple, Protocol
@@ -64,11 +64,21 @@ class Fault(NamedTuple):
     cause: str
 
 
+class Chunk(NamedTuple):
+    """Consecutive packets in memory."""
+
+    data: bytes | memoryview
+    offset: int
+    """What the offsets of ``spans`` count from."""
+    spans: Indices
+    """An offset and a size for each packet."""
+
+
 class PacketStore(Protocol):
     """Where the packets of a stream are."""
 
-    def read(self, reader: Reader, numbers: Indices) -> tuple[NDArray[np.uint8], Indices]:
-        """Some bytes, and the offset and size in them of each packet."""
+    def read(self, reader: Reader, stretches: Sequence[range]) -> list[Chunk]:
+        """The packets with these numbers."""
 
 
 @dataclass(eq=False)
@@ -86,8 +96,7 @@ class FrameTable:
     packet_of_frame: Indices
     entries: Indices
     """The packets at which decoding can start. No frame comes from a packet before the first."""
-    pts: NDArray[np.float64]
-    end: float
+    timeline: Timeline
     intact_packets: int
     """How many packets lie within the file."""
     durations: NDArray[np.float64] | None = None
@@ -103,12 +112,6 @@ class FrameTable:
     """Those in which the demuxer found bytes to be missing."""
     plain_entries: set[int] = field(default_factory=set)
     """Entries that are known to change no parameter set."""
-    timeline: Timeline = field(init=False)
-
-    def __post_init__(self) -> None:
-        is_entry = np.zeros(len(self.ranks), np.bool_)
-        is_entry[self.entries] = True
-        self.timeline = Timeline(self.pts, self.end, is_entry[self.packet_of_frame].nonzero()[0])
 
     def __len__(self) -> int:
         return len(self.packet_of_frame)
@@ -121,12 +124,20 @@ class FrameTable:
             return picture.width, picture.height, 1 / aspect
         return picture.height, picture.width, aspect
 
-    def entries_for(self, packets: Indices) -> Indices:
+    def entries_for(self, packets: Iterable[int]) -> list[int]:
         """The latest entry from which each packet's picture decodes correctly."""
-        positions = self.entries.searchsorted(packets, "right") - 1
-        # A picture that is shown before its entry may refer to the group before.
-        positions -= self.ranks[packets] < self.ranks[self.entries[positions]]
-        return self.entries.take(positions, mode="clip")
+        entries, ranks, found = self.entries.data, self.ranks.data, []
+        for packet in packets:
+            position = bisect_right(entries, packet) - 1
+            # A picture that is shown before its entry may refer to the group before.
+            found.append(entries[position - (position > 0 and ranks[packet] < ranks[entries[position]])])
+        return found
+
+    def stop_after(self, packet: int) -> int:
+        """One past the last packet of a picture. The second of two fields may have a packet to itself."""
+        # Not so in MPEG-4, where FFmpeg would give the picture the number of a placeholder that follows it.
+        may_be_half = self.is_irregular and self.stream.codec is not Codec.MPEG4 and packet + 1 < len(self.ranks)
+        return packet + 2 if may_be_half and self.ranks[packet + 1] == NO_PICTURE else packet + 1
 
     def setup_at(self, packet: int) -> Setup:
         """The setup in force at a packet."""
@@ -153,8 +164,8 @@ class FrameTable:
         """The seconds for which each frame is shown."""
         if self.durations is not None:
             return self.durations[frames]
-        is_last = frames == len(self) - 1
-        return np.where(is_last, self.end, self.pts[np.where(is_last, frames, frames + 1)]) - self.pts[frames]
+        pts, is_last = self.timeline.pts, frames == len(self) - 1
+        return np.where(is_last, self.timeline.end, pts[np.where(is_last, frames, frames + 1)]) - pts[frames]
 
 
 def ranks_of(shown_order: Indices, packet_count: int) -> Indices:

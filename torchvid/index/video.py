@@ -1,29 +1,23 @@
 """An open video: its reader, its frame table, and the check that the two agree."""
 
-from typing import Self
+from bisect import bisect_left
+from collections.abc import Sequence
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from torchvid.index import bitstream
-from torchvid.index.bitstream import (
-    DAMAGED,
-    DIGEST_SHIFT,
-    ENTRY,
-    HIDDEN,
-    IRREGULAR,
-    NEW_FORMAT,
-    OWN_HEADERS,
-    Inspection,
-)
+from torchvid import native
+from torchvid.index.bitstream import DIGEST_SHIFT, OWN_HEADERS
 from torchvid.index.cache import TableCache
 from torchvid.index.mp4 import read_mp4_table
 from torchvid.index.scan import scan_table
-from torchvid.index.stores import ContiguousPackets, gather
+from torchvid.index.stores import ContiguousPackets
 from torchvid.index.table import FrameTable, Indices
 from torchvid.sources import Source, open_source
 
-_EARLIER_ENTRIES_CHECKED = 64
-_PARAMETER_SETS_SIZE = 384  # enough for those at the head of a packet, and too little for x264's version message
+_MAX_PRELOAD = 2 << 20  # one read of a file this small costs less than several of its parts
+_MAX_ENTRIES_CHECKED = 256
+_HEAD_SIZE = 384  # enough for the parameter sets at the head of a packet, and too little for x264's version message
 
 _tables = TableCache()
 
@@ -32,12 +26,35 @@ class TableMismatch(Exception):
     """The packets are not what the container claimed. Call ``Video.rescan`` and ask again."""
 
 
+class Stretch(NamedTuple):
+    """Packets from ``first`` that a decoder which started at ``entry`` takes next."""
+
+    entry: int
+    first: int
+    stop: int
+    """One past the last that the wanted frames need."""
+    lookahead_stop: int
+
+
+class Selection(NamedTuple):
+    """The packets that are left once the needless ones are dropped, as csrc/parse/selection.h explains them."""
+
+    payload: memoryview
+    packets: Indices
+    starts: list[int]
+    start_flags: list[int]
+    headers: bytes
+
+
 class Video:
-    """A context manager. ``table`` is cached for as long as the source stays the same."""
+    """A context manager. ``table`` is cached for as long as the source stays the same.
+
+    ``briefly`` says that it is opened for one request, which may then hold a small file in memory.
+    """
 
     table: FrameTable
 
-    def __init__(self, source: Source, stream_index: int | None = None) -> None:
+    def __init__(self, source: Source, stream_index: int | None = None, briefly: bool = False) -> None:
         self.reader = open_source(source)
         self.name = self.reader.name
         self._stream_index = stream_index
@@ -46,6 +63,8 @@ class Video:
             if (table := _tables.get(self._key)) is not None:
                 self.table = table
             else:
+                if briefly and self.reader.size <= _MAX_PRELOAD and not self.reader.is_remote:
+                    self.reader.preload()
                 self._adopt(read_mp4_table(self.reader, stream_index) or scan_table(self.reader, stream_index))
         except BaseException:
             self.reader.close()
@@ -66,38 +85,40 @@ class Video:
         if self._key:
             _tables.put(self._key, table)
 
-    def read_packets(self, table: FrameTable, numbers: Indices, headers: bytes, track_headers: bool) -> Inspection:
-        """Read and inspect some packets of ``table``."""
-        data, spans = table.store.read(self.reader, numbers)
+    def select(
+        self, table: FrameTable, stretches: Sequence[Stretch], wanted: list[int], headers: bytes, carries_on: bool
+    ) -> Selection:
+        """Read the stretches, check them against ``table``, and keep what the ``wanted`` packets need."""
         stream = table.stream
-        inspection = bitstream.inspect_packets(
-            stream.codec, stream.length_size, headers, data, spans, track_headers=track_headers
+        ranges = [range(first, min(stop, table.intact_packets)) for _, first, _, stop in stretches]
+        chunks = table.store.read(self.reader, ranges)
+        parts = [
+            (entry, table.first_rank_from(entry), first, stop, *chunk)
+            for (entry, first, stop, _), chunk in zip(stretches, chunks, strict=True)
+        ]
+        # A hidden picture is a reference like any other, unless FFmpeg hides it for its lack of references.
+        hidden_may_fail = table.is_irregular or stream.codec.has_parameter_sets
+        corrupt = b"" if table.corrupt_packets is None else table.corrupt_packets
+        rules = table.ranks, corrupt, table.is_claimed, hidden_may_fail, carries_on
+        payload, packets, starts, start_flags, contradicts, damaged, headers = native.cpu.select(
+            stream.codec, stream.length_size, headers, parts, wanted, *rules
         )
-        if table.corrupt_packets is not None:
-            inspection.flags[np.isin(numbers, table.corrupt_packets)] |= DAMAGED
-        return inspection
-
-    def confirm(self, table: FrameTable, numbers: Indices, inspection: Inspection, starts: list[int]) -> None:
-        """Raise ``TableMismatch`` unless the packets bear out the table. Decoding will start anew at ``starts``."""
-        if not table.is_claimed:
-            return
-        flags, order, ranks = inspection.flags, inspection.order, table.ranks[numbers]
-        is_misplaced = (order[1:] > order[:-1]) != (ranks[1:] > ranks[:-1])
-        found = int(np.bitwise_or.reduce(flags))
-        if found & DAMAGED:
-            is_misplaced &= (flags[1:] | flags[:-1]) & DAMAGED == 0
-        for start in starts:
-            is_misplaced[start - 1 : start] = False
-            if not self._is_entry(table, int(numbers[start]), int(flags[start])):
-                raise TableMismatch
-        if found & (HIDDEN | IRREGULAR | NEW_FORMAT) or np.count_nonzero(is_misplaced):
+        for (entry, first, _, _), flags in zip(stretches, start_flags, strict=True):
+            contradicts = contradicts or (
+                table.is_claimed and first == entry and self._needs_other_setup(table, entry, flags)
+            )
+        if contradicts:
             raise TableMismatch
+        if damaged is not None:
+            raise table.damage_error(self.name, damaged, "it is malformed")
+        return Selection(
+            memoryview(payload), np.frombuffer(packets, np.int64).reshape(-1, 6), starts, start_flags, headers
+        )
 
-    def _is_entry(self, table: FrameTable, packet: int, flags: int) -> bool:
-        """Whether decoding can start at the packet with the table's one setup. Damage is for the planner to report."""
-        if not flags & (ENTRY | DAMAGED) or flags >> DIGEST_SHIFT not in (0, table.setups[0].digest):
-            return False
-        return bool(flags & OWN_HEADERS) or not self._follows_new_parameter_sets(table, packet)
+    def _needs_other_setup(self, table: FrameTable, entry: int, flags: int) -> bool:
+        if flags >> DIGEST_SHIFT not in (0, table.setups[0].digest):
+            return True
+        return not flags & OWN_HEADERS and self._follows_new_parameter_sets(table, entry)
 
     def _follows_new_parameter_sets(self, table: FrameTable, entry: int) -> bool:
         """Whether an earlier keyframe replaced the container's parameter sets.
@@ -106,18 +127,16 @@ class Video:
         """
         if entry == 0 or not table.stream.codec.has_parameter_sets or self.reader.is_remote:
             return False
-        earlier = table.entries[: table.entries.searchsorted(entry)][-_EARLIER_ENTRIES_CHECKED:].tolist()
-        unseen = [packet for packet in earlier if packet not in table.plain_entries]
-        if not unseen:
+        if len(table.entries) > _MAX_ENTRIES_CHECKED:
+            return False
+        earlier = table.entries[: bisect_left(table.entries.data, entry)].tolist()
+        if not (unseen := [packet for packet in earlier if packet not in table.plain_entries]):
             return False
         assert isinstance(table.store, ContiguousPackets)
-        heads = [(offset, min(size, _PARAMETER_SETS_SIZE)) for offset, size in table.store.spans[unseen].tolist()]
-        spans = bitstream.back_to_back(np.array([size for _, size in heads]))
-        stream, headers = table.stream, table.setups[0].headers
-        inspection = bitstream.inspect_packets(
-            stream.codec, stream.length_size, headers, gather(self.reader, heads), spans, track_headers=True
-        )
-        if inspection.snapshots[-1] != headers:
+        spans, stream, headers = table.store.spans, table.stream, table.setups[0].headers
+        heads = b"".join(self.reader.read(spans.item(n, 0), _HEAD_SIZE).ljust(_HEAD_SIZE) for n in unseen)
+        cuts = [(place * _HEAD_SIZE, min(spans.item(n, 1), _HEAD_SIZE)) for place, n in enumerate(unseen)]
+        if native.cpu.inspect(stream.codec, stream.length_size, headers, 0, heads, np.array(cuts))[2][-1] != headers:
             return True
         table.plain_entries.update(unseen)
         return False

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from torchvid.index import PictureFormat
+from torchvid.index.formats import Colour
 
 Matrix = NDArray[np.float64]
 
@@ -20,15 +20,15 @@ _PRIMARIES = {1: _BT709_PRIMARIES, 12: ((0.680, 0.320), (0.265, 0.690), (0.150, 
 _D65 = (0.3127, 0.3290)
 
 
-def samples_to_rgb(picture: PictureFormat) -> Matrix:
+def samples_to_rgb(depth: int, is_rgb: bool, tags: Colour) -> Matrix:
     """The 3x4 matrix from a pixel's samples, scaled to 8 bits, and a constant 1, to RGB in 0..1."""
-    peak = (2**picture.depth - 1) / 2 ** (picture.depth - 8)
-    black, luma_range, chroma_range = (0, peak, peak) if picture.colour.full_range else (16, 219, 224)
-    if picture.is_rgb:
+    peak = (2**depth - 1) / 2 ** (depth - 8)
+    black, luma_range, chroma_range = (0, peak, peak) if tags.full_range else (16, 219, 224)
+    if is_rgb:
         mixing = np.array([[0, 0, 1], [1, 0, 0], [0, 1, 0]]) / luma_range  # the planes are G, B, R
         zero = np.array([black, black, black])
     else:
-        mixing = _yuv_to_rgb(picture.colour.matrix) / np.array([luma_range, chroma_range, chroma_range])
+        mixing = _yuv_to_rgb(tags.matrix) / np.array([luma_range, chroma_range, chroma_range])
         zero = np.array([black, 128, 128])
     return np.column_stack([mixing, -mixing @ zero])
 

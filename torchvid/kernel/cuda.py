@@ -3,27 +3,31 @@
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
-from typing import Any
+from importlib import import_module
+from importlib.util import find_spec
+from types import ModuleType
 
 import torch
 
+from torchvid import native
 from torchvid.kernel.devices import Device
-from torchvid.native import load_library
 
 
 @cache
-def cuda_ops() -> Any:
-    """The ops of the CUDA library. Raises, with the remedy, where they cannot run."""
+def cuda_ops() -> ModuleType:
+    """The CUDA library. Raises, with the remedy, where it cannot run."""
     if not torch.cuda.is_available():
-        cause = "no GPU is visible (see nvidia-smi)" if torch.version.cuda else "this build of torch has no CUDA"
+        hidden = f"no GPU is visible, or its driver is too old for CUDA {torch.version.cuda} (see nvidia-smi)"
+        cause = hidden if torch.version.cuda else "this build of torch has no CUDA"
         raise RuntimeError(f"torchvid cannot decode to CUDA: {cause}. Mend that, or use device='cpu'.")
-    if not load_library("_cuda"):
+    if find_spec("torchvid._cuda") is None:
         raise RuntimeError(
             "this torchvid was built without CUDA. Install it again without TORCHVID_CPU_ONLY and, if you pass "
             "--no-build-isolation, with CUDA_HOME naming a CUDA toolkit; or use device='cpu'."
         )
-    check_driver(*torch.ops.torchvid_cuda.versions())
-    return torch.ops.torchvid_cuda
+    library = import_module("torchvid._cuda")
+    check_driver(*library.versions())
+    return library
 
 
 def check_driver(built_with: int, driver_runs: int) -> None:
@@ -55,15 +59,12 @@ class CudaDevice(Device):
 
     def __init__(self, device: torch.device) -> None:
         super().__init__(device)
-        self._ops = cuda_ops()
+        self._converter: native.cpu.Converter = cuda_ops().make_converter(device.index)
         # torch reuses a stream's freed memory without waiting, so batches must not come from the trainer's stream.
         self._stream = torch.cuda.Stream(device, priority=-1)
 
-    def convert(self, picture: list[int], views: torch.Tensor, targets: list[int]) -> None:
-        self._ops.convert.default(picture, views, targets, self.device.index)
-
-    def await_conversions(self) -> None:
-        self._ops.await_conversions.default(self.device.index)
+    def converter(self) -> "native.cpu.Converter":
+        return self._converter
 
     def allocate(self, shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
         with self.aside():
@@ -71,7 +72,7 @@ class CudaDevice(Device):
 
     @contextmanager
     def aside(self) -> Iterator[None]:
-        # The device comes first: a new thread would otherwise look up its stream on device 0, and start a context there.
+        # The device comes first, or a new thread would look up its stream on device 0 and start a context there.
         with torch.cuda.device(self.device), torch.cuda.stream(self._stream):
             yield
             self._stream.synchronize()

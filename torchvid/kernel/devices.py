@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch.utils.data import get_worker_info
 
-from torchvid.native import cpu_ops
+from torchvid import native
 
 
 class Device:
@@ -19,12 +19,9 @@ class Device:
     def __init__(self, device: torch.device) -> None:
         self.device = device
 
-    def convert(self, picture: list[int], views: torch.Tensor, targets: list[int]) -> None:
-        """Write views of a picture in host memory. ``targets`` alternates the index of a view and an address."""
-        cpu_ops.convert.default(picture, views, targets, os.environ.get("TORCHVID_BASELINE_CPU") == "1")
-
-    def await_conversions(self) -> None:
-        """Return once all that this thread has converted is in place."""
+    def converter(self) -> "native.cpu.Converter":
+        """What takes the CPU engine's pictures to this device's kernel."""
+        return native.cpu.make_converter(os.environ.get("TORCHVID_BASELINE_CPU") == "1")
 
     def allocate(self, shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
         """Memory that an engine may write at once."""

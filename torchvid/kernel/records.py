@@ -1,16 +1,15 @@
-"""Builds the records of csrc/kernel/records.h: the pictures that the kernel reads and the views that it writes."""
+"""Builds the views of csrc/kernel/records.h, which tell the kernel how a picture becomes a frame of a batch."""
 
 import struct
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-import av
 import torch
 
 from torchvid.index import FrameTable, PictureFormat
+from torchvid.index.formats import Colour
 from torchvid.kernel import colour
-from torchvid.native import as_tensor
 from torchvid.transforms import Framing
 
 _GEOMETRY = struct.Struct("5d2q 5d2q 2q")
@@ -43,14 +42,14 @@ HISTOGRAMS = Placement(Framing((0, 0, 1, 1), (0, 0, 1, 1), (1, 1), False, False)
 """Writes three 256-bin histograms, of Y, U and V, in place of a frame."""
 
 
-def pack_views(table: FrameTable, picture: PictureFormat, placements: Sequence[Placement]) -> torch.Tensor:
+def pack_views(table: FrameTable, picture: PictureFormat, placements: Sequence[Placement]) -> bytes:
     """The views with which the kernel makes ``placements`` from pictures of this format."""
-    any_size = picture._replace(width=0, height=0, pixel_aspect=None)  # so that all sizes share a cache entry
+    samples = picture.depth, picture.is_rgb, picture.colour
     views = [
-        _geometry(table, picture, placement) + _appearance(any_size, placement.look, placement.framing.bicubic)
+        _geometry(table, picture, placement) + _appearance(*samples, placement.look, placement.framing.bicubic)
         for placement in placements
     ]
-    return as_tensor(b"".join(views))
+    return b"".join(views)
 
 
 def _geometry(table: FrameTable, picture: PictureFormat, placement: Placement) -> bytes:
@@ -75,41 +74,14 @@ def _geometry(table: FrameTable, picture: PictureFormat, placement: Placement) -
 
 
 @lru_cache(maxsize=256)
-def _appearance(picture: PictureFormat, look: Look, bicubic: bool) -> bytes:
+def _appearance(depth: int, is_rgb: bool, tags: Colour, look: Look, bicubic: bool) -> bytes:
     peak = 255 if look.dtype is torch.uint8 else 1
     return _APPEARANCE.pack(
         _OUTPUTS[look.dtype],
-        _TONE_MAPS.get(picture.colour.transfer, 0) if look.tone_map else 0,
+        _TONE_MAPS.get(tags.transfer, 0) if look.tone_map else 0,
         bicubic,
-        *colour.samples_to_rgb(picture).flat,
-        *colour.to_display_primaries(picture.colour.primaries).flat,
+        *colour.samples_to_rgb(depth, is_rgb, tags).flat,
+        *colour.to_display_primaries(tags.primaries).flat,
         *(peak / std for std in look.std),
         *(-mean / std for mean, std in zip(look.mean, look.std, strict=True)),
     )
-
-
-def pack_picture(frame: av.VideoFrame, picture: PictureFormat) -> tuple[list[int], av.VideoFrame]:
-    """The fields of a decoded frame, and the frame that owns the memory that they point to."""
-    layout = _layout(frame.format.name, picture.is_rgb, picture.depth)
-    if isinstance(layout, str):
-        # The same range on both sides, so that swscale only moves samples.
-        frame = frame.reformat(format=layout, src_color_range="JPEG", dst_color_range="JPEG", threads=1)
-        layout = _layout(layout, picture.is_rgb, picture.depth)
-    assert isinstance(layout, tuple)
-    count, *sampling = layout
-    planes, absent = frame.planes[:count], [0] * (3 - count)
-    addresses, pitches = [plane.buffer_ptr for plane in planes], [plane.line_size for plane in planes]
-    return [*addresses, *absent, *pitches, *absent, frame.width, frame.height, *sampling], frame
-
-
-@lru_cache(maxsize=256)
-def _layout(name: str, is_rgb: bool, depth: int) -> tuple[int, ...] | str:
-    """The planes and sampling of a format that the kernel reads, or else the format to turn it into first."""
-    layout = av.VideoFormat(name, 16, 16)
-    components = [component for component in layout.components if not component.is_alpha]
-    shift_x, shift_y = ((16 // side).bit_length() - 1 for side in (layout.chroma_width(16), layout.chroma_height(16)))
-    is_planar = name.startswith(("gbr",) if is_rgb else ("yuv", "gray")) and "f" not in name and "msb" not in name
-    if is_planar and not layout.is_big_endian and components[0].bits == depth:
-        return len(components), shift_x, shift_y, 1, depth, 0
-    family = "gbrp" if is_rgb else {(1, 1): "yuv420p", (1, 0): "yuv422p"}.get((shift_x, shift_y), "yuv444p")
-    return family if depth == 8 else f"{family}{depth}le"

@@ -28,13 +28,22 @@ class Reader(ABC):
     """A cache key that changes when the content does, or None if nothing about the source may be cached."""
     is_remote: bool = False
     """Whether each read costs a round trip."""
+    content: memoryview | None = None
+    """All of the bytes, if they are in memory."""
     _closed = False
 
     def read(self, offset: int, size: int) -> bytes:
         """``size`` bytes from ``offset``, or fewer at the end of the file."""
         self._check(offset, size)
         size = min(size, self.size - offset)
-        return self._fetch(offset, size) if size > 0 else b""
+        if size <= 0:
+            return b""
+        return self._fetch(offset, size) if self.content is None else self.content[offset : offset + size].tobytes()
+
+    def preload(self) -> None:
+        """Read everything now, and answer ``read`` from memory."""
+        if self.content is None:
+            self.content = memoryview(self.read(0, self.size))
 
     def read_ranges(self, ranges: Sequence[Range], into: memoryview) -> None:
         """Fill ``into`` with ``ranges``, back to back. A range beyond the end raises ``TruncatedVideoError``."""

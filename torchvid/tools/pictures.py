@@ -3,24 +3,23 @@
 from collections.abc import Iterator
 
 import av
-import numpy as np
 
 from torchvid.errors import DamagedVideoError
 from torchvid.index import PictureFormat, Video
 from torchvid.index.ffmpeg import make_packet, open_decoder
 from torchvid.kernel.records import HISTOGRAMS
 from torchvid.planner import Planner, Wanted
-from torchvid.runs import ADDRESS, MAY_FAIL, NUMBER, PACKET, Run
+from torchvid.runs import MAY_FAIL, NUMBER, Run
 from torchvid.stats import Stats
 
 
 def all_pictures(video: Video, threads: int) -> Iterator[tuple[av.VideoFrame, PictureFormat]]:
     """One picture for each frame of the table. Raises ``TableMismatch`` or a ``VideoError`` as a request would."""
-    frames = np.arange(len(video.table))
+    frames = range(len(video.table))
     # Nothing is written anywhere, so a frame's index stands in for its address.
-    for run in Planner(video, Stats()).plan(Wanted(frames, np.zeros_like(frames), frames, [HISTOGRAMS])):
+    for run in Planner(video, Stats()).plan(Wanted(frames, [0] * len(frames), frames, [HISTOGRAMS])):
         pictures = _decode(run, threads)
-        for packet in run.writes[run.writes[:, ADDRESS].argsort(), PACKET].tolist():
+        for packet, _, _ in sorted(run.writes, key=lambda write: write[-1]):
             if (picture := next((each for each in pictures if each.pts == packet), None)) is None:
                 raise _damage(run, packet, "the decoder gave no picture for it")
             yield picture, run.setup.format
@@ -46,9 +45,9 @@ def _decode(run: Run, threads: int) -> Iterator[av.VideoFrame]:
 
 def _packets(run: Run) -> Iterator[tuple[int, "av.Packet[av.VideoStream] | None"]]:
     filled = (row for row in run.packets.tolist() if row[2])
-    for position, (number, offset, size, _, _) in enumerate(filled):
-        yield number, make_packet(run.payload.data[offset : offset + size], number, None if position else run.setup)
-    yield int(run.writes[-1, PACKET]), None
+    for position, (number, offset, size, *_) in enumerate(filled):
+        yield number, make_packet(run.payload[offset : offset + size], number, None if position else run.setup)
+    yield run.writes[-1][0], None
 
 
 def _damage(run: Run, packet: int, evidence: str) -> DamagedVideoError:

@@ -5,12 +5,14 @@
 #include <thread>
 
 #include "cuda/kernel.h"
-#include "cuda/knob.h"
 
 namespace torchvid {
 namespace {
 
 using nvcuvid::api;
+
+constexpr unsigned kUsualSurfaces = 16;
+constexpr std::chrono::microseconds kNap(300);  // about one small picture's time on an engine
 
 unsigned round_up(unsigned value, unsigned step) { return (value + step - 1) / step * step; }
 
@@ -24,7 +26,7 @@ void set_size(Settings& settings, unsigned width, unsigned height) {
 
 // Room for the sizes that a dataset is likely to hold beside this one, upright ones included.
 Dimensions with_headroom(const Dimensions& needed) {
-  const unsigned surfaces = std::max(needed.surfaces, static_cast<unsigned>(knob("SURFACES", 16)));
+  const unsigned surfaces = std::max(needed.surfaces, kUsualSurfaces);
   for (const unsigned side : {1280u, 1920u}) {
     if (std::max(needed.width, needed.height) <= side) return {side, side, surfaces};
   }
@@ -59,18 +61,17 @@ nvcuvid::SurfaceFormat DecoderKind::surface_format() const {
   return extra_depth ? k420Deep : k420;
 }
 
-Decoder::Decoder(const DecoderKind& kind, const Dimensions& capacity, unsigned width, unsigned height)
-    : kind(kind), capacity(capacity), width_(width), height_(height) {
+Decoder::Decoder(const DecoderKind& kind, const Dimensions& capacity)
+    : kind(kind), capacity(capacity), width_(capacity.width), height_(capacity.height) {
   const TraceRange range("torchvid: create decoder");
   nvcuvid::DecoderSettings settings{};
   settings.codec = kind.codec, settings.chroma = kind.chroma, settings.extra_depth = kind.extra_depth;
   settings.flags = nvcuvid::kUseEngines;
   settings.max_width = capacity.width, settings.max_height = capacity.height, settings.surfaces = capacity.surfaces;
   settings.output_format = kind.surface_format();
-  settings.output_surfaces = knob("OUTPUTS", 2);
+  settings.output_surfaces = 2;
   // Output surfaces are allocated for the first size, so start at the largest.
-  set_size(settings, width_ = capacity.width, height_ = capacity.height);
-  if (knob("SMALLFIRST", 0)) set_size(settings, width_ = width, height_ = height);
+  set_size(settings, width_, height_);
   nvcuvid::check(api().create_decoder(&handle_, &settings), "create a decoder");
 }
 
@@ -89,26 +90,20 @@ void Decoder::resize(unsigned width, unsigned height) {
 }
 
 void Decoder::decode(nvcuvid::CodedPicture& picture) {
-  const Timer timer(0);
   nvcuvid::check(api().decode(handle_, &picture), "decode a picture");
 }
 
 // The driver would wait in convert() too, but by spinning.
 bool Decoder::await(int surface) {
-  const Timer timer(1);
-  const auto nap = std::chrono::microseconds(knob("NAP", 300));
-  if (nap.count() < 0) return true;
   nvcuvid::Status status{};
   while (api().get_status(handle_, surface, &status) == 0 && status.progress == nvcuvid::Progress::kRunning) {
-    const Timer timer(2);
-    std::this_thread::sleep_for(nap);
+    std::this_thread::sleep_for(kNap);
   }
   return status.progress != nvcuvid::Progress::kFailed && status.progress != nvcuvid::Progress::kConcealed;
 }
 
 void Decoder::convert(int surface, const nvcuvid::Rectangle<int>& shown, std::span<const Target> targets) {
   const TraceRange range("torchvid: convert");
-  const Timer timer(3);
   nvcuvid::MapSettings settings{};
   settings.is_progressive = 1;
   settings.stream = stream_.get();
@@ -152,10 +147,8 @@ std::unique_ptr<Decoder> DecoderShelf::take(const DecoderKind& kind, const Dimen
     decoder.reset();
     const Dimensions both{std::max(old.width, needed.width), std::max(old.height, needed.height),
                           std::max(old.surfaces, needed.surfaces)};
-    const Timer timer(4);
-    decoder = std::make_unique<Decoder>(kind, with_headroom(both), needed.width, needed.height);
+    decoder = std::make_unique<Decoder>(kind, with_headroom(both));
   }
-  const Timer timer(5);
   decoder->resize(needed.width, needed.height);
   return decoder;
 }

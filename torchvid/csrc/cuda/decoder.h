@@ -36,7 +36,7 @@ struct Dimensions {
 
 class Decoder {
  public:
-  Decoder(const DecoderKind& kind, const Dimensions& capacity, unsigned width, unsigned height);
+  Decoder(const DecoderKind& kind, const Dimensions& capacity);
   Decoder(const Decoder&) = delete;
   ~Decoder();
 

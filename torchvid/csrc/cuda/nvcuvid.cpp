@@ -1,20 +1,15 @@
 #include "cuda/nvcuvid.h"
 
-#include <dlfcn.h>
-
 #include <stdexcept>
 #include <string>
+
+#include "symbols.h"
 
 namespace torchvid::nvcuvid {
 namespace {
 
 Api open_library() {
-  void* library = dlopen("libnvcuvid.so.1", RTLD_NOW);
-  if (!library) throw std::runtime_error(dlerror());
-  const auto bind = [&]<typename Function>(Function*& function, const char* name) {
-    function = reinterpret_cast<Function*>(dlsym(library, name));
-    if (!function) throw std::runtime_error(std::string("libnvcuvid.so.1 lacks ") + name);
-  };
+  const Symbols bind("libnvcuvid.so.1");
   Api api;
   bind(api.get_capabilities, "cuvidGetDecoderCaps");
   bind(api.create_decoder, "cuvidCreateDecoder");

@@ -3,15 +3,13 @@
 #include <algorithm>
 #include <utility>
 
-#include "cuda/knob.h"
-
 namespace torchvid {
 namespace {
 
 using nvcuvid::api;
 
-// Pictures queued on the engine before the thread waits for the oldest.
-#define kMaxInFlight size_t(knob("FLIGHT", 4))
+// Pictures queued on the engine before the thread sleeps on the oldest. With more, the driver would spin instead.
+constexpr unsigned kMaxInFlight = 4;
 
 }  // namespace
 
@@ -26,7 +24,6 @@ Session::Session(DecoderShelf& shelf, const DecoderKind& kind)
   settings.on_sequence = callback<&Session::on_sequence>;
   settings.on_coded_picture = callback<&Session::on_coded_picture>;
   settings.on_shown_picture = callback<&Session::on_shown_picture>;
-  const Timer timer(6);
   nvcuvid::check(api().create_parser(&parser_, &settings), "create a parser");
 }
 
@@ -37,7 +34,6 @@ Session::~Session() {
 
 void Session::decode(const Run& run, const std::atomic<bool>& cancelled) {
   const TraceRange range("torchvid: decode run");
-  const Timer timer(7);
   run_ = &run;
   is_sound_ = false;
   auto write = run.writes.begin();
@@ -58,7 +54,6 @@ void Session::decode(const Run& run, const std::atomic<bool>& cancelled) {
     if (!targets_.empty()) throw std::runtime_error("NVDEC gave no picture for a wanted packet");
   }
   while (!in_flight_.empty()) retire_oldest();
-  const Timer timer2(8);
   if (decoder_) decoder_->await_conversions();
   is_sound_ = true;
 }
@@ -114,7 +109,7 @@ int Session::on_sequence(nvcuvid::Sequence& sequence) {
     decoder_->await_conversions();
     shelf_.put_back(std::move(decoder_));
   }
-  decoder_ = shelf_.take(kind, {sequence.width, sequence.height, sequence.min_surfaces + unsigned(knob("SPARE", 4))});
+  decoder_ = shelf_.take(kind, {sequence.width, sequence.height, sequence.min_surfaces + kMaxInFlight});
   shown_area_ = sequence.shown;
   packet_on_surface_.assign(decoder_->capacity.surfaces, -1);
   return decoder_->capacity.surfaces;

@@ -5,18 +5,11 @@
 #include <exception>
 
 #include "cuda/decoder.h"
+#include "packets.h"
 
 namespace torchvid {
 
-// Mirrored by torchvid.runs.
-struct RunPacket {
-  int64_t number;        // in the stream
-  int64_t offset, size;  // in the payload
-  int64_t is_shown;
-  int64_t may_fail;  // it may refer to pictures before the run, and nothing wanted refers to it
-};
-
-// Packets that decode alone, and where their pictures go. The memory is the submitter's until the run is collected.
+// Packets that decode alone, and where their pictures go. The spans are the submitter's until the run is collected.
 struct Run {
   DecoderKind kind;
   int64_t width, height;
@@ -24,7 +17,7 @@ struct Run {
   std::span<const uint8_t> payload;
   std::span<const RunPacket> packets;
   std::span<const View> views;
-  std::span<const Write> writes;  // ordered by packet
+  std::vector<Write> writes;  // ordered by packet
 };
 
 // A parser and the decoder that it feeds. It takes one run, or several of which each continues the last.

@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <bit>
 #include <climits>
+#include <map>
 
 #include "cuda/kernel.h"
+#include "cuda/runtime.h"
 #include "kernel/arithmetic.h"
 
 namespace torchvid {
@@ -41,7 +43,24 @@ Region region_read(const Picture& picture, int plane, std::span<const Target> ta
   return region;
 }
 
-}  // namespace
+// One thread's way to the device.
+class Uploader {
+ public:
+  // Returns once the picture's own memory may be reused.
+  void convert(const Picture& picture, std::span<const Target> targets);
+
+  // Returns once every target is written.
+  void wait() { stream_.wait(); }
+
+ private:
+  void reserve(size_t size);
+
+  UrgentStream stream_;
+  Event copied_;
+  size_t capacity_ = 0;
+  Owned<uint8_t*, cudaFreeHost> pinned_;
+  Owned<uint8_t*, cudaFree> on_device_;
+};
 
 void Uploader::reserve(size_t size) {
   if (size <= capacity_) return;
@@ -84,5 +103,30 @@ void Uploader::convert(const Picture& picture, std::span<const Target> targets) 
     check(convert_on_device(uploaded, *target.view, target.address, stream), "launch the conversion");
   }
 }
+
+class UploadingConverter : public Converter {
+ public:
+  explicit UploadingConverter(int device) : device_(device) {}
+
+  void convert(const Picture& picture, std::span<const Target> targets) override {
+    uploader().convert(picture, targets);
+  }
+  void finish() override { uploader().wait(); }
+
+ private:
+  // Never destroyed: only torchvid's own threads upload, and they live as long as the process.
+  Uploader& uploader() const {
+    thread_local std::map<int, Uploader*> uploaders;
+    Uploader*& uploader = uploaders[device_];
+    if (!uploader) enter_device(device_), uploader = new Uploader;
+    return *uploader;
+  }
+
+  int device_;
+};
+
+}  // namespace
+
+std::shared_ptr<Converter> make_uploading_converter(int device) { return std::make_shared<UploadingConverter>(device); }
 
 }  // namespace torchvid

@@ -5,9 +5,14 @@
 #include <utility>
 
 namespace torchvid {
+namespace {
 
-Workers::Workers(int device, int count) : device_(device), shelf_(3 * count) {
-  while (count-- > 0) threads_.emplace_back(&Workers::work, this);
+constexpr int64_t kWarmUpJobs = 56;
+
+}  // namespace
+
+Workers::Workers(int device, int engines, int threads) : device_(device), engines_(engines), shelf_(3 * threads) {
+  while (threads-- > 0) threads_.emplace_back(&Workers::work, this);
 }
 
 void Workers::submit(const Job& job) {
@@ -28,13 +33,10 @@ void Workers::cancel(int64_t id) {
   }
 }
 
-std::optional<Outcome> Workers::collect() {
+std::vector<Outcome> Workers::collect() {
   std::unique_lock lock(mutex_);
   has_outcome_.wait(lock, [&] { return !outcomes_.empty() || (stopped_ && running_.empty()); });
-  if (outcomes_.empty()) return std::nullopt;
-  Outcome outcome = std::move(outcomes_.front());
-  outcomes_.pop_front();
-  return outcome;
+  return std::exchange(outcomes_, {});
 }
 
 void Workers::close_cursor(int64_t cursor) {
@@ -61,11 +63,16 @@ std::unique_ptr<Session> Workers::take_session(int64_t cursor) {
   return node ? std::move(node.mapped()) : nullptr;
 }
 
+// Creating a decoder stalls all the others, so the first batch gets by with one for each engine.
+bool Workers::may_start_a_job() const {
+  return !queued_.empty() && (running_.size() < engines_ || jobs_ended_ >= kWarmUpJobs);
+}
+
 void Workers::work() {
   pthread_setname_np(pthread_self(), "torchvid-nvdec");
   std::unique_lock lock(mutex_);
   while (true) {
-    has_work_.wait(lock, [&] { return stopped_ || !queued_.empty() || !closed_.empty(); });
+    has_work_.wait(lock, [&] { return stopped_ || may_start_a_job() || !closed_.empty(); });
     if (stopped_) return;
     if (!closed_.empty()) {
       auto closed = std::exchange(closed_, {});
@@ -81,6 +88,7 @@ void Workers::work() {
     Outcome outcome{entry->job.id, execute(*entry)};
     lock.lock();
     running_.erase(entry);
+    if (++jobs_ended_ == kWarmUpJobs) has_work_.notify_all();
     outcomes_.push_back(std::move(outcome));
     has_outcome_.notify_one();
   }

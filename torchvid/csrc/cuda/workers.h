@@ -4,7 +4,6 @@
 #include <condition_variable>
 #include <list>
 #include <map>
-#include <optional>
 #include <string>
 #include <thread>
 
@@ -26,7 +25,7 @@ struct Outcome {
 
 class Workers {
  public:
-  Workers(int device, int count);
+  Workers(int device, int engines, int threads);
 
   void submit(const Job& job);
 
@@ -36,8 +35,8 @@ class Workers {
   // Ends a job early.
   void cancel(int64_t id);
 
-  // Sleeps until a job ends. Returns nothing once stopped.
-  std::optional<Outcome> collect();
+  // Sleeps until a job has ended, and returns all that have. Returns none once stopped.
+  std::vector<Outcome> collect();
 
   void close_cursor(int64_t cursor);
 
@@ -52,15 +51,18 @@ class Workers {
   };
 
   void work();
+  bool may_start_a_job() const;
   std::string execute(Entry& entry);
   std::unique_ptr<Session> take_session(int64_t cursor);
 
   const int device_;
+  const size_t engines_;
+  int64_t jobs_ended_ = 0;
   DecoderShelf shelf_;
   std::mutex mutex_;
   std::condition_variable has_work_, has_outcome_;
   std::list<Entry> queued_, running_;
-  std::deque<Outcome> outcomes_;
+  std::vector<Outcome> outcomes_;
   std::map<int64_t, std::unique_ptr<Session>> cursors_;
   std::vector<std::unique_ptr<Session>> closed_;  // for a worker to destroy, since that needs the device's context
   bool stopped_ = false;

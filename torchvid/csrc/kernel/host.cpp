@@ -258,13 +258,17 @@ void count_samples(const Picture& picture, int32_t* histograms) {
 
 }  // namespace
 
-void convert_on_host(const Picture& picture, const View& view, void* address, InstructionSet instructions) {
+void HostConverter::convert(const Picture& picture, std::span<const Target> targets) {
+  const bool use_best = !use_baseline_ && can_run_best();
   with_sample_type(picture, [&]<typename Sample>(Sample) {
-    if (view.output == Output::kHistograms) return count_samples<Sample>(picture, static_cast<int32_t*>(address));
-    const bool use_best = instructions == InstructionSet::kBest && can_run_best();
-    with_output_type(view.output, [&]<typename As>(As) {
-      (use_best ? convert_best<Sample, As> : convert_baseline<Sample, As>)(Conversion(picture, view), address);
-    });
+    for (const Target& target : targets) {
+      if (target.view->output == Output::kHistograms)
+        count_samples<Sample>(picture, static_cast<int32_t*>(target.address));
+      with_output_type(target.view->output, [&]<typename As>(As) {
+        const auto convert_frame = use_best ? convert_best<Sample, As> : convert_baseline<Sample, As>;
+        convert_frame(Conversion(picture, *target.view), target.address);
+      });
+    }
   });
 }
 

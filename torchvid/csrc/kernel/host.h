@@ -1,12 +1,19 @@
 #pragma once
 
-#include "kernel/records.h"
+#include "kernel/converter.h"
 
 namespace torchvid {
 
-enum class InstructionSet : int64_t { kBest, kBaseline };
+// The kernel on the CPU.
+class HostConverter : public Converter {
+ public:
+  // Without `use_baseline`, it uses the best instructions that the processor has.
+  explicit HostConverter(bool use_baseline) : use_baseline_(use_baseline) {}
 
-// Writes one view of a picture at `address`.
-void convert_on_host(const Picture& picture, const View& view, void* address, InstructionSet instructions);
+  void convert(const Picture& picture, std::span<const Target> targets) override;
+
+ private:
+  bool use_baseline_;
+};
 
 }  // namespace torchvid

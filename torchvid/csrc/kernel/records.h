@@ -1,4 +1,4 @@
-// What the kernel reads and writes. Each record is mirrored in torchvid/kernel/records.py.
+// What the kernel reads and writes. Views are built in torchvid/kernel/records.py.
 #pragma once
 
 #include <cstdint>

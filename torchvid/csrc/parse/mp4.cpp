@@ -133,7 +133,7 @@ void read_sizes(FullBox stsz, int64_t max_samples, Track& track) {
   const int64_t count = stsz.entry_count(common_size ? 0 : 4);
   if (count > max_samples) throw std::length_error("too many samples");
   require(count > 0 && (common_size == 0 || count == 1));  // else a few bytes could claim any amount of memory
-  track.samples.resize(count);
+  track.samples.resize(track.header.sample_count = count);
   for (Sample& sample : track.samples) {
     sample.size = common_size ? common_size : stsz.big_endian(4);
     require(sample.size > 0);

@@ -13,6 +13,7 @@ struct TrackHeader {
   int64_t is_enabled = 0;
   int64_t timescale = 0;
   int64_t duration = 0;  // of all samples, hidden ones included
+  int64_t sample_count = 0;
   int64_t total_bytes = 0;
   int64_t width = 0, height = 0;
   int64_t matrix_a = 0, matrix_b = 0, matrix_c = 0, matrix_d = 0;
@@ -20,7 +21,7 @@ struct TrackHeader {
   int64_t full_range = -1, primaries = 2, transfer = 2, matrix = 2;
 };
 
-// Mirrored by the columns of torchvid.index.mp4. Times are in the track's timescale.
+// Times are in the track's timescale.
 struct Sample {
   int64_t offset = 0, size = 0;
   int64_t pts = 0, duration = 0;

@@ -25,7 +25,7 @@ class Ticks(NamedTuple):
 
     @classmethod
     def of(cls, table: FrameTable) -> "Ticks":
-        seconds, scale = np.append(table.pts, table.end), table.header.time_base.denominator
+        seconds, scale = np.append(table.timeline.pts, table.timeline.end), table.header.time_base.denominator
         scale //= math.gcd(scale, int(np.gcd.reduce(np.rint(seconds * scale).astype(np.int64))))
         scale = min(scale * -(-_MIN_TIMESCALE // scale), _MAX_TIMESCALE)
         times, steps = np.rint(seconds * scale).astype(np.int64), np.arange(len(seconds))

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <cstdint>
+
+namespace torchvid {
+
+// Where a packet lies in a file or a buffer.
+struct Span {
+  int64_t offset, size;
+};
+
+// A packet that an engine is to decode. Mirrored by the columns in torchvid.runs.
+struct RunPacket {
+  int64_t number;        // in the stream
+  int64_t offset, size;  // in the run's payload
+  int64_t is_shown;
+  int64_t may_fail;  // it may refer to pictures before the run, and nothing wanted refers to it
+  int64_t is_droppable;
+};
+
+inline constexpr int64_t kNoPicture = -1;  // the rank of a packet that shows none
+
+}  // namespace torchvid
