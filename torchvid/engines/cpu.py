@@ -90,7 +90,6 @@ def _adopt_ffmpeg() -> None:
     keyframe.pts, keyframe.key_frame = 0x1234567890, True  # type: ignore[misc]
     library = os.fsencode(str(sys.modules[av.CodecContext.__module__].__file__))
     is_known = av.__version__.partition(".")[0] in _KNOWN_PYAV_VERSIONS
-    if not (
-        is_known and native.cpu.adopt_ffmpeg(library, id(context), id(keyframe), keyframe.pts) and keyframe.is_corrupt
-    ):
+    is_adopted = is_known and native.cpu.adopt_ffmpeg(library, id(context), id(keyframe), keyframe.pts)
+    if not (is_adopted and keyframe.is_corrupt):
         raise RuntimeError(f"torchvid cannot drive the FFmpeg of PyAV {av.__version__}; run: pip install 'av>=18,<20'")
