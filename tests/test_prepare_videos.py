@@ -8,10 +8,12 @@ import av
 import numpy as np
 import pytest
 import torch
+from kinds import KINDS
 from videos import decode_sequentially, draw, frame_numbers, remux, write_video
 
 import torchvid as tv
 from torchvid.index import Video
+from torchvid.tools.pictures import all_pictures
 from torchvid.transforms import Resize
 
 
@@ -266,3 +268,11 @@ def test_sound_carries_on_where_times_restart(tmp_path, ffmpeg, codec, second_ra
     with av.open(str(prepared(source))) as container:
         durations = [float(stream.duration * stream.time_base) for stream in container.streams]
     assert durations == pytest.approx([4, 4], abs=0.15)
+
+
+@pytest.mark.parametrize("name", [name for name in KINDS if name.startswith("palette")])
+def test_pictures_follow_the_palette(tmp_path, name):
+    path = KINDS[name].make(tmp_path / name)
+    with Video(path) as video:
+        ours = [picture.to_ndarray(format="rgb24") for picture, _ in all_pictures(video, threads=2)]
+    assert np.array_equal(ours, [picture.to_ndarray(format="rgb24") for picture in decode_sequentially(path)])
