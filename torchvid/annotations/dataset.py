@@ -3,6 +3,7 @@
 import codecs
 import os
 from collections.abc import Callable, Iterator
+from enum import Enum, auto
 from functools import partial
 from itertools import islice
 from typing import NamedTuple, TextIO
@@ -17,6 +18,25 @@ from torchvid.sources.kinds import Location, is_url
 from torchvid.sources.remote import locate_url
 
 
+class Kind(Enum):
+    """What a dataset's path names."""
+
+    TARS = auto()
+    FOLDER = auto()
+    VIDEO = auto()
+    LIST = auto()
+    """A list or a CSV file."""
+
+
+def kind_of(location: str) -> Kind:
+    """How ``read_dataset`` takes a path or a URL."""
+    if location.lower().endswith((".tar", ".tar.gz", ".tgz")):
+        return Kind.TARS
+    if _is_folder(location):
+        return Kind.FOLDER
+    return Kind.VIDEO if is_video_name(location) else Kind.LIST
+
+
 def read_dataset(path: Location, root: Location | None = None) -> Annotations:
     """Rows from a folder, tar shards, a CSV file, a list or one video, whichever ``path`` is.
 
@@ -24,14 +44,15 @@ def read_dataset(path: Location, root: Location | None = None) -> Annotations:
     paths of a CSV file or a list start.
     """
     location = os.fspath(path)
-    if location.lower().endswith((".tar", ".tar.gz", ".tgz")):
+    kind = kind_of(location)
+    if kind is Kind.TARS:
         return read_tars(location)
-    if _is_folder(location):
+    if kind is Kind.FOLDER:
         videos = find_videos(path)
         if all("/" in video for video in videos):
             return rows_of_folder(path, videos, None)
         return Annotations({"video": paths_under(path, videos)}, range(len(videos)))
-    if is_video_name(location):
+    if kind is Kind.VIDEO:
         return Annotations({"video": [location]}, range(1))
     with open_text(path) as text:
         if _csv_header(text):

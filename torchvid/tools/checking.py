@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from torchvid.annotations import Annotations, copy_annotations, read_dataset
+from torchvid.annotations.dataset import Kind, kind_of
 from torchvid.annotations.lists import rename_in_list
 from torchvid.decoder.metadata import metadata_of
 from torchvid.decoding.filling import with_true_table
@@ -18,7 +19,6 @@ from torchvid.errors import SamplingError, VideoError
 from torchvid.index import Video
 from torchvid.sources import Source
 from torchvid.sources.kinds import Location, is_url
-from torchvid.tools.datasets import Kind, kind_of
 from torchvid.tools.files import whole_file
 from torchvid.tools.parallel import BadVideo, Crew
 from torchvid.tools.pictures import all_pictures

@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from torchvid.annotations import Annotations, read_dataset
+from torchvid.annotations.dataset import Kind, kind_of
 from torchvid.annotations.files import folder_of
 from torchvid.arguments import whole
 from torchvid.errors import VideoError
 from torchvid.index import Video
 from torchvid.sources import Reader, open_source, source_name
 from torchvid.sources.kinds import Location, is_url
-from torchvid.tools.datasets import Kind, kind_of
 from torchvid.tools.files import remove_drafts, whole_file
 from torchvid.tools.parallel import BadVideo, Crew
 from torchvid.tools.preparing.lists import check_replaceable, copy_list, lists_in, names_any
