@@ -13,8 +13,6 @@ class Ticket(NamedTuple):
     """The position in the dataset."""
     valid: bool = True
     """False for a repeat that only evens out the ranks."""
-    next_offset: int = 0
-    """Where the epoch resumes once this row's batch has been handed over."""
 
 
 class Row(dict[str, Any]):

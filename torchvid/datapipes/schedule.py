@@ -106,12 +106,10 @@ class Schedule:
         row_at = self._shuffled().item if self.shuffle else int
         rows_per_step = self.batch_size * self.world_size
         end = offset + self._rows_per_rank * self.world_size
-        steps = self.steps
-        for step in range(self.start.turn, steps, self.start.workers):
+        for step in range(self.start.turn, self.steps, self.start.workers):
             first = offset + step * rows_per_step
-            next_offset = first + rows_per_step if step + 1 < steps else self.size
             for place in range(first + self.rank, min(first + rows_per_step, end), self.world_size):
-                yield Ticket(seed, epoch, row_at(place % self.size), place < self.size, next_offset)
+                yield Ticket(seed, epoch, row_at(place % self.size), place < self.size)
 
     def _shuffled(self) -> np.ndarray[Any, Any]:
         order = np.arange(self.size, dtype=np.min_scalar_type(self.size))
