@@ -24,6 +24,7 @@ ORIGINALS = [
     *("fragments.mp4", "preview.mp4", "new_size.mp4", "interlaced.mp4", "no_ctts.mp4", "hdr10.mp4", "matrix_5.mp4"),
     *("h264.mkv", "at_cra.mkv", "av1.mkv", "vp9.webm", "live_vp8.webm", "h264.avi", "packed.avi", "mjpeg.avi"),
     *("h264.ts", "late_hevc.ts", "mpeg2.mpg", "h264.flv", "h264.h264", "hevc.hevc", "animated.gif", "wmv2.wmv"),
+    "mpeg4.avi",
 ]
 
 
@@ -44,6 +45,8 @@ def parser_inputs(path):
 
     if path.suffix == ".mp4" and path.name != "fragments.mp4":
         yield packed(Codec.OTHER, [path.read_bytes().rpartition(b"moov")[2]])
+    if path.suffix in (".mkv", ".webm", ".avi"):
+        yield packed(Codec.OTHER, [path.read_bytes()])
     with av.open(str(path)) as container:
         stream = container.streams.best("video")
         if codec := Codec.__members__.get(stream.codec_context.codec.canonical_name.upper()):

@@ -1,7 +1,7 @@
 // Feeds mutated copies of real inputs to everything in csrc/parse. tests/test_fuzz.py builds it with sanitizers.
 // Usage: fuzz_parsers SEED ROUNDS FILE...
-// A file holds a codec (0 for a moov box) and a length size, a byte each, and then pieces, each after a 4-byte length:
-// the moov box, or a configuration record followed by packets.
+// A file holds a codec (0 for a container) and a length size, a byte each, and then pieces, each after a 4-byte length:
+// a moov box or a whole Matroska or AVI file, or a configuration record followed by packets.
 #include <cstdio>
 #include <cstdlib>
 #include <fstream>
@@ -11,7 +11,9 @@
 #include <string>
 
 #include "parse/inspector.h"
+#include "parse/listing.h"
 #include "parse/mp4.h"
+#include "parse/sample_order.h"
 
 namespace {
 
@@ -75,8 +77,19 @@ void parse_box(Bytes moov) try {
     }
     require(shows_something, "a track shows a frame");
     read_configuration(Codec::kHevc, track.configuration);
+    order_samples(track, below(1 << 16));
   }
 } catch (const std::length_error&) {
+}
+
+void list_packets(Bytes file) {
+  for (const auto& listing : {list_matroska(file), list_avi(file)}) {
+    if (!listing) continue;
+    require(!listing->spans.empty() && listing->spans.size() == listing->ticks.size(), "each packet has a time");
+    require(listing->track.tick_numerator > 0 && listing->track.tick_denominator > 0, "a tick has a length");
+    for (const auto [offset, size] : listing->spans)
+      require(offset >= 0 && size > 0 && offset + size <= std::ssize(file), "a packet lies within the file");
+  }
 }
 
 void inspect_packets(const Input& input) {
@@ -109,7 +122,12 @@ int main(int count, char** arguments) {
       piece.shrink_to_fit();  // so that reading past its end is seen
     }
     if (below(16) == 0) input.codec = Codec(below(static_cast<size_t>(Codec::kMpeg2) + 1));
-    input.codec == Codec::kOther ? parse_box(input.pieces[0]) : inspect_packets(input);
+    if (input.codec == Codec::kOther) {
+      parse_box(input.pieces[0]);
+      list_packets(input.pieces[0]);
+    } else {
+      inspect_packets(input);
+    }
   }
   std::printf("%ld rounds\n", rounds);
 }

@@ -3,6 +3,7 @@
 
 #include "ffmpeg/feed.h"
 #include "kernel/host.h"
+#include "parse/listing.h"
 #include "parse/sample_order.h"
 #include "parse/selection.h"
 
@@ -35,6 +36,14 @@ std::optional<std::vector<TrackResult>> read_tracks(Bytes moov, int64_t file_siz
   return results;
 } catch (const std::length_error&) {
   return std::nullopt;
+}
+
+std::optional<std::tuple<Integers, Buffer, Array, Array, Array>> list_packets(Bytes file) {
+  auto listing = !file.empty() && file[0] == 'R' ? list_avi(file) : list_matroska(file);
+  if (!listing) return std::nullopt;
+  return std::tuple(fields_of(listing->track), Buffer(listing->configuration.begin(), listing->configuration.end()),
+                    Array(std::move(listing->spans)), Array(std::move(listing->ticks)),
+                    Array(std::move(listing->durations)));
 }
 
 std::tuple<int64_t, Buffer, std::optional<Integers>> configuration(Codec codec, Bytes record) {
@@ -102,6 +111,7 @@ auto decode(Handle<Feed> feed, Handle<Converter> converter, Bytes headers, Bytes
 }
 
 PyMethodDef methods[] = {method<read_tracks, Gil::kBySize>("read_tracks"),
+                         method<list_packets, Gil::kBySize>("list_packets"),
                          method<configuration, Gil::kHold>("read_configuration"),
                          method<inspect, Gil::kBySize>("inspect"),
                          method<select, Gil::kBySize>("select"),

@@ -37,7 +37,7 @@ _PACKETS_PER_READ = 1024
 _MAX_PACKETS_BEFORE_A_PICTURE = 2000
 
 
-class _Probe(NamedTuple):
+class Probe(NamedTuple):
     """What the container and the first frame say about the whole stream."""
 
     stream: Stream
@@ -51,8 +51,12 @@ class _Probe(NamedTuple):
 
 
 def scan_table(reader: Reader, stream_index: int | None) -> FrameTable:
+    """The table of the packets that FFmpeg's demuxer finds."""
+    return table_of(reader, *_demux(reader, stream_index))
+
+
+def table_of(reader: Reader, probe: Probe, survey: Survey) -> FrameTable:
     """Build the table from the bitstream, and where that cannot tell, by decoding."""
-    probe, survey = _demux(reader, stream_index)
     stream = probe.stream
     setups = find_setups(reader, survey, stream, probe.picture, probe.colour)
     trial = partial(_decode_start, reader, survey, stream, setups)
@@ -62,6 +66,8 @@ def scan_table(reader: Reader, stream_index: int | None) -> FrameTable:
     if not len(packet_of_frame):
         raise DamagedVideoError(reader.name, "its edit list shows no frame")
     pts, end, durations = _times(survey, packet_of_frame, probe)
+    is_entry = np.zeros(len(survey.flags), np.bool_)
+    is_entry[ordering.entries] = True
     return FrameTable(
         stream=stream,
         header=probe.header,
@@ -72,7 +78,7 @@ def scan_table(reader: Reader, stream_index: int | None) -> FrameTable:
         ranks=ranks_of(ordering.shown, len(survey.flags)),
         packet_of_frame=packet_of_frame,
         entries=ordering.entries,
-        timeline=Timeline(pts, end, np.isin(packet_of_frame, ordering.entries).nonzero()[0]),
+        timeline=Timeline(pts, end, is_entry[packet_of_frame].nonzero()[0]),
         intact_packets=len(survey.flags),
         durations=durations,
         is_irregular=ordering.is_irregular,
@@ -82,7 +88,7 @@ def scan_table(reader: Reader, stream_index: int | None) -> FrameTable:
 
 
 @off_main_thread
-def _demux(reader: Reader, stream_index: int | None) -> tuple[_Probe, Survey]:
+def _demux(reader: Reader, stream_index: int | None) -> tuple[Probe, Survey]:
     name, file = reader.name, BlockFile(reader)
     with open_stream(name, file, stream_index) as source:
         context, aspect = source.codec_context, source.sample_aspect_ratio
@@ -91,12 +97,12 @@ def _demux(reader: Reader, stream_index: int | None) -> tuple[_Probe, Survey]:
         colour, packets = Colour.from_ffmpeg(context), packets_of(source)
         first_frame, taken = _decode_first_frame(name, source, packets)
         survey = Surveyor(name, file, source, stream, headers).survey(chain(taken, packets))
-        return _Probe(
+        return Probe(
             stream,
             _header_of(source),
             format_of_frame(first_frame, stream.codec_name, colour),
             colour,
-            _orientation_of(first_frame),
+            orientation_of(first_frame),
             ratio(aspect.numerator, aspect.denominator) if aspect else None,
             period=1 / abs(float(source.guessed_rate or source.average_rate or _DEFAULT_FPS)),
             is_intra_only=context.codec.intra_only,
@@ -163,7 +169,7 @@ def _reread(
 
 
 def _times(
-    survey: Survey, packet_of_frame: Indices, probe: _Probe
+    survey: Survey, packet_of_frame: Indices, probe: Probe
 ) -> tuple[NDArray[np.float64], float, NDArray[np.float64] | None]:
     """When each frame starts, when the last ends, and how long each lasts if the container says so of all."""
     unit = probe.header.time_base
@@ -173,7 +179,8 @@ def _times(
     return pts, end, durations if (durations > 0).all() else None
 
 
-def _orientation_of(frame: av.VideoFrame) -> Orientation:
+def orientation_of(frame: av.VideoFrame) -> Orientation:
+    """What a decoded frame's display matrix says."""
     if (matrix := frame.side_data.get("DISPLAYMATRIX")) is None:
         return Orientation()
     a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5].tolist()

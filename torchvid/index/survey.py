@@ -43,6 +43,12 @@ class Survey(NamedTuple):
     palettes: dict[int, PacketSideData]
 
 
+def header_changes(inspection: bitstream.Inspection) -> dict[int, bytes]:
+    """The headers in force from each entry at which they change."""
+    packets = (inspection.flags & bitstream.NEW_HEADERS).nonzero()[0].tolist()
+    return dict(zip(packets, inspection.snapshots[:-1], strict=True))
+
+
 class Surveyor:
     """Takes a stream's packets one by one, and holds only a few megabytes of them at a time."""
 
@@ -109,14 +115,13 @@ class Surveyor:
             last_order=self._last_order,
         )
         first = self._count - len(self._chunk)
-        *snapshots, at_end = inspection.snapshots
-        changes = dict(zip(((inspection.flags & bitstream.NEW_HEADERS).nonzero()[0]).tolist(), snapshots, strict=True))
+        changes = header_changes(inspection)
         # A change after the last entry of the chunk before takes effect at the first entry of this one.
         entries = (inspection.flags & bitstream.ENTRY).nonzero()[0]
         if len(entries) and self._headers != next(reversed(self._header_changes.values())):
             changes.setdefault(int(entries[0]), self._headers)
         self._header_changes |= {first + position: changes[position] for position in sorted(changes)}
-        self._headers, self._last_order = at_end, inspection.last_order
+        self._headers, self._last_order = inspection.snapshots[-1], inspection.last_order
         self._facts.append((inspection.flags, inspection.order))
         self._chunk.clear()
 

@@ -9,6 +9,7 @@ import numpy as np
 from torchvid import native
 from torchvid.index.bitstream import DIGEST_SHIFT, OWN_HEADERS
 from torchvid.index.cache import TableCache
+from torchvid.index.listing import read_listed_table
 from torchvid.index.mp4 import read_mp4_table
 from torchvid.index.scan import scan_table
 from torchvid.index.stores import ContiguousPackets
@@ -65,7 +66,8 @@ class Video:
             else:
                 if briefly and self.reader.size <= _MAX_PRELOAD and not self.reader.is_remote:
                     self.reader.preload()
-                self._adopt(read_mp4_table(self.reader, stream_index) or scan_table(self.reader, stream_index))
+                table = read_mp4_table(self.reader, stream_index) or read_listed_table(self.reader, stream_index)
+                self._adopt(table or scan_table(self.reader, stream_index))
         except BaseException:
             self.reader.close()
             raise

@@ -2,6 +2,7 @@
 #include "parse/inspector.h"
 
 #include <algorithm>
+#include <bit>
 #include <map>
 #include <utility>
 
@@ -117,6 +118,12 @@ class PlainInspector : public Inspector {
   int64_t (*classify_)(Bytes);
 };
 
+// In the MPEG codecs a B-picture is shown before the last picture of another type, and after all that came before that.
+int64_t next_order(int64_t& last_order, bool is_bidirectional) {
+  constexpr int64_t kGap = 1 << 16;
+  return is_bidirectional ? ++last_order - kGap : last_order = (last_order / kGap + 1) * kGap;
+}
+
 // ITU-T H.262, 6.2, which covers MPEG-1 too.
 class Mpeg2Inspector : public Inspector {
  public:
@@ -128,12 +135,10 @@ class Mpeg2Inspector : public Inspector {
     if (found.fields == 0)
       return {packet.size() <= kLongestPlaceholder || found.has_sequence_header ? kHidden : kDamaged};
     if (found.fields != 2 || found.type < kIntra || found.type > kBidirectional) return {kIrregular};
-    // A B-picture is shown before the last picture of another type, and after all that came before that one.
-    constexpr int64_t kGap = 1 << 16;
-    if (found.type == kBidirectional) return {kDroppable, ++last_order - kGap};
-    last_order = (last_order / kGap + 1) * kGap;
+    const int64_t order = next_order(last_order, found.type == kBidirectional);
+    if (found.type == kBidirectional) return {kDroppable, order};
     const bool is_entry = found.type == kIntra && found.has_sequence_header;
-    return {is_entry ? kOpenEntry | found.format.as_flags() : 0, last_order};
+    return {is_entry ? kOpenEntry | found.format.as_flags() : 0, order};
   }
 
  private:
@@ -158,7 +163,51 @@ class Mpeg2Inspector : public Inspector {
   }
 };
 
-// ISO/IEC 14496-2, 6.2. Only streams of one coded I- or P-picture a packet count as regular.
+// ISO/IEC 14496-2, 6.2.3 to 6.2.5. FFmpeg drops a B-picture whose time is not between those of its references.
+class Mpeg4Clock {
+ public:
+  void read_layer(Bytes unit) {
+    constexpr uint32_t kExtendedAspect = 15;
+    BitReader bits(unit.subspan(1), BitReader::kPlain);
+    bits.bits(9);                                        // random access, object type
+    if (bits.flag()) bits.bits(7);                       // version, priority
+    if (bits.bits(4) == kExtendedAspect) bits.bits(16);  // pixel aspect
+    const bool reorders = bits.flag() && !(bits.bits(3) & 1);
+    if (bits.flag()) bits.bits(79);  // buffer model
+    const bool is_rectangular = bits.bits(3) == 1;
+    const uint32_t resolution = bits.bits(16);
+    resolution_ = reorders && is_rectangular && bits.ok() ? resolution : 0;
+  }
+
+  void read_group(Bytes unit) {
+    BitReader bits(unit.subspan(1), BitReader::kPlain);
+    const uint32_t hours = bits.bits(5), minutes = bits.bits(6);
+    seconds_ = (hours * 60 + minutes) * 60 + (bits.bits(7) & 63);
+  }
+
+  // Whether the picture is shown where its type says.
+  bool read_picture(Bytes unit, bool is_bidirectional) {
+    if (resolution_ == 0) return !is_bidirectional;
+    BitReader bits(unit.subspan(1), BitReader::kPlain);
+    bits.bits(2);
+    int64_t seconds = is_bidirectional ? earlier_seconds_ : seconds_;
+    while (bits.flag()) ++seconds;
+    bits.flag();
+    const int64_t time = seconds * resolution_ + bits.bits(std::max<int>(std::bit_width(resolution_ - 1), 1));
+    if (is_bidirectional) return bits.bits(2) == 3 && (!earlier_ || (*earlier_ < time && time < *later_));
+    earlier_seconds_ = std::exchange(seconds_, seconds);
+    earlier_ = std::exchange(later_, time);
+    return true;
+  }
+
+ private:
+  uint32_t resolution_ = 0;  // ticks a second, or zero unless the layer announces B-pictures
+  int64_t seconds_ = 0, earlier_seconds_ = 0;
+  std::optional<int64_t> earlier_, later_;  // the times of the last two references
+};
+
+// ISO/IEC 14496-2, 6.2. Only streams of one coded picture a packet count as regular. None is droppable: where others
+// are packed in pairs, FFmpeg decodes a B-picture when it is given the next packet.
 class Mpeg4Inspector : public Inspector {
  public:
   explicit Mpeg4Inspector(Bytes headers) {
@@ -167,20 +216,23 @@ class Mpeg4Inspector : public Inspector {
   }
 
   PacketFacts inspect(Bytes packet, Buffer& payload) override {
-    constexpr uint8_t kPicture = 0xb6, kIntra = 0, kBidirectional = 2;
+    constexpr uint8_t kGroup = 0xb3, kPicture = 0xb6, kIntra = 0, kBidirectional = 2;
     append(payload, packet);
     int64_t flags = 0;
     int pictures = 0;
+    bool is_bidirectional = false;
     for_each_unit(packet, 0, [&](Bytes unit) {
+      if (unit[0] == kGroup) clock_.read_group(unit);
       if (unit[0] != kPicture) return remember(unit);
       const bool may_be_uncoded = unit.size() <= kLongestPlaceholder;
-      if (may_be_uncoded || unit[1] >> 6 == kBidirectional) flags |= kIrregular;
+      is_bidirectional = !may_be_uncoded && unit[1] >> 6 == kBidirectional;
+      if (may_be_uncoded || !clock_.read_picture(unit, is_bidirectional)) flags |= kIrregular;
       if (pictures++ == 0 && !may_be_uncoded && unit[1] >> 6 == kIntra) flags |= kOpenEntry;
     });
     if (pictures != 1) flags |= kIrregular;
     if (pictures == 0 && packet.size() <= kLongestPlaceholder) flags |= kHidden;
     if (flags & kAnyEntry && std::exchange(headers_changed_, false)) flags |= kNewHeaders;
-    return {flags, ++last_order};
+    return {flags, next_order(last_order, is_bidirectional)};
   }
 
   Buffer headers() const override {
@@ -195,11 +247,13 @@ class Mpeg4Inspector : public Inspector {
     constexpr uint8_t kLayer = 0x20, kUserData = 0xb2;
     const bool is_layer = (unit[0] & 0xf0) == kLayer;
     if (!is_layer && !(unit[0] == kUserData && unit.size() > 1)) return;
+    if (is_layer) clock_.read_layer(unit);
     Buffer& stored = headers_[is_layer ? -1 : unit[1]];
     headers_changed_ |= !std::ranges::equal(stored, unit);
     stored.assign(unit.begin(), unit.end());
   }
 
+  Mpeg4Clock clock_;
   std::map<int, Buffer> headers_;
   bool headers_changed_ = false;
 };
