@@ -190,7 +190,13 @@ def among_other_streams(path, decoy):
         silence.sample_rate = 16000
         container.mux(sound.encode(silence) + sound.encode(None))
         for number in range(1 if decoy == "cover" else FRAMES):
-            container.mux(other.encode(av.VideoFrame.from_ndarray(draw(500 + number, other.height, other.width))))
+            container.mux(
+                other.encode(
+                    av.VideoFrame.from_ndarray(
+                        draw(500 + number, other.codec_context.height, other.codec_context.width)
+                    )
+                )
+            )
         container.mux(other.encode(None))
         for packet in film.demux(video=0):
             if packet.size:

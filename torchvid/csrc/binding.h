@@ -199,7 +199,7 @@ inline void set_python_error(std::exception_ptr failure) try {
 enum class Gil { kHold, kRelease, kBySize };
 
 // Parsing this much takes less time than getting the GIL back does.
-inline constexpr size_t kBriefInputSize = 32 << 10;
+inline constexpr size_t kBriefInputSize = 128 << 10;
 
 template <Gil kGil, typename Returned, typename... Parameters>
 PyObject* call(Returned (*function)(Parameters...), PyObject* objects) {

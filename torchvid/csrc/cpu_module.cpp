@@ -1,6 +1,7 @@
 // The torchvid._cpu module. torchvid/_cpu.pyi says what its functions take and return.
 #include "binding.h"
 
+#include "cached_read.h"
 #include "ffmpeg/feed.h"
 #include "kernel/host.h"
 #include "parse/listing.h"
@@ -115,6 +116,7 @@ PyMethodDef methods[] = {method<read_tracks, Gil::kBySize>("read_tracks"),
                          method<configuration, Gil::kHold>("read_configuration"),
                          method<inspect, Gil::kBySize>("inspect"),
                          method<select, Gil::kBySize>("select"),
+                         method<read_if_cached, Gil::kHold>("read_if_cached"),
                          method<adopt_ffmpeg, Gil::kHold>("adopt_ffmpeg"),
                          method<make_feed, Gil::kHold>("make_feed"),
                          method<make_converter, Gil::kHold>("make_converter"),

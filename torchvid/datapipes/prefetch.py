@@ -74,7 +74,8 @@ class Prefetcher:
         finish: Callable[[Iterator[Started]], Iterator[dict[str, Any]]],
     ) -> None:
         self._window, self._start, self._finish = window, start, finish
-        self._room = threading.Condition()
+        self._lock = threading.RLock()  # entered directly: Ctrl-C can leave a Condition locked
+        self._room = threading.Condition(self._lock)
         self._unfinished: SimpleQueue[Started | BaseException | None] = SimpleQueue()
         self._finished: SimpleQueue[dict[str, Any] | BaseException | None] = SimpleQueue()
         self._threads: list[threading.Thread] = []
@@ -97,7 +98,7 @@ class Prefetcher:
             raise RuntimeError("This iterator has been replaced by a newer one over the same pipeline.")
         self._hurry = self._finished.empty()
         batch = _receive(self._finished)
-        with self._room:
+        with self._lock:
             if batch is not None and not self._closed:
                 self._window.started.popleft()
                 step, self._taken_at = time.monotonic() - self._taken_at, time.monotonic()
@@ -110,7 +111,7 @@ class Prefetcher:
         """Cancels the jobs, frees their batches, and waits for each thread for at most ``patience`` seconds."""
         if self._pid != os.getpid():
             return  # A fork has no threads, and the jobs are its parent's.
-        with self._room:
+        with self._lock:
             self._closed = True
             while self._window.started:
                 self._window.started.pop().job.cancel()
@@ -130,13 +131,13 @@ class Prefetcher:
 
     def _start_all(self, batches: Iterator[list[Any]]) -> Iterator[Started]:
         for rows in batches:
-            with self._room:
+            with self._lock:
                 self._room.wait_for(lambda: self._closed or self._window.has_room())
                 self._room.wait_for(lambda: self._closed, self._quiet_until - time.monotonic())
             if self._closed:
                 return
             started = Started(rows, self._start(rows, self._hurry))
-            with self._room:
+            with self._lock:
                 if self._closed:
                     started.job.cancel()
                     return
@@ -144,12 +145,12 @@ class Prefetcher:
             yield started
             if not self._window.knows_size:
                 started.job.await_size()
-                with self._room:
+                with self._lock:
                     self._window.measure()
 
     def _finish_all(self, unfinished: SimpleQueue[Started | BaseException | None]) -> Iterator[dict[str, Any]]:
         for batch in self._finish(iter(lambda: _receive(unfinished), None)):
-            with self._room:
+            with self._lock:
                 self._window.measure()
                 self._room.notify()
             yield batch

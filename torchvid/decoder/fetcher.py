@@ -1,6 +1,8 @@
 """Fetches frames of one open video. A request for frames just after the last ones carries on from the same decoder."""
 
 import os
+import weakref
+from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -23,6 +25,9 @@ from torchvid.transforms import Framing
 
 # Several engines finish more frames than this sooner than one that merely has a head start.
 _MAX_CARRIED_FRAMES = 128
+# Each cursor holds a decoder, and a dataset may keep hundreds of videos open.
+_MAX_CURSORS = 32
+_cursors: "deque[tuple[weakref.ref[Fetcher], weakref.ref[Cursor]]]" = deque()
 
 
 @dataclass(eq=False)
@@ -123,8 +128,16 @@ class Fetcher:
             if following == len(table) or table.entries_for([table.packet_of_frame.item(following)]) != [entry]:
                 return None  # nothing would be left to carry on with
             cursor = Cursor(entry, entry, table.setup_at(entry).headers)
+            self._make_room_for(cursor)
         self._cursor = cursor
         return cursor
+
+    def _make_room_for(self, cursor: Cursor) -> None:
+        _cursors.append((weakref.ref(self), weakref.ref(cursor)))
+        if len(_cursors) > _MAX_CURSORS:
+            owner, oldest = _cursors.popleft()
+            if (fetcher := owner()) is not None and fetcher._cursor is oldest():
+                fetcher._cursor = None
 
     def _submit(self, wanted: Wanted, tensors: list[torch.Tensor], cursor: Cursor | None) -> Pending:
         work = Work(self.stats, hurry=True)

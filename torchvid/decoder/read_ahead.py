@@ -11,6 +11,7 @@ import torch
 
 from torchvid.decoder.fetcher import Fetcher, Pending
 from torchvid.errors import VideoError
+from torchvid.kernel import get_device
 
 _MAX_FRAMES = 32
 _MAX_BYTES = 160 << 20
@@ -42,7 +43,8 @@ class ReadAhead:
 
     def frame(self, index: int) -> torch.Tensor:
         """One frame, in memory of its own."""
-        if index != self._expected or self._pid != os.getpid():
+        expected, self._expected = self._expected, -1  # so that after Ctrl-C nothing here is relied on
+        if index != expected or self._pid != os.getpid():
             self.stop()
         if not self._ready and (chunk := self._next):
             self._next = None
@@ -50,9 +52,11 @@ class ReadAhead:
         if not self._ready and self._streak > 2:
             self.stop()
         frame = self._ready.popleft() if self._ready else self._fetcher.fetch(np.array(index))
-        self._expected, self._streak = index + 1, self._streak + 1
+        self._streak += 1
         if self._next is None and self._streak > 2:
-            self._start_more(self._expected + len(self._ready))
+            self._start_more(index + 1 + len(self._ready))
+        get_device(frame.device).hand_over([frame])  # the reader may have changed streams since its chunk ended
+        self._expected = index + 1
         return frame
 
     def stop(self) -> None:

@@ -1,6 +1,7 @@
 """Decodes one batch of rows."""
 
 import logging
+import os
 import threading
 import time
 from collections import defaultdict
@@ -251,7 +252,7 @@ def decode(rows: Sequence[Any], out: Out = None, **options: Any) -> dict[str, An
         out: The tensor to fill, which may be a view; a dict of them if rows have several clips.
         options: Those of ``DecodeOptions``, except ``on_error="replace"``, which needs a pipeline.
     """
-    if isinstance(rows, str | bytes | Mapping | Clip):
+    if isinstance(rows, str | os.PathLike | bytes | Mapping | Clip):
         raise TypeError(f"decode takes a list of rows, but got one {type(rows).__name__}; put it in a list")
     settings = DecodeOptions(**options)
     if settings.on_error == "replace":

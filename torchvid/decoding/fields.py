@@ -98,7 +98,11 @@ class ClipField:
         fields: dict[str, Any] = {self.key: self._ragged if self._options.ragged else self._tensor}
         for name, values in zip(FACTS, zip(*rows, strict=True), strict=True):
             is_list = self._options.ragged and (name not in ("box", "flip") or np.ndim(rows[0][-1]) > 0)
-            tensors = [torch.tensor(value) for value in values] if is_list else torch.from_numpy(np.array(values))
+            tensors = (
+                [torch.tensor(value, device="cpu") for value in values]
+                if is_list
+                else torch.from_numpy(np.array(values))
+            )
             fields[f"{self.key}_{name}"] = tensors
         return fields
 

@@ -21,7 +21,7 @@ from torchvid.runs import Run
 Engine = Literal["auto", "nvdec", "cpu"]
 
 _MAX_QUEUED_BYTES = 512 << 20  # of packets that have been read and not yet decoded
-_CORES_KEPT_FREE = 3  # for the trainer, the planners and NVDEC's threads
+_SMALL_PICTURE = 640 * 480
 _PATIENCE_SECONDS = 2.0
 
 
@@ -36,12 +36,15 @@ class Scheduler:
         self.device = get_device(device)
         self.cores = cores
         self._backlog = backlog
-        self._helpers = max(cores - _CORES_KEPT_FREE, 0) if engine == "auto" else 0
+        # The trainer's launches queue behind NVDEC's threads for the driver, and slow down tenfold if those must wait
+        # for a core. Small pictures mean many more calls of the driver, so for them more cores stay free.
+        self._helpers = 3 * cores // 4 if engine == "auto" and cores > 2 else 0
+        self._helpers_for_small_pictures = cores // 2
         self._helping = 0
         self._planners = WaitingPool("torchvid-plan")
         self._decoders = Pool("torchvid-cpu", cores)
         self._queued_bytes = 0
-        self._room = threading.Condition(threading.Lock())
+        self._room = threading.Condition()
 
     @property
     def lanes(self) -> int:
@@ -51,7 +54,7 @@ class Scheduler:
     def start(self, work: Work, plan: Callable[[], None], in_background: bool = True) -> None:
         """Call ``plan``, which reads a video and submits its runs. What it raises becomes the work's error."""
         work.begin_task()
-        if in_background:
+        if in_background and not Work.exit_flag[0]:
             self._planners.submit(partial(_attempt, work, plan))
         else:
             _attempt(work, plan)
@@ -122,7 +125,8 @@ class Scheduler:
         """Give idle cores the runs that they would finish before NVDEC does."""
         assert self._backlog is not None
         while self._helping < self._helpers and self._decoders.unfinished <= self._helpers:
-            if (job := self._backlog.take_for_cpu()) is None:
+            min_pixels = _SMALL_PICTURE * (self._helping >= self._helpers_for_small_pictures)
+            if (job := self._backlog.take_for_cpu(min_pixels)) is None:
                 return
             with self._room:
                 self._helping += 1

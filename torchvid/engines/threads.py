@@ -75,14 +75,23 @@ class WaitingPool(Pool):
     """
 
     _MIN_SIZE, _MAX_SIZE = 2, 32
-    _SECONDS_PER_THREAD = 1.5e-3
+    _SECONDS_PER_THREAD = 4e-3  # well above what each further thread adds to the others' wait for the GIL
+    _STALL_SECONDS = 0.05
 
     def __init__(self, name: str) -> None:
         super().__init__(name, 4)
-        self._typical_seconds = 2 * self._SECONDS_PER_THREAD
+        self._typical_seconds = 0.0
+        self._last_start = time.perf_counter()
+
+    def submit(self, task: Task) -> None:
+        if self._awake < self.size:
+            self._last_start = time.perf_counter()
+        elif time.perf_counter() - self._last_start > self._STALL_SECONDS:
+            self.size = min(self.unfinished + 1, self._MAX_SIZE)  # every thread is stuck, and none can say so
+        super().submit(task)
 
     def _run(self, task: Task) -> None:
-        began = time.perf_counter()
+        began = self._last_start = time.perf_counter()
         task()
         seconds = min(time.perf_counter() - began, 2 * self._MAX_SIZE * self._SECONDS_PER_THREAD)
         self._typical_seconds += (seconds - self._typical_seconds) / 8

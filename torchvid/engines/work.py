@@ -25,7 +25,9 @@ class Work:
         self.on_abandon: Callable[[Work], None] | None = None
         self.stop_flag = bytearray(1)
         self._unfinished = 0
-        self._changed = threading.Condition(threading.Lock())
+        # No Condition, which Ctrl-C can leave locked. Re-entrant, since the garbage collector may abandon work.
+        self._lock = threading.RLock()
+        self._busy = threading.Lock()  # held while any task is unfinished
 
     @property
     def is_abandoned(self) -> bool:
@@ -36,20 +38,22 @@ class Work:
         return not self._unfinished
 
     def begin_task(self) -> None:
-        with self._changed:
+        with self._lock:
             self._unfinished += 1
+            if self._unfinished == 1:
+                self._busy.acquire()
 
     def end_task(self, error: BaseException | None = None) -> None:
         if error is not None or Work.exit_flag[0]:
             self.abandon(error or CancelledError())
-        with self._changed:
+        with self._lock:
             self._unfinished -= 1
             if not self._unfinished:
-                self._changed.notify_all()
+                self._busy.release()
 
     def abandon(self, error: BaseException) -> None:
         """Stop as soon as possible. ``error`` is the outcome unless there is an earlier one."""
-        with self._changed:
+        with self._lock:
             if self.error is not None:
                 return
             self.error, self.stop_flag[0] = error, 1
@@ -58,8 +62,8 @@ class Work:
 
     def wait(self, timeout: float | None = None) -> None:
         """Return once nothing more will be written."""
-        with self._changed:
-            self._changed.wait_for(self.done, timeout)
+        if self._unfinished and self._busy.acquire(timeout=-1 if timeout is None else max(timeout, 0)):
+            self._busy.release()
 
     def take_error(self) -> BaseException | None:
         """The outcome of finished work. Its traceback may refer to this object, which therefore lets go of it."""

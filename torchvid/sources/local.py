@@ -4,12 +4,14 @@ import errno
 import os
 import stat
 
+from torchvid import native
 from torchvid.errors import ChangedVideoError, MissingVideoError, NotAVideoError
 from torchvid.sources.reader import Reader
 from torchvid.sources.retry import retrying
 
 # Without O_NONBLOCK, opening a FIFO waits for a writer. Regular files ignore the flag.
 _OPEN_FLAGS = os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY
+_MAX_BRIEF_READ = 128 << 10
 _MISSING = {errno.ENOENT, errno.ENOTDIR, errno.EACCES, errno.EPERM, errno.ELOOP, errno.ENAMETOOLONG}
 
 
@@ -59,7 +61,9 @@ class LocalReader(Reader):
         return descriptor, status
 
     def _fetch(self, offset: int, size: int) -> bytes:
-        return retrying(self.name, lambda: self._read_once(offset, size))
+        is_brief = size <= _MAX_BRIEF_READ
+        cached = is_brief and native.cpu.read_if_cached(self._descriptor, offset, size, self.size, self._modified_ns)
+        return cached or retrying(self.name, lambda: self._read_once(offset, size))
 
     def _read_once(self, offset: int, size: int) -> bytes:
         try:

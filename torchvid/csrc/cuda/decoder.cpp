@@ -12,7 +12,10 @@ namespace {
 using nvcuvid::api;
 
 constexpr unsigned kUsualSurfaces = 16;
-constexpr std::chrono::microseconds kNap(300);  // about one small picture's time on an engine
+// Alone, a thread looks again after about one small picture's time. In a crowd another decoder keeps the engine busy
+// meanwhile, and frequent looks would hold up the trainer's launches, which take the same lock in the driver.
+constexpr std::chrono::microseconds kNapAlone(250), kNapInCrowd(1000);
+constexpr nvcuvid::Result kNotSupported = 801;
 
 unsigned round_up(unsigned value, unsigned step) { return (value + step - 1) / step * step; }
 
@@ -94,10 +97,14 @@ void Decoder::decode(nvcuvid::CodedPicture& picture) {
 }
 
 // The driver would wait in convert() too, but by spinning.
-bool Decoder::await(int surface) {
+bool Decoder::await(int surface, bool is_crowded) {
   nvcuvid::Status status{};
-  while (api().get_status(handle_, surface, &status) == 0 && status.progress == nvcuvid::Progress::kRunning) {
-    std::this_thread::sleep_for(kNap);
+  while (true) {
+    const nvcuvid::Result result = api().get_status(handle_, surface, &status);
+    if (result == kNotSupported) return true;  // for some codecs and cards; convert() then waits
+    nvcuvid::check(result, "say whether a picture is sound");
+    if (status.progress != nvcuvid::Progress::kRunning) break;
+    std::this_thread::sleep_for(is_crowded ? kNapInCrowd : kNapAlone);
   }
   return status.progress != nvcuvid::Progress::kFailed && status.progress != nvcuvid::Progress::kConcealed;
 }

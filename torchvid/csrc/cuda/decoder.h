@@ -44,7 +44,7 @@ class Decoder {
   void decode(nvcuvid::CodedPicture& picture);
 
   // Sleeps until a surface is decoded, and returns whether that went without an error.
-  bool await(int surface);
+  bool await(int surface, bool is_crowded);
 
   // Queues the conversion of the part of a decoded surface that is `shown`.
   void convert(int surface, const nvcuvid::Rectangle<int>& shown, std::span<const Target> targets);
@@ -66,6 +66,9 @@ class DecoderShelf {
 
   std::unique_ptr<Decoder> take(const DecoderKind& kind, const Dimensions& needed);
   void put_back(std::unique_ptr<Decoder> decoder);
+
+  // Whether more runs are being decoded than there are engines. Workers keeps it true.
+  std::atomic<bool> is_crowded = false;
 
  private:
   const size_t max_idle_;

@@ -53,6 +53,7 @@ void Session::decode(const Run& run, const std::atomic<bool>& cancelled) {
     feed(packet);
     if (!targets_.empty()) throw std::runtime_error("NVDEC gave no picture for a wanted packet");
   }
+  if (!cancelled && write != run.writes.end()) throw std::runtime_error("a wanted packet is not in the run");
   while (!in_flight_.empty()) retire_oldest();
   if (decoder_) decoder_->await_conversions();
   is_sound_ = true;
@@ -145,7 +146,8 @@ void Session::show(int surface) {
 
 void Session::retire_oldest() {
   const InFlight& picture = in_flight_.front();
-  if (!decoder_->await(picture.surface) && !picture.may_fail) throw std::runtime_error("NVDEC reported damage");
+  if (!decoder_->await(picture.surface, shelf_.is_crowded) && !picture.may_fail)
+    throw std::runtime_error("NVDEC reported damage");
   if (!picture.targets.empty()) decoder_->convert(picture.surface, shown_area_, picture.targets);
   in_flight_.pop_front();
 }

@@ -84,10 +84,12 @@ void Workers::work() {
     }
     const auto entry = queued_.begin();
     running_.splice(running_.end(), queued_, entry);
+    shelf_.is_crowded = running_.size() > engines_;
     lock.unlock();
     Outcome outcome{entry->job.id, execute(*entry)};
     lock.lock();
     running_.erase(entry);
+    shelf_.is_crowded = running_.size() > engines_;
     if (++jobs_ended_ == kWarmUpJobs) has_work_.notify_all();
     outcomes_.push_back(std::move(outcome));
     has_outcome_.notify_one();

@@ -71,7 +71,7 @@ class Selector {
     }
     // No later request would check a packet that this one's decoder had taken.
     looks_ahead_ &= !is_damaged || packet.number < stop;
-    return looks_ahead_ && (!packet.is_droppable || rank > last_wanted_rank_);
+    return looks_ahead_ && !is_damaged && (!packet.is_droppable || rank > last_wanted_rank_);
   }
 
   Inspector& inspector_;

@@ -1,0 +1,75 @@
+"""A job may run for weeks and be interrupted at any moment."""
+
+import gc
+import os
+import subprocess
+import sys
+import threading
+import weakref
+
+import torch
+from videos import frame_numbers, write_video
+
+import torchvid as tv
+from torchvid.decoder import fetcher
+from torchvid.index import video as videos
+
+INTERRUPTED_READER = """
+import random, signal, sys, torch, torchvid as tv
+decoder = tv.VideoDecoder(sys.argv[1])
+truth, index = decoder[:], 0
+signal.signal(signal.SIGALRM, signal.default_int_handler)
+random.seed(0)
+for _ in range(300):
+    try:
+        signal.setitimer(signal.ITIMER_REAL, random.uniform(1e-5, 1.5e-3))
+        for _ in range(500):  # an interrupt that lands in a finaliser is lost
+            decoder[index]
+            index = (index + 1) % 60
+        signal.setitimer(signal.ITIMER_REAL, 0)
+    except KeyboardInterrupt:
+        pass
+    assert torch.equal(decoder[index], truth[index])
+"""
+
+
+def test_ctrl_c_at_any_moment_leaves_a_decoder_right(tmp_path):
+    command = [sys.executable, "-c", INTERRUPTED_READER, write_video(tmp_path / "a.mp4")]
+    ended = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    assert ended.returncode == 0, ended.stderr
+
+
+def test_tables_descriptors_and_threads_stay_bounded(tmp_path, device):
+    content = write_video(tmp_path / "a.mp4", 2).read_bytes()
+    paths = [tmp_path / f"{number}.mp4" for number in range(1300)]
+    for path in paths:
+        path.write_bytes(content)
+    loader = tv.Loader(tv.videos(paths).batch(50).decode_clips(device=device))
+    counts = []
+    for _ in range(2):
+        assert sum(len(batch["video"]) for batch in loader) == len(paths)
+        counts.append((len(os.listdir("/proc/self/fd")), threading.active_count()))
+    assert len(videos._tables._tables) < len(paths)
+    assert counts[1][0] <= counts[0][0] + 32  # CUDA opens some for each new thread
+    assert counts[1][1] <= counts[0][1] + 32
+
+
+def test_a_batch_with_a_bad_row_is_freed_without_the_garbage_collector(tmp_path):
+    rows = [write_video(tmp_path / "a.mp4", 2), tmp_path / "none.mp4"]
+    gc.disable()
+    try:
+        pixels = weakref.ref(tv.decode(rows, on_error="mask")["video"])
+        for _ in range(500):  # a thread lets go of its last task just after it reports
+            if pixels() is not None:
+                threading.Event().wait(0.01)
+        assert pixels() is None
+    finally:
+        gc.enable()
+
+
+def test_many_open_videos_keep_only_a_few_decoders(tmp_path):
+    path = write_video(tmp_path / "a.mp4", gop=60)
+    decoders = [tv.VideoDecoder(path) for _ in range(50)]
+    for index in (1, 5, 9):
+        assert frame_numbers(torch.stack([decoder[index] for decoder in decoders])) == [index] * 50
+    assert 0 < sum(decoder._fetcher._cursor is not None for decoder in decoders) <= fetcher._MAX_CURSORS
