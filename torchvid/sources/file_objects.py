@@ -24,6 +24,10 @@ _forked = False
 _unshared: weakref.WeakSet[Any] = weakref.WeakSet()
 
 
+def _lock_of(file: Any) -> "threading.RLock":
+    return _locks[id(file) % len(_locks)]
+
+
 def _pause_reads() -> None:
     """A child must not inherit a file object in the middle of a read."""
     for lock in _locks:
@@ -58,7 +62,8 @@ def open_file_object(file: Any, name: str) -> Reader:
     plain = file.file if type(file) is tempfile._TemporaryFileWrapper else file
     if _is_plain_file(plain):
         if plain.writable():
-            plain.flush()
+            with _lock_of(plain):  # A child forked meanwhile would inherit the buffer's own lock, held.
+                plain.flush()
         return LocalReader(plain.fileno(), name)
     return _SeekingReader(file, name)
 
@@ -92,14 +97,14 @@ class _SeekingReader(Reader):
         return retrying(self.name, lambda: self._read_once(offset, size))
 
     def _measure(self) -> int:
-        with _locks[id(self._base) % len(_locks)]:
+        with _lock_of(self._base):
             self._unshare_position()
             end = self._file.seek(0, os.SEEK_END)
             return int(self._file.tell() if end is None else end)
 
     def _read_once(self, offset: int, size: int) -> bytes:
         chunks = []
-        with _locks[id(self._base) % len(_locks)]:
+        with _lock_of(self._base):
             self._unshare_position()
             self._file.seek(offset)
             while size > 0 and (chunk := self._file.read(size)):
