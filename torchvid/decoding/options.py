@@ -16,8 +16,7 @@ OnError = Literal["raise", "replace", "mask"]
 Hdr = Literal["tone_map", "keep"]
 
 _DTYPES = (torch.uint8, torch.float32, torch.float16, torch.bfloat16)
-# A CPU core takes several times as long over a run as an engine does, so it can help only with runs that far ahead.
-_ROWS_AHEAD_PER_LANE = 5
+_ROWS_AHEAD_PER_LANE = 8  # enough to keep the scheduler's queue full while a batch is being finished
 
 
 class DecodeOptions:

@@ -15,7 +15,8 @@ from torchvid.engines.work import Work
 from torchvid.runs import Run
 
 _CANDIDATES = 24
-_SAFETY = 1.2  # a late run on the CPU holds up its whole batch
+# Some of the work ahead of a run is done already, and other cores will take some more. A late run holds up its batch.
+_SAFETY = 1.45
 
 
 @dataclass(eq=False, slots=True)

@@ -20,6 +20,8 @@ from torchvid.runs import Run
 
 Engine = Literal["auto", "nvdec", "cpu"]
 
+# A CPU core takes several times as long over a run as an engine does, so it can help only with runs that far ahead.
+_RUNS_PER_LANE = 5
 _MAX_QUEUED_BYTES = 512 << 20  # of packets that have been read and not yet decoded
 _SMALL_PICTURE = 640 * 480
 _PATIENCE_SECONDS = 2.0
@@ -41,9 +43,9 @@ class Scheduler:
         self._helpers = 3 * cores // 4 if engine == "auto" and cores > 2 else 0
         self._helpers_for_small_pictures = cores // 2
         self._helping = 0
-        self._planners = WaitingPool("torchvid-plan")
+        self._planners = WaitingPool("torchvid-plan", self._await_demand)
         self._decoders = Pool("torchvid-cpu", cores)
-        self._queued_bytes = 0
+        self._queued_bytes = self._queued_runs = 0
         self._room = threading.Condition()
 
     @property
@@ -81,6 +83,8 @@ class Scheduler:
             self._recruit()
 
     def stop(self) -> None:
+        with self._room:
+            self._room.notify_all()
         self._planners.stop(_PATIENCE_SECONDS)
         self._decoders.stop(_PATIENCE_SECONDS)
 
@@ -90,15 +94,22 @@ class Scheduler:
             return ""
         return self._backlog.nvdec.refusal(table.stream.codec, table.stream.codec_name, picture, table.is_irregular)
 
+    def _await_demand(self) -> None:
+        """Open videos only as fast as they are decoded. A whole batch at once would keep the GIL from the trainer."""
+        with self._room:
+            self._room.wait_for(lambda: self._queued_runs < _RUNS_PER_LANE * self.lanes or Work.exit_flag[0])
+
     def _enter(self, run: Run, work: Work) -> None:
         with self._room:
             self._room.wait_for(lambda: self._queued_bytes < _MAX_QUEUED_BYTES or work.is_abandoned)
             self._queued_bytes += len(run.payload)
+            self._queued_runs += 1
         work.begin_task()
 
     def _leave(self, run: Run, work: Work, error: BaseException | None = None) -> None:
         with self._room:
             self._queued_bytes -= len(run.payload)
+            self._queued_runs -= 1
             self._room.notify_all()
         work.end_task(error)
 

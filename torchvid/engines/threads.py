@@ -71,15 +71,16 @@ class Pool:
 class WaitingPool(Pool):
     """For tasks that are brief unless storage keeps them waiting. It has as many threads as that wait calls for.
 
-    More would only queue for the GIL, ahead of the trainer.
+    More would only queue for the GIL, ahead of the trainer. ``await_turn`` is called before each task.
     """
 
     _MIN_SIZE, _MAX_SIZE = 2, 32
     _SECONDS_PER_THREAD = 4e-3  # well above what each further thread adds to the others' wait for the GIL
     _STALL_SECONDS = 0.05
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, await_turn: Callable[[], None]) -> None:
         super().__init__(name, 4)
+        self._await_turn = await_turn
         self._typical_seconds = 0.0
         self._last_start = time.perf_counter()
 
@@ -91,6 +92,7 @@ class WaitingPool(Pool):
         super().submit(task)
 
     def _run(self, task: Task) -> None:
+        self._await_turn()
         began = self._last_start = time.perf_counter()
         task()
         seconds = min(time.perf_counter() - began, 2 * self._MAX_SIZE * self._SECONDS_PER_THREAD)
