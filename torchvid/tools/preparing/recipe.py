@@ -49,5 +49,6 @@ class Recipe:
             return "libx265", options | {"preset": "veryfast", "x265-params": params}
         # Threads that shared a picture would cut it into slices, which cost bits, and time in every decoder.
         threading = f"threads={threads}:sliced-threads=0"
-        params = f"{structure}:{threading}:chroma-qp-offset={_CHROMA_OFFSET}:cabac={self.cabac:d}"
+        # x264's AVX-512 rate control reads uninitialised memory, so that one source would give different files.
+        params = f"{structure}:{threading}:cpu-independent=1:chroma-qp-offset={_CHROMA_OFFSET}:cabac={self.cabac:d}"
         return "libx264", options | {"preset": "faster", "x264-params": params}
