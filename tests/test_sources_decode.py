@@ -34,9 +34,9 @@ def path(request, tmp_path_factory):
     return path
 
 
-@pytest.fixture(scope="module", params=["mkv", "ts"])
+@pytest.fixture(scope="module", params=["mkv", "flv", "ts"])
 def large(request, tmp_path_factory):
-    """A file that takes FFmpeg several reads."""
+    """A file that takes several reads to index. FFmpeg's demuxer makes those of FLV and TS."""
     images = np.random.default_rng(0).integers(256, size=(30, 240, 320, 3), dtype=np.uint8)
     path = tmp_path_factory.mktemp("large") / f"a.{request.param}"
     return write_video(path, images=list(images), options={"crf": "10", "preset": "ultrafast"}).read_bytes()
@@ -98,7 +98,7 @@ class Failing(io.BytesIO):
 def test_an_outage_at_any_read_is_not_a_shorter_video(large, capfd):
     healthy = Failing(large, 1000)
     assert len(tv.VideoDecoder(healthy, num_ffmpeg_threads=1)[:]) == 30
-    assert 1000 - healthy.reads_left > 5
+    assert 1000 - healthy.reads_left > 3
     for reads in range(1000 - healthy.reads_left):
         with pytest.raises(tv.StorageError, match="the disk went away"):
             tv.VideoDecoder(Failing(large, reads), num_ffmpeg_threads=1)[:]
@@ -106,8 +106,9 @@ def test_an_outage_at_any_read_is_not_a_shorter_video(large, capfd):
 
 
 def test_an_outage_while_scanning_leaves_no_table_behind(large, server):
+    tv.VideoDecoder(server.add("healthy", large))
     url = server.add("a", large)
-    server.faults = [None] * 4 + [503] * 3
+    server.faults = [None] * (len(server.paths_seen) - 1) + [503] * 3
     with pytest.raises(tv.StorageError):
         tv.VideoDecoder(url)
     assert len(tv.VideoDecoder(url)) == 30
