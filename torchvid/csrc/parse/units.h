@@ -1,7 +1,7 @@
 // Splits packets into units: the NAL units of H.264 and HEVC, or what lies between start codes in MPEG-4 part 2.
 #pragma once
 
-#include <cstring>
+#include <algorithm>
 
 #include "parse/readers.h"
 
@@ -16,12 +16,17 @@ inline void append_unit(Buffer& buffer, Bytes unit) {
 
 // The position of the first `0 0 last`, or the size if there is none.
 inline size_t find_zeros_then(Bytes bytes, uint8_t last) {
-  // Coded data holds few zeros, so memchr covers most of it at the speed of memory.
-  for (size_t at = 0; at + 3 <= bytes.size(); ++at) {
-    const void* zero = std::memchr(&bytes[at], 0, bytes.size() - 2 - at);
-    if (!zero) break;
-    at = static_cast<const uint8_t*>(zero) - bytes.data();
-    if (bytes[at + 1] == 0 && bytes[at + 2] == last) return at;
+  const auto mismatch = [&](size_t at) -> uint8_t { return bytes[at] | bytes[at + 1] | (bytes[at + 2] ^ last); };
+  // A block is searched without a branch, so that the compiler uses vectors. Lone zeros are too common for memchr.
+  constexpr size_t kBlock = 128;
+  size_t at = 0;
+  for (; at + kBlock + 2 <= bytes.size(); at += kBlock) {
+    uint8_t least = UINT8_MAX;
+    for (size_t i = 0; i < kBlock; ++i) least = std::min(least, mismatch(at + i));
+    if (least == 0) break;
+  }
+  for (; at + 3 <= bytes.size(); ++at) {
+    if (mismatch(at) == 0) return at;
   }
   return bytes.size();
 }
