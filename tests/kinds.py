@@ -120,11 +120,12 @@ def joined(first, second, restart=False, **expectations):
     return Kind(make, **expectations)
 
 
-def headers_sent_once(path):
-    """Two encodes in one stream, where the second's parameter sets come only with its first picture."""
+def headers_sent_once(path, settings=("cabac=1", "cabac=0")):
+    """Several encodes in one stream, where each one's parameter sets come only with its first picture."""
+    length = FRAMES // len(settings)
     parts = [
-        beside(path, f"{first}.h264", num_frames=20, first=first, gop=8, b_frames=0, params=params)
-        for first, params in ((0, "cabac=1"), (20, "cabac=0"))
+        beside(path, f"{first}.h264", num_frames=length, first=first, gop=4, b_frames=0, params=params)
+        for first, params in zip(range(0, FRAMES, length), settings, strict=True)
     ]
     for part in parts:
         sets = part.read_bytes().partition(b"\0\0\1\6")[0]
@@ -358,6 +359,7 @@ KINDS = {
     },
     **{f"colour_dropped.{s}": joined({"params": BT709}, {}, colours=TAGGED + UNTAGGED) for s in ("ts", "mp4")},
     **{f"headers_once.{suffix}": Kind(headers_sent_once) for suffix in ("mp4", "mkv")},
+    "headers_back.mp4": Kind(partial(headers_sent_once, settings=("cabac=1", "cabac=0", "cabac=1", "cabac=1"))),
     **{f"second_description.{suffix}": Kind(second_description) for suffix in ("mp4", "flv")},
     "new_size_mpeg2.ts": joined(MPEG2, MPEG2 | LARGER, numbers=None, is_steady=False),
     "new_colour_mpeg2.ts": joined(MPEG2, MPEG2 | {"options": {"colorspace": "bt709"}}, colours=UNTAGGED + TAGGED),

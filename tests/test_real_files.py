@@ -63,6 +63,11 @@ def test_first_request_is_right_whichever_frame_it_is_for(make, name, device):
     ]
 
 
+def test_a_late_request_does_not_vouch_for_parameter_sets_that_changed_and_changed_back(make, device):
+    decoder = tv.VideoDecoder(make("headers_back.mp4").read_bytes(), device=device)
+    assert [frame_numbers(decoder[index]) for index in (39, 15)] == [39, 15]
+
+
 @pytest.mark.parametrize("settings", [OPEN_HEVC, OPEN_H264, VP9], ids=["hevc", "h264", "vp9"])
 def test_edits_show_frames_of_the_unedited_file(tmp_path, device, settings):
     """FFmpeg's own decode is no guide here: at an edit in open HEVC groups it fails, and loses frames."""

@@ -105,11 +105,9 @@ class Video:
         payload, packets, starts, start_flags, contradicts, damaged, headers = native.cpu.select(
             stream.codec, stream.length_size, headers, parts, wanted, *rules
         )
-        for (entry, first, _, _), flags in zip(stretches, start_flags, strict=True):
-            contradicts = contradicts or (
-                table.is_claimed and first == entry and self._needs_other_setup(table, entry, flags)
-            )
-        if contradicts:
+        starts_of = zip(stretches, start_flags, strict=True)
+        entries = {entry: flags for (entry, first, _, _), flags in starts_of if first == entry}
+        if contradicts or (table.is_claimed and self._needs_other_setup(table, entries)):
             raise TableMismatch
         if damaged is not None:
             raise table.damage_error(self.name, damaged, "it is malformed")
@@ -117,10 +115,11 @@ class Video:
             memoryview(payload), np.frombuffer(packets, np.int64).reshape(-1, 6), starts, start_flags, headers
         )
 
-    def _needs_other_setup(self, table: FrameTable, entry: int, flags: int) -> bool:
-        if flags >> DIGEST_SHIFT not in (0, table.setups[0].digest):
+    def _needs_other_setup(self, table: FrameTable, flags_by_entry: dict[int, int]) -> bool:
+        if any(flags >> DIGEST_SHIFT not in (0, table.setups[0].digest) for flags in flags_by_entry.values()):
             return True
-        return not flags & OWN_HEADERS and self._follows_new_parameter_sets(table, entry)
+        last_bare = max((entry for entry, flags in flags_by_entry.items() if not flags & OWN_HEADERS), default=0)
+        return self._follows_new_parameter_sets(table, last_bare)
 
     def _follows_new_parameter_sets(self, table: FrameTable, entry: int) -> bool:
         """Whether an earlier keyframe replaced the container's parameter sets.
@@ -131,14 +130,14 @@ class Video:
             return False
         if len(table.entries) > _MAX_ENTRIES_CHECKED:
             return False
-        earlier = table.entries[: bisect_left(table.entries.data, entry)].tolist()
-        if not (unseen := [packet for packet in earlier if packet not in table.plain_entries]):
-            return False
         assert isinstance(table.store, ContiguousPackets)
         spans, stream, headers = table.store.spans, table.stream, table.setups[0].headers
-        heads = b"".join(self.reader.read(spans.item(n, 0), _HEAD_SIZE).ljust(_HEAD_SIZE) for n in unseen)
-        cuts = [(place * _HEAD_SIZE, min(spans.item(n, 1), _HEAD_SIZE)) for place, n in enumerate(unseen)]
-        if native.cpu.inspect(stream.codec, stream.length_size, headers, 0, heads, np.array(cuts))[2][-1] != headers:
-            return True
-        table.plain_entries.update(unseen)
+        for packet in table.entries[: bisect_left(table.entries.data, entry)].tolist():
+            if packet in table.plain_entries:
+                continue
+            head = self.reader.read(spans.item(packet, 0), min(spans.item(packet, 1), _HEAD_SIZE))
+            whole = np.array([0, len(head)])
+            if native.cpu.inspect(stream.codec, stream.length_size, headers, 0, head, whole)[2][-1] != headers:
+                return True
+            table.plain_entries.add(packet)
         return False
