@@ -147,6 +147,12 @@ def test_splits_share_their_classes(write):
         tv.read_list("train.txt", classes=["walk", "walk"])
 
 
+@pytest.mark.parametrize("unlabelled", ["-1", "-1.0"])
+def test_an_unlabelled_row_does_not_make_the_labels_numbers(write, unlabelled):
+    rows = tv.read_list(write(f"a.mp4 run\nb.mp4 {unlabelled}\n"))
+    assert (rows.classes, labels(rows)) == (["run"], [0, -1])
+
+
 def test_both_encodings_of_an_accent_are_one_class(write):
     rows = tv.read_list(write("a.mp4 cafe\u0301\nb.mp4 caf\xe9\n"))
     assert (rows.classes, labels(rows)) == (["caf\xe9"], [0, 0])

@@ -94,8 +94,9 @@ def _look_up(texts: list[str], classes: list[str]) -> list[int]:
 def _infer(texts: list[str]) -> tuple[list[int], list[str]]:
     """Numbers stand for themselves; names are numbered in sorted order."""
     remedy = "correct it, or name the classes with classes="
-    names = [text for text in texts if not _NUMBER.fullmatch(text)]
-    if len(names) <= len(texts) / 2:
+    labelled = [text for text in texts if _whole_number(text) != UNLABELLED]
+    names = [text for text in labelled if not _NUMBER.fullmatch(text)]
+    if len(names) <= len(labelled) / 2:
         numbers = []
         for text in texts:
             number = _whole_number(text)
@@ -104,9 +105,9 @@ def _infer(texts: list[str]) -> tuple[list[int], list[str]]:
             numbers.append(number)
         return numbers, [str(number) for number in range(max(numbers) + 1)]
     spellings: dict[str, str] = {}
-    for text in texts:
+    for text in labelled:
         name = unicodedata.normalize("NFC", text)  # macOS writes an accent as a character of its own.
         if (other := spellings.setdefault(_fold(name), name)) != name:
             raise _BadLabel(text, f"the label {name!r} is also spelled {other!r}; {remedy}")
-    classes = sorted(set(spellings.values()) - {str(UNLABELLED)})
+    classes = sorted(spellings.values())
     return _look_up(texts, classes), classes
