@@ -61,6 +61,19 @@ def test_csv_files_as_people_save_them(write, text):
     assert list(tv.read_csv(write(text), root="data")) == list(read_dataset("train.txt", "data")) == TWO_ROWS
 
 
+@pytest.mark.parametrize(
+    "title", ["path label", "clip,action", "v1.0 of the list", "Made by split.py", "Train/val split of U.S. clips"]
+)
+def test_titles_are_not_taken_for_mistyped_rows(write, title):
+    assert list(tv.read_list(write(f"{title}\na.mp4,run\n"))) == [{"video": "a.mp4", "label": 0}]
+    assert list(read_dataset("train.txt")) == [{"video": "a.mp4", "label": 0}]
+
+
+def test_a_class_name_may_hold_a_comma(write):
+    assert tv.read_list(write('a.mp4 push, then pull\nb.mp4,"up,down"\n')).classes == ["push, then pull", "up,down"]
+    assert labels(tv.read_list(write("a.mp4,up,down\n"), classes=["left", "up,down"])) == [1]
+
+
 def test_paths_start_at_the_files_folder(write):
     rows = tv.read_list(write("a.mp4\n/b.mp4\ns3://bucket/c.mp4?versionId=1\n", "lists/test.txt"))
     assert list(rows) == [{"video": video} for video in ("lists/a.mp4", "/b.mp4", "s3://bucket/c.mp4?versionId=1")]
@@ -114,6 +127,14 @@ def test_csv_times_are_floats_and_the_rest_is_text(write):
         (tv.read_list, "a.mp4 0\nb.mp4 0.5\n", "line 2: the label '0.5'"),
         (tv.read_list, "a.mp4 0\nb.mp4 1,000\n", "line 2: .*'1,000'"),
         (tv.read_list, "a.mp4 0\nb.mp4 300 7\n", "line 2: .*columns="),
+        (tv.read_list, "a.mp4,run,train\nb.mp4,run,val\n", "line 1: 'run,train' looks like several fields"),
+        (tv.read_list, "path,label,split\na.mp4, run, train\n", "line 2: .*read_csv"),
+        (tv.read_list, 'a.mp4,"run","train"\n', "line 1: .*several fields"),
+        (tv.read_list, "a.mp4 run\nb.mp4 run,jump\n", "line 2: .*several fields"),
+        (tv.read_list, "a.mp run\nb.mp4 walk\n", "line 1: expected the path"),
+        (tv.read_list, "Title\nmy clip.mp,high jump\nb.mp4,walk\n", "line 2: expected the path"),
+        (tv.read_list, "a.pm4\nb.mp4\n", "line 1: expected the path"),
+        (tv.read_list, "run/amp4 run\nwalk/b.mp4 walk\n", "line 1: expected the path"),
         (tv.read_list, "a.mp4 run\nb.mp4 Run\n", "line 2: .*also spelled 'run'"),
         pytest.param(tv.read_list, b"a.mp4 0\n" * 3000 + b"caf\xe9.mp4 1\n", "line 3001: .*UTF-8", id="latin-1"),
         (tv.read_list, "a.mp4 0\n".encode("utf-16"), "line 1: .*UTF-8"),

@@ -23,7 +23,15 @@ _PATH = re.compile(
     ) (.*)""",
     re.VERBOSE,
 )
-_WORD_AND_NUMBER = re.compile(rf"\s*[^\s,;|]+{_SEPARATOR}+-?\d+\s*")
+_WORD = r"[^\s,;|]+"
+_EXTENSION_START = rf"\.(?i:{'|'.join(extension[1:3] for extension in VIDEO_EXTENSIONS)})"
+_MISTYPED_ROW = re.compile(
+    rf"""{_WORD} {_SEPARATOR}+ -?\d+ $
+      | {_WORD} [/\\] {_WORD} (?: {_SEPARATOR}+ {_WORD} )? $
+      | (?: {_WORD} \. \d* [A-Za-z] \w* | .* \w {_EXTENSION_START} \w{{0,3}} ) "? (?: {_SEPARATOR} | $ )""",
+    re.VERBOSE,
+)
+_QUOTED = re.compile(r'"(?:[^"]|"")*"')
 _SEVERAL_FIELDS = re.compile(rf"-?[\d.:]+{_SEPARATOR}|.*[\t;|]|.*{_SEPARATOR}[\d.:]+{_SEPARATOR}+[\d.:]+$")
 
 
@@ -48,18 +56,35 @@ def read_list(
     with open_text(path) as text:
         for lines, matches in scan_list(path, text):
             rests = [match[2].strip(_SEPARATORS) for match in matches]
+            if classes is None and list(columns) == ["label"] and "," in "".join(rests):
+                for line, match, rest in zip(lines, matches, rests, strict=True):
+                    if _has_separating_comma(match[2]):
+                        raise error_at(path, line, _several_fields_problem(rest))
             cells = [rests] if len(columns) == 1 else _split(path, lines, rests, columns)
             table.add(lines, [_unquote([match[1] for match in matches]), *map(_unquote, cells)])
     for label in table.labels.codes if classes is None else ():
-        if has_several_fields(label):
-            remedy = "name them with columns=, as in ('start', 'end', 'label'), or pass classes= if it is one name"
-            raise table.blame(table.labels.first_row(label), f"{label!r} looks like several fields; {remedy}")
+        if _SEVERAL_FIELDS.match(label):
+            raise table.blame(table.labels.first_row(label), _several_fields_problem(label))
     return table.finish(root, classes)
 
 
 def has_several_fields(rest: str) -> bool:
     """Whether what follows a path is more than one label."""
-    return _SEVERAL_FIELDS.match(rest.strip(_SEPARATORS)) is not None
+    return _SEVERAL_FIELDS.match(rest.strip(_SEPARATORS)) is not None or _has_separating_comma(rest)
+
+
+def _has_separating_comma(rest: str) -> bool:
+    """A name such as "pushing, then pulling" may follow a space, or be in quotes."""
+    label = rest.strip(_SEPARATORS)
+    comma = "," if rest.lstrip().startswith(",") else r",\S"
+    return re.search(comma, label) is not None and not _QUOTED.fullmatch(label)
+
+
+def _several_fields_problem(rest: str) -> str:
+    return (
+        f"{rest!r} looks like several fields; name them with columns=, as in ('start', 'end', 'label'), "
+        "use read_csv if there is a header, or pass classes= if it is one name"
+    )
 
 
 def scan_list(path: Location, text: TextIO) -> Iterator[tuple[Sequence[int], list[re.Match[str]]]]:
@@ -72,7 +97,7 @@ def scan_list(path: Location, text: TextIO) -> Iterator[tuple[Sequence[int], lis
         if None in matches:
             for number, line, match in zip(numbers, block, matches, strict=True):
                 started = started or match is not None
-                if match is None and not _may_skip(line, is_title=not started and number <= MAX_TITLE_LINES):
+                if match is None and not _may_skip(line, is_at_top=not started and number <= MAX_TITLE_LINES):
                     problem = f"expected the path of a video but got {line.strip()[:80]!r}"
                     raise error_at(path, number, f"{problem}; correct the line, or start it with '# '")
             numbers = [number for number, match in zip(numbers, matches, strict=True) if match]
@@ -106,9 +131,9 @@ def _unquote(cells: Sequence[str]) -> Sequence[str]:
     return [unquote(cell) for cell in cells] if '"' in "".join(cells) else cells
 
 
-def _may_skip(line: str, is_title: bool) -> bool:
+def _may_skip(line: str, is_at_top: bool) -> bool:
     content = line.strip(_SEPARATORS + '"\x1a')
-    return not content or content.startswith("#") or (is_title and not _WORD_AND_NUMBER.fullmatch(line))
+    return not content or content.startswith("#") or (is_at_top and not _MISTYPED_ROW.match(content))
 
 
 def _split(path: Location, lines: Sequence[int], rests: list[str], columns: Sequence[str]) -> list[Sequence[str]]:
