@@ -154,6 +154,34 @@ def test_errors_name_the_file_and_the_line(write, reader, text, message):
         reader(write(text))
 
 
+@pytest.mark.parametrize(
+    ("text", "fields"),
+    [
+        ("id,clip,action\n1,a.mov,run\n", {"id": "1", "action": "run"}),
+        ('Export;;\nclip;start;label\n\n"a.mov";2;run\n', {"start": 2, "label": 0}),
+        ("label\tclip\nrun\ta.mov\n", {"label": 0}),
+    ],
+)
+def test_the_column_of_videos_is_found_under_any_name(write, tmp_path, text, fields):
+    assert list(read_dataset(write(text))) == [{"video": "a.mov", **fields}]
+    copy_annotations("train.txt", "new.txt", lambda index, video: "a.mp4")
+    assert (tmp_path / "new.txt").read_text() == text.replace("a.mov", "a.mp4")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("id,left,right\n1,a.mov,b.mov\n", "line 1: the columns 'left', 'right' all hold videos"),
+        ("label,youtube_id,time_start,time_end\n" + "yoga,xyz,0,10\n" * 30, "give the folder of videos"),
+        ('[{"id": "74", "template": "Moving [something] up"}]', "give the folder of videos"),
+    ],
+    ids=["two cameras", "kinetics", "ssv2"],
+)
+def test_a_file_of_no_known_format_gets_a_remedy(write, text, message):
+    with pytest.raises(AnnotationError, match=message):
+        read_dataset(write(text))
+
+
 def test_splits_share_their_classes(write):
     train = tv.read_list(write("a.mp4 walk\nb.mp4 ice skating\nc.mp4 run\nd.mp4 -1\n"))
     assert (train.classes, labels(train)) == (["ice skating", "run", "walk"], [2, 0, 1, -1])

@@ -7,8 +7,8 @@ from itertools import islice
 from typing import NamedTuple, TextIO
 
 from torchvid.annotations.builder import TableBuilder
-from torchvid.annotations.files import MAX_TITLE_LINES, error_at, open_text
-from torchvid.annotations.lists import quote
+from torchvid.annotations.files import MAX_TITLE_LINES, error_at, is_video_name, open_text
+from torchvid.annotations.lists import is_row, quote
 from torchvid.annotations.table import Annotations
 from torchvid.sources.kinds import Location
 
@@ -69,16 +69,36 @@ def read_csv(
 
 def find_header(text: TextIO, candidates: Sequence[str]) -> Header | None:
     """The first line with one of these columns. One of several columns wins, since a title may be "Video"."""
+    found = [header for header in _possible_headers(text) if header.find(candidates) is not None]
+    return min(found, key=lambda header: sum(map(bool, header.names)) < 2, default=None)
+
+
+def find_header_above_videos(text: TextIO) -> tuple[Header, list[int]] | None:
+    """The line of names above the first row that has videos in cells of their own, and the columns of those."""
+    lines = _possible_headers(text)
+    for row in lines:
+        if columns := [column for column, cell in enumerate(row.names) if is_video_name(cell)]:
+            for header in reversed(lines):
+                fits = header.delimiter == row.delimiter and len(header.names) == len(row.names) > 1
+                if fits and header.line < row.line and header.names[columns[0]] and _is_names(header.names):
+                    return header, columns
+    return None
+
+
+def _is_names(cells: list[str]) -> bool:
+    return not any(cell.isdecimal() or cell.startswith("# ") or is_row(cell) for cell in cells)
+
+
+def _possible_headers(text: TextIO) -> list[Header]:
+    """Each of the first lines, split by each delimiter."""
     lines = list(islice(text, MAX_TITLE_LINES))
     text.seek(0)
-    headers = [
+    return [
         Header(number, delimiter, [name.strip() for name in cells])
         for number, line in enumerate(lines, 1)
         for delimiter in ",;\t|"
         for cells in csv.reader([line[: csv.field_size_limit()]], delimiter=delimiter, skipinitialspace=True)
     ]
-    found = [header for header in headers if header.find(candidates) is not None]
-    return min(found, key=lambda header: sum(map(bool, header.names)) < 2, default=None)
 
 
 def read_table(path: Location, text: TextIO, header: Header, renamed: dict[int | None, str]) -> TableBuilder:

@@ -8,14 +8,25 @@ from functools import partial
 from itertools import islice
 from typing import NamedTuple, TextIO
 
-from torchvid.annotations.csvs import VIDEO_COLUMNS, Header, find_header, read_csv, rename_in_csv, scan_csv
-from torchvid.annotations.files import is_video_name, open_bytes, open_text
+from torchvid.annotations.csvs import (
+    VIDEO_COLUMNS,
+    Header,
+    find_header,
+    find_header_above_videos,
+    read_csv,
+    rename_in_csv,
+    scan_csv,
+)
+from torchvid.annotations.files import error_at, is_video_name, open_bytes, open_text
 from torchvid.annotations.folders import find_videos, paths_under, rows_of_folder
-from torchvid.annotations.lists import has_several_fields, read_list, rename_in_list, scan_list, unquote
+from torchvid.annotations.lists import has_several_fields, is_row, read_list, rename_in_list, scan_list, unquote
 from torchvid.annotations.table import Annotations
 from torchvid.annotations.tars import read_tars
 from torchvid.sources.kinds import Location, is_url
 from torchvid.sources.remote import locate_url
+
+UNREAD_FIELDS = "unread_fields"
+"""The field that holds what follows a list's path, where that is more than a label."""
 
 
 class Kind(Enum):
@@ -55,10 +66,11 @@ def read_dataset(path: Location, root: Location | None = None) -> Annotations:
     if kind is Kind.VIDEO:
         return Annotations({"video": [location]}, range(1))
     with open_text(path) as text:
-        if _csv_header(text):
-            return read_csv(path, root)
+        if table := _csv_layout(path, text):
+            header, column = table
+            return read_csv(path, root, video_column=header.names[column])
         unclear = any(has_several_fields(match[2]) for _, block in islice(scan_list(path, text), 1) for match in block)
-    return read_list(path, root, columns=["fields" if unclear else "label"])
+    return read_list(path, root, columns=[UNREAD_FIELDS if unclear else "label"])
 
 
 def copy_annotations(path: Location, destination: Location, edit: Callable[[int, str], str | None]) -> None:
@@ -104,9 +116,8 @@ def _edited(rows: Iterator[_Row], lines: TextIO, edit: Callable[[int, str], str 
 
 
 def _scan(path: Location, text: TextIO) -> Iterator[_Row]:
-    header = _csv_header(text)
-    column = header.find(VIDEO_COLUMNS) if header else None
-    if header and column is not None:
+    if table := _csv_layout(path, text):
+        header, column = table
         for first_line, last_line, cells in scan_csv(path, text, header):
             yield _Row(first_line, last_line, cells[column], partial(rename_in_csv, header, column))
     else:
@@ -115,10 +126,27 @@ def _scan(path: Location, text: TextIO) -> Iterator[_Row]:
                 yield _Row(line, line, unquote(match[1]), rename_in_list)
 
 
-def _csv_header(text: TextIO) -> Header | None:
-    """A single word above the rows is a list's title, whose rows may go on after the path."""
+def _csv_layout(path: Location, text: TextIO) -> tuple[Header, int] | None:
+    """The header and the column of videos, or None for a list."""
     header = find_header(text, VIDEO_COLUMNS)
-    return header if header and sum(map(bool, header.names)) > 1 else None
+    # A single word above the rows is a list's title, whose rows may go on after the path.
+    if header and sum(map(bool, header.names)) > 1 and (column := header.find(VIDEO_COLUMNS)) is not None:
+        return header, column
+    if found := find_header_above_videos(text):
+        header, columns = found
+        if len(columns) > 1:
+            names = ", ".join(repr(header.names[column]) for column in columns)
+            raise error_at(path, header.line, f"the columns {names} all hold videos; call the one to use 'video'")
+        is_path_and_label = columns == [0] and len(header.names) == 2
+        return None if is_path_and_label else (header, columns[0])
+    if not any(map(is_row, text)):
+        remedy = (
+            "if it has ids instead, as Kinetics and Something-Something do, give the folder of videos; "
+            "if it is a table, call its column of paths 'video'"
+        )
+        raise error_at(path, None, f"it is not a list or a CSV file of video paths; {remedy}")
+    text.seek(0)
+    return None
 
 
 def _is_folder(location: str) -> bool:

@@ -68,6 +68,11 @@ def read_list(
     return table.finish(root, classes)
 
 
+def is_row(line: str) -> bool:
+    """Whether a line of a list has a path."""
+    return _PATH.match(line) is not None
+
+
 def has_several_fields(rest: str) -> bool:
     """Whether what follows a path is more than one label."""
     return _SEVERAL_FIELDS.match(rest.strip(_SEPARATORS)) is not None or _has_separating_comma(rest)
