@@ -265,6 +265,7 @@ KINDS = {
     "all_keys_hevc.mp4": Kind(edited(surgery.drop_table, "stss", **HEVC)),
     "all_keys_vp9.mp4": Kind(edited(surgery.drop_table, "stss", **VP9)),
     "all_keys_av1.mkv": Kind(copied(all_keyframes, **AV1)),
+    **{f"interlaced_mpeg4.{s}": plain(**MPEG4, gop=12, options={"flags": "+ildct"}) for s in ("avi", "mp4")},
     "all_keys_mpeg4.avi": Kind(copied(all_keyframes, "avi", **MPEG4)),
     "all_keys_msmpeg4.avi": Kind(copied(all_keyframes, "avi", codec="msmpeg4", options={"qmax": "4"})),
     "all_keys_qtrle.mov": Kind(edited(surgery.drop_table, "stss", codec="qtrle", pixel_format="rgb24")),

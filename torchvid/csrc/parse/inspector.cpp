@@ -206,8 +206,9 @@ class Mpeg4Clock {
   std::optional<int64_t> earlier_, later_;  // the times of the last two references
 };
 
-// ISO/IEC 14496-2, 6.2. Only streams of one coded picture a packet count as regular. None is droppable: where others
-// are packed in pairs, FFmpeg decodes a B-picture when it is given the next packet.
+// ISO/IEC 14496-2, 6.2. Only streams of one coded picture a packet count as regular. B-pictures are needed: where
+// others are packed in pairs, FFmpeg decodes one when it is given the next packet. It also takes the timing of fields
+// from the first that it meets, so that must not be one that lacks a reference.
 class Mpeg4Inspector : public Inspector {
  public:
   explicit Mpeg4Inspector(Bytes headers) {
@@ -230,6 +231,7 @@ class Mpeg4Inspector : public Inspector {
       if (pictures++ == 0 && !may_be_uncoded && unit[1] >> 6 == kIntra) flags |= kOpenEntry;
     });
     if (pictures != 1) flags |= kIrregular;
+    if (pictures == 1 && is_bidirectional) flags |= kDroppableIfLeading;
     if (pictures == 0 && packet.size() <= kLongestPlaceholder) flags |= kHidden;
     if (flags & kAnyEntry && std::exchange(headers_changed_, false)) flags |= kNewHeaders;
     return {flags, next_order(last_order, is_bidirectional)};

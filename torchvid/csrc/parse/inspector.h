@@ -15,10 +15,11 @@ enum PacketFlag : int64_t {
   kDroppable = 1 << 2,    // nothing refers to it
   kHidden = 1 << 3,       // it shows no picture
   kDamaged = 1 << 4,
-  kIrregular = 1 << 5,   // only decoding can tell what it shows, and when
-  kNewFormat = 1 << 6,   // its picture's format is not that of the picture before
-  kNewHeaders = 1 << 7,  // an entry at which headers() has changed since the entry before
-  kOwnHeaders = 1 << 8,  // it carries a sequence parameter set
+  kIrregular = 1 << 5,           // only decoding can tell what it shows, and when
+  kNewFormat = 1 << 6,           // its picture's format is not that of the picture before
+  kNewHeaders = 1 << 7,          // an entry at which headers() has changed since the entry before
+  kOwnHeaders = 1 << 8,          // it carries a sequence parameter set
+  kDroppableIfLeading = 1 << 9,  // it may be left out only where it is shown before the entry
   kAnyEntry = kClosedEntry | kOpenEntry,
 };
 

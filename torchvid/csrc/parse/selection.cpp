@@ -49,11 +49,13 @@ class Selector {
       if (std::ranges::binary_search(rules_.corrupt, number)) facts.flags |= kDamaged;
       if (number == stretch.first) selection.start_flags.back() = facts.flags;
       selection.contradicts_table |= rules_.is_claimed && witness.contradicts(facts, rank, number == stretch.entry);
+      const bool is_leading = rank != kNoPicture && rank < stretch.first_rank;
+      if (is_leading && facts.flags & kDroppableIfLeading) facts.flags |= kDroppable;
       const RunPacket packet{.number = number,
                              .offset = offset,
                              .size = std::ssize(selection.payload) - offset,
                              .is_shown = rank != kNoPicture,
-                             .may_fail = rank == kNoPicture ? rules_.hidden_may_fail : rank < stretch.first_rank,
+                             .may_fail = rank == kNoPicture ? rules_.hidden_may_fail : is_leading,
                              .is_droppable = facts.flags & kDroppable && number != stretch.entry};
       keeps(packet, rank, facts.flags & kDamaged, stretch.stop) ? selection.packets.push_back(packet)
                                                                 : selection.payload.resize(offset);
