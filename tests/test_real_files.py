@@ -6,10 +6,11 @@ import shutil
 from functools import cache
 from pathlib import Path
 
+import av
 import numpy as np
 import pytest
 import torch
-from kinds import KINDS, OPEN_H264, OPEN_HEVC, TICKS, VP9, encode
+from kinds import AV1, KINDS, OPEN_H264, OPEN_HEVC, TICKS, VP9, encode
 from sequential import check_access, check_pixels
 from surgery import set_edits
 from videos import frame_numbers
@@ -66,6 +67,21 @@ def test_first_request_is_right_whichever_frame_it_is_for(make, name, device):
 def test_a_late_request_does_not_vouch_for_parameter_sets_that_changed_and_changed_back(make, device):
     decoder = tv.VideoDecoder(make("headers_back.mp4").read_bytes(), device=device)
     assert [frame_numbers(decoder[index]) for index in (39, 15)] == [39, 15]
+
+
+@pytest.mark.parametrize("suffix", ["webm", "mp4"])
+@pytest.mark.parametrize("settings", [VP9, AV1], ids=["vp9", "av1"])
+def test_a_matrix_that_only_the_container_states_is_used(tmp_path, device, settings, suffix):
+    source, path = encode(tmp_path / "a.mkv", 4, **settings), tmp_path / f"b.{suffix}"
+    with av.open(str(source)) as original, av.open(str(path), "w") as copy:
+        stream = copy.add_stream_from_template(original.streams.video[0], opaque=True)
+        tags = stream.codec_context
+        tags.colorspace = tags.color_primaries = tags.color_trc = 1  # BT.709; the MP4 muxer writes all three or none
+        for packet in original.demux(video=0):
+            if packet.size:
+                packet.stream = stream
+                copy.mux(packet)
+    check_pixels(path, tv.VideoDecoder(path, device=device), colours=4 * [("bt709", False)])
 
 
 @pytest.mark.parametrize("settings", [OPEN_HEVC, OPEN_H264, VP9], ids=["hevc", "h264", "vp9"])

@@ -145,10 +145,11 @@ def _decode(name: str, track: ListedTrack, stream: Stream, keyframe: bytes) -> _
     decoder.options |= {"skip_loop_filter": "all"}  # the pixels do not matter
     decoder.color_range, decoder.color_primaries = track.range, track.primaries
     decoder.color_trc, decoder.colorspace = track.transfer, track.matrix
+    container = Colour.from_ffmpeg(decoder)  # some decoders overwrite a tag even where the bitstream has none
     with suppress(av.FFmpegError):
         for frame in decoder.decode(make_packet(keyframe, 0)) + decoder.decode(None):
             check_size(name, frame.width, frame.height)
-            colour, aspect = Colour.from_ffmpeg(decoder), decoder.sample_aspect_ratio
+            colour, aspect = Colour.from_ffmpeg(decoder).over(container), decoder.sample_aspect_ratio
             picture = format_of_frame(frame, stream.codec_name, colour)
             return _Look(
                 picture, colour, orientation_of(frame), ratio(aspect.numerator, aspect.denominator) if aspect else None

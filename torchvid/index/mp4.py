@@ -23,6 +23,7 @@ _MAX_TOP_LEVEL_BOXES = 64
 _MAX_MOOV_SIZE = 512 << 20
 _H264_444_PROFILE = 244
 _AV1_TOP_LEFT_CHROMA = 2
+_VP9_RECORD_COLOUR = slice(7, 10)  # the primaries, the transfer and the matrix, in version 1 of vpcC
 
 
 class TrackHeader(NamedTuple):
@@ -133,6 +134,8 @@ def _describe(
     length_size, headers, sequence = bitstream.read_configuration(codec, record)
     stream = Stream(codec, name, "libdav1d" if codec is Codec.AV1 else name, length_size)
     colour = Colour.from_native(header.full_range, header.primaries, header.transfer, header.matrix)
+    if codec is Codec.VP9 and record[:1] == b"\x01" and len(record) >= _VP9_RECORD_COLOUR.stop:
+        colour = colour.over(Colour(None, *record[_VP9_RECORD_COLOUR]))
     if not codec.has_parameter_sets:
         check_size(reader.name, header.width, header.height)
         return stream, _setup_by_decoding(reader, stream, record, first_span, colour), False
