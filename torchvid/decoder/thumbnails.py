@@ -6,6 +6,7 @@ from torchvid.arguments import whole
 from torchvid.decoder.video_decoder import VideoDecoder
 from torchvid.decoding.filling import with_true_table
 from torchvid.decoding.thumbnails import ThumbnailFinder
+from torchvid.engines import Work
 from torchvid.frames import FrameBatch
 from torchvid.sources import Source
 
@@ -20,6 +21,6 @@ def thumbnails(source: Source, every: int = 100, **options: Any) -> FrameBatch:
         raise ValueError(f"every must be at least 2, got {every}")
     decoder = VideoDecoder(source, **options)
     fetcher = decoder._fetcher
-    finder = ThumbnailFinder(fetcher.video, fetcher.options.scheduler(), fetcher.stats)
+    finder = ThumbnailFinder(fetcher.video, fetcher.options.scheduler(), Work(fetcher.stats, hurry=True))
     winners = with_true_table(fetcher.video, lambda: finder.find([*range(0, len(decoder), every), len(decoder)]))
     return decoder.get_frames_at(winners)

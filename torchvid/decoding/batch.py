@@ -198,7 +198,7 @@ class BatchJob:
             self._stats.add("index_seconds", time.perf_counter() - began)
             requests = []
             for position, field, clip in slots:
-                request = self._resolve(video, clip)
+                request = self._resolve(work, video, clip)
                 wanted, tensor = field.place(position, video.name, request, video.table.timeline)
                 work.outputs.append(tensor)
                 requests.append(wanted)
@@ -207,7 +207,7 @@ class BatchJob:
             self._scheduler.submit(work, runs, self._spread)
             self._stats.add("frames", len(wanted.frames))
 
-    def _resolve(self, video: Video, clip: Clip) -> Request:
+    def _resolve(self, work: Work, video: Video, clip: Clip) -> Request:
         table = video.table
         request = resolve(clip, video.name, table.timeline, *table.upright_shape)
         if not isinstance(clip.sampler, ThumbnailChoice):
@@ -218,7 +218,7 @@ class BatchJob:
         options.check_process()
         starts, groups = np.unique(request.indices, return_inverse=True)
         bounds = [*starts.tolist(), table.timeline.window(clip.start, clip.end).stop]
-        winners = ThumbnailFinder(video, options.scheduler(), self._stats).find(bounds)
+        winners = ThumbnailFinder(video, options.scheduler(), work).find(bounds)
         return request._replace(indices=winners[groups].reshape(request.indices.shape))
 
 

@@ -15,7 +15,6 @@ from torchvid.index.table import Indices
 from torchvid.kernel import HISTOGRAMS
 from torchvid.planner import Planner, Wanted
 from torchvid.samplers import Selection
-from torchvid.stats import Stats
 from torchvid.timeline import Timeline
 
 _BINS = 3 * 256
@@ -41,10 +40,10 @@ class ThumbnailChoice:
 
 
 class ThumbnailFinder:
-    """Decodes every frame of the groups that it is asked about."""
+    """Decodes every frame of the groups that it is asked about, unless ``request`` is abandoned."""
 
-    def __init__(self, video: Video, scheduler: Scheduler, stats: Stats) -> None:
-        self._video, self._scheduler, self._stats = video, scheduler, stats
+    def __init__(self, video: Video, scheduler: Scheduler, request: Work) -> None:
+        self._video, self._scheduler, self._request = video, scheduler, request
         self._device = scheduler.device
 
     def find(self, bounds: Sequence[int]) -> Indices:
@@ -87,8 +86,8 @@ class ThumbnailFinder:
         first = histograms.data_ptr()
         addresses = range(first, first + histograms.nbytes, _BINS * histograms.element_size())
         wanted = Wanted(range(start, stop), [0] * (stop - start), addresses, [HISTOGRAMS])
-        work = Work(self._stats, hurry=True)
-        runs = Planner(self._video, self._stats, self._scheduler.cores).plan(wanted)
+        work = self._request.preliminary()
+        runs = Planner(self._video, work.stats, self._scheduler.cores).plan(wanted)
         filling.start(self._scheduler, work, runs, [histograms])
         filling.finish(work)
         return histograms

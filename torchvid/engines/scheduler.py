@@ -56,7 +56,7 @@ class Scheduler:
     def start(self, work: Work, plan: Callable[[], None], in_background: bool = True) -> None:
         """Call ``plan``, which reads a video and submits its runs. What it raises becomes the work's error."""
         work.begin_task()
-        if in_background and not Work.exit_flag[0]:
+        if in_background and not (Work.exit_flag[0] or self._planners.is_callers()):
             self._planners.submit(partial(_attempt, work, plan))
         else:
             _attempt(work, plan)

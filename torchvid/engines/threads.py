@@ -82,19 +82,42 @@ class WaitingPool(Pool):
         super().__init__(name, 4)
         self._await_turn = await_turn
         self._typical_seconds = 0.0
-        self._last_start = time.perf_counter()
+        self._began: dict[int, float] = {}  # by thread, for the tasks that are running
+        self._stalled = 0
+        self._is_watched = False
 
-    def submit(self, task: Task) -> None:
-        if self._awake < self.size:
-            self._last_start = time.perf_counter()
-        elif time.perf_counter() - self._last_start > self._STALL_SECONDS:
-            self.size = min(self.unfinished + 1, self._MAX_SIZE)  # every thread is stuck, and none can say so
-        super().submit(task)
+    def is_callers(self) -> bool:
+        """Whether one of its tasks is calling, which must not wait for another that is queued behind it."""
+        return threading.get_ident() in self._began
 
     def _run(self, task: Task) -> None:
         self._await_turn()
-        began = self._last_start = time.perf_counter()
+        thread = threading.get_ident()
+        self._began[thread] = time.perf_counter()
         task()
-        seconds = min(time.perf_counter() - began, 2 * self._MAX_SIZE * self._SECONDS_PER_THREAD)
+        seconds = min(time.perf_counter() - self._began.pop(thread), 2 * self._MAX_SIZE * self._SECONDS_PER_THREAD)
         self._typical_seconds += (seconds - self._typical_seconds) / 8
-        self.size = min(self._MIN_SIZE + int(self._typical_seconds / self._SECONDS_PER_THREAD), self._MAX_SIZE)
+        self._resize()
+
+    def _resize(self) -> None:
+        for_waiting = int(self._typical_seconds / self._SECONDS_PER_THREAD)
+        self.size = min(self._MIN_SIZE + for_waiting + 2 * self._stalled, self._MAX_SIZE)
+
+    def _wake(self) -> None:
+        super()._wake()
+        if self.unfinished > self.size and not self._is_watched:
+            threading.Thread(target=self._watch, name=f"{self._name}-watch", daemon=True).start()
+            self._is_watched = True
+
+    def _watch(self) -> None:
+        """While tasks are queued, adds threads for those that are stuck, and so cannot ask for any."""
+        while True:
+            time.sleep(self._STALL_SECONDS)
+            with self._lock:
+                long_ago = time.perf_counter() - self._STALL_SECONDS
+                self._stalled = sum(began < long_ago for began in self._began.copy().values()) if self._tasks else 0
+                self._resize()
+                if not self._tasks:
+                    self._is_watched = False
+                    return
+                self._wake()

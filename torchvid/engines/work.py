@@ -34,6 +34,14 @@ class Work:
         """Whether the remaining tasks are of no use."""
         return bool(self.stop_flag[0] or Work.exit_flag[0])
 
+    def preliminary(self) -> "Work":
+        """Work that this one waits for before it submits any run, and that is abandoned with it."""
+        step = Work(self.stats, hurry=True)
+        self.on_abandon = lambda _: step.abandon(CancelledError())
+        if self.is_abandoned:
+            step.abandon(CancelledError())
+        return step
+
     def done(self) -> bool:
         return not self._unfinished
 
