@@ -9,8 +9,8 @@ from torch.utils.data import DataLoader
 from videos import frame_numbers, write_video
 
 import torchvid as tv
-from torchvid.samplers import RegularIndexClips
-from torchvid.transforms import Resize, ThreeCrop
+from torchvid.samplers import RandomIndexClips, RegularIndexClips
+from torchvid.transforms import RandomHorizontalFlip, Resize, ThreeCrop
 
 
 @pytest.fixture(scope="module")
@@ -49,6 +49,20 @@ def test_views_come_from_one_decode(videos, device):
     ):
         assert torch.equal(view.transpose(0, 1), whole[frames, ..., box[1] : box[1] + 64])
     assert loader.stats["pictures_per_frame"] < 1
+
+
+def test_cameras_of_one_stage_share_their_frames_and_flips(videos, device):
+    both, rows = ["left", "right"], 8 * [{"left": videos[0], "right": videos[1]}]
+    pipe = tv.videos(rows).sample_clips(RandomIndexClips(2), key=both).transform_clips(RandomHorizontalFlip(), key=both)
+    (batch,) = pipe.batch(8).decode_clips(device=device)
+    assert torch.equal(batch["left_indices"], batch["right_indices"])
+    assert torch.equal(batch["left_flip"], batch["right_flip"])
+    assert len(batch["left_indices"].unique()) > 2 == len(batch["left_flip"].unique())
+
+
+def test_a_sampler_for_one_video_is_refused_as_a_stage(videos):
+    with pytest.raises(TypeError, match="such as RandomIndexClips"):
+        tv.videos(videos).sample_clips(tv.samplers.clips_at_random_indices)
 
 
 def test_two_cameras_and_ragged_clips(videos, device):

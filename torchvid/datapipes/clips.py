@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from torch.utils.data import DataLoader, default_collate, functional_datapipe
@@ -12,41 +12,44 @@ from torchvid.datapipes.foreign import as_stage
 from torchvid.datapipes.hosts import upstream
 from torchvid.datapipes.stage import RowStage
 from torchvid.rows import Row, Ticket, as_row
+from torchvid.samplers import one_video
 from torchvid.samplers.selection import Sampler
 from torchvid.transforms import adopt
+
+Keys = str | Sequence[str]
 
 ORDER = "The order is tv.videos(rows).sample_clips(...).transform_clips(...).batch(n).decode_clips(...)."
 
 
 class ClipStage(RowStage):
-    """Replaces ``row[key]`` by a ``Clip`` that ``change`` has added to."""
+    """Replaces ``row[key]`` by a ``Clip`` that ``change`` has added to. Several keys get the same seed."""
 
     datapipe: RowStage
 
-    def __init__(self, datapipe: Iterable[Any], key: str, change: Callable[..., Clip]) -> None:
+    def __init__(self, datapipe: Iterable[Any], key: Keys, change: Callable[..., Clip]) -> None:
         source = as_stage(datapipe)
         if not isinstance(source, RowStage):
             raise TypeError(
                 f"{type(self).__name__} takes single rows, but {type(source).__name__} yields batches. {ORDER}"
             )
         self.datapipe = source
-        self.key = key
+        self.keys = [key] if isinstance(key, str) else list(key)
         self._change = change
         # Other stages are not counted, so that adding a `.map` leaves the random draws as they were.
         self._number = sum(isinstance(pipe, ClipStage) for pipe in upstream(source))
 
     def apply(self, item: Any, ticket: Ticket) -> Row:
         row = as_row(self.datapipe.apply(item, ticket), ticket)
-        if self.key not in row:
-            raise KeyError(
-                f"Row {ticket.row} has no {self.key!r}, only {list(row)}. Name the video's field with key=..."
-            )
         seed: Seed = (ticket.seed, ticket.epoch, ticket.row, self._number)
-        row[self.key] = self._change(self._clip_of(row), seed=seed)
+        for key in self.keys:
+            if key not in row:
+                raise KeyError(
+                    f"Row {ticket.row} has no {key!r}, only {list(row)}. Name the video's field with key=..."
+                )
+            row[key] = self._change(self._clip_of(row, row[key]), seed=seed)
         return row
 
-    def _clip_of(self, row: Row) -> Clip:
-        value = row[self.key]
+    def _clip_of(self, row: Row, value: Any) -> Clip:
         if isinstance(value, Clip):
             return value
         if isinstance(value, list | tuple):
@@ -70,16 +73,20 @@ class SampleClips(ClipStage):
     Args:
         datapipe: Rows, whose ``key`` is a source or a ``Clip`` that has not chosen its frames.
         sampler: One of ``torchvid.samplers``, or any function of a timeline and a random generator.
-        key: The field that holds the video.
+        key: The field that holds the video, or a list of them, such as cameras, which then share each random draw.
     """
 
-    def __init__(self, datapipe: Iterable[Any], sampler: Sampler, key: str = "video") -> None:
-        if isinstance(sampler, type) or not callable(sampler):
+    def __init__(self, datapipe: Iterable[Any], sampler: Sampler, key: Keys = "video") -> None:
+        if (
+            isinstance(sampler, type)
+            or not callable(sampler)
+            or getattr(sampler, "__module__", "") == one_video.__name__
+        ):
             raise TypeError(f"sample_clips takes a sampler, such as RandomIndexClips(16), but got {sampler!r}")
         super().__init__(datapipe, key, functools.partial(Clip.with_sampler, sampler=sampler))
 
-    def _clip_of(self, row: Row) -> Clip:
-        clip = super()._clip_of(row)
+    def _clip_of(self, row: Row, value: Any) -> Clip:
+        clip = super()._clip_of(row, value)
         if clip.start is None and clip.end is None and ("start" in row or "end" in row):
             return dataclasses.replace(clip, start=row.get("start"), end=row.get("end"))
         return clip
@@ -92,9 +99,9 @@ class TransformClips(ClipStage):
     Args:
         datapipe: Rows, whose ``key`` is a ``Clip``, or a source to take every frame of.
         transforms: Of ``torchvid.transforms``, in the order in which they apply.
-        key: The field that holds the video.
+        key: The field that holds the video, or a list of them, which then share each random draw.
     """
 
-    def __init__(self, datapipe: Iterable[Any], *transforms: object, key: str = "video") -> None:
+    def __init__(self, datapipe: Iterable[Any], *transforms: object, key: Keys = "video") -> None:
         chain = tuple(map(adopt, transforms))
         super().__init__(datapipe, key, functools.partial(Clip.with_transforms, transforms=chain))

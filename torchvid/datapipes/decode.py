@@ -11,7 +11,7 @@ import torch
 from torch.utils.data import DataLoader, functional_datapipe
 
 from torchvid.arguments import positive_whole
-from torchvid.datapipes.clips import ORDER, SampleClips
+from torchvid.datapipes.clips import ORDER, Keys, SampleClips
 from torchvid.datapipes.failures import FailurePolicy, Substitutes
 from torchvid.datapipes.foreign import Arrivals, arrival_tickets, as_stage, with_tickets
 from torchvid.datapipes.hosts import upstream
@@ -33,7 +33,7 @@ class SampleThumbnails(SampleClips):
     """
 
     def __init__(
-        self, datapipe: Iterable[Any], num_frames: int, device: str | torch.device = "cpu", key: str = "video"
+        self, datapipe: Iterable[Any], num_frames: int, device: str | torch.device = "cpu", key: Keys = "video"
     ) -> None:
         super().__init__(datapipe, ThumbnailChoice(num_frames, device), key)
 
