@@ -29,6 +29,9 @@ def contact_sheet(frames: FrameBatch | Mapping[str, Any], key: str = "video") ->
     """
     if isinstance(frames, FrameBatch):
         return _draw(strips_of(frames, MAX_SHEET_FRAMES + 1))
+    clip_keys = [name for name in frames if f"{name}_pts" in frames]
+    if key not in clip_keys:
+        raise ValueError(f"the batch has no clips under {key!r}; pass key=, with one of its keys of clips: {clip_keys}")
     return _draw([strip for row in range(len(frames[key])) for strip in _strips(frames, key, row, f"clip {row}")])
 
 
