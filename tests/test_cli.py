@@ -84,6 +84,13 @@ def test_prepare(run):
     assert (report["written"], report["up_to_date"], len(report["bad"])) == (1, 1, 1)
 
 
+def test_warnings_are_printed_and_leave_the_status(run):
+    Path("windows.txt").write_text("data/run/a.mp4 0 50 60\n")
+    assert "warning: the fields after the paths have no names" in run("check windows.txt")
+    Path("data/ids.csv").write_text("label,youtube_id\nrun,a\n")
+    assert "warning: not copied: data/ids.csv" in run("prepare data small")
+
+
 @pytest.mark.parametrize(
     ("command", "status", "message"),
     [

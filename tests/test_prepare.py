@@ -102,6 +102,50 @@ def test_a_folders_own_lists_come_along(tmp_path):
     assert (tmp_path / "target/val.csv").read_text() == "label,path\nrun,run/a.mp4\n"
 
 
+@pytest.mark.parametrize("text", ["id,clip,action\n1,a.mov,run\n", "path,label\na.mov,run\na.mov,\n"])
+def test_a_list_comes_along_whatever_its_header_and_labels(tmp_path, text):
+    source = dataset(tmp_path / "source", "a.mov")
+    (source / "train.csv").write_text(text)
+    for _ in range(2):
+        assert tv.prepare(source, tmp_path / "target").warnings == []
+        assert (tmp_path / "target/train.csv").read_text() == text.replace(".mov", ".mp4")
+
+
+def test_reports_the_annotations_that_it_cannot_copy(tmp_path):
+    source = dataset(tmp_path / "source", "a.mov")
+    (source / "bad.mp4").touch()
+    (source / "README.txt").write_text("Filmed in May, as .mov files (.mp4 later).\n")
+    files = {
+        "all.json": (b'[{"video": "a.mov"}]', "JSON"),
+        "broken.txt": (b"a.mov 0\nTotal 1\n", "line 2: expected the path"),
+        "elsewhere.txt": (b"videos/a.mov 0\n", "none of its paths"),
+        "ids.CSV": (b"label,youtube_id\nrun,a\n", "not a list or a CSV file"),
+        "wide.txt": ("a.mov 0\n".encode("utf-16"), "UTF-8"),
+        "lost.txt": (b"bad.mp4 0\n", "none of its videos"),
+    }
+    for name, (content, _) in files.items():
+        (source / name).write_bytes(content)
+    report = tv.prepare(source, tmp_path / "target")
+    assert list(contents(tmp_path / "target")) == ["a.mp4"]
+    for warning, (name, (_, cause)) in zip(report.warnings, files.items(), strict=True):
+        assert warning.startswith(f"not copied: {source / name}")
+        assert cause in warning
+
+
+@pytest.mark.parametrize(("lost", "kept"), ["ab", "01"])
+def test_reports_a_class_that_loses_all_its_videos(tmp_path, lost, kept):
+    source, target = dataset(tmp_path / "source", f"{kept}/0.mp4"), tmp_path / "target"
+    (source / lost).mkdir()
+    (source / lost / "0.mp4").touch()
+    (source / "names.txt").write_text(f"{lost}/0.mp4 run\n{kept}/0.mp4 walk\n")
+    (source / "numbers.txt").write_text(f"{lost}/0.mp4 0\n{kept}/0.mp4 1\n")
+    of_folder, of_list = tv.prepare(source, target).warnings
+    assert of_folder.startswith(f"{target} has no video left of the class '{lost}'")
+    assert of_list.startswith(f"{target}/names.txt has no video left of the class 'run'")
+    assert tv.prepare(source / "names.txt", target).warnings == [of_list]
+    assert tv.read_folder(target, classes=tv.read_folder(source).classes)[0]["label"] == 1
+
+
 def test_paths_outside_the_lists_folder_stay_within_the_target(tmp_path):
     dataset(tmp_path, "lists/a.mp4", "videos/a.mp4", "more/a.mp4")
     (tmp_path / "lists/all.txt").write_text(f"a.mp4 0\n../videos/a.mp4 1\n{tmp_path}/more/a.mp4 2\n")

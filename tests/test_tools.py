@@ -76,6 +76,19 @@ def test_check_drops_rows_with_bad_videos_or_empty_windows(data):
         tv.check(data / "all.csv", write_list=data / "all.csv")
 
 
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("run/a.mp4 0 50 60\n", "no window was checked"),
+        ("1,run/a.mp4,run\n", "no path leads to a file"),
+        ("run/empty.mp4 run\nrun/a.mp4 walk\n", "good.txt has no video left of the class 'run'"),
+    ],
+)
+def test_check_warns_of_what_a_list_leaves_unclear(data, text, message):
+    (data / "all.txt").write_text(text)
+    assert message in tv.check(data / "all.txt", write_list=data / "good.txt").warnings[0]
+
+
 def test_check_reads_tar_files(data, tmp_path):
     with tarfile.open(tmp_path / "shard.tar", "w") as tar:
         tar.add(data / "run/a.mp4", "a.mp4")
@@ -153,6 +166,14 @@ def test_a_sheet_shows_a_batch_with_views(data, options, device):
     pipe = tv.videos([data / "run/a.mp4"] * 2).sample_clips(RegularIndexClips(2, num_clips=2)).batch(2)
     (batch,) = pipe.decode_clips(device=device, **options)
     assert frame_numbers(tiles(tv.contact_sheet(batch))) == [0, 1, 28, 29] * 2
+
+
+def test_a_sheet_names_the_keys_that_hold_clips(data):
+    batch = tv.decode([{"left": tv.Clip(data / "run/a.mp4", indices=[3]), "label": 0}])
+    assert frame_numbers(tiles(tv.contact_sheet(batch, key="left"))) == [3]
+    for options in ({}, {"key": "label"}):
+        with pytest.raises(ValueError, match=r"pass key=.*\['left'\]"):
+            tv.contact_sheet(batch, **options)
 
 
 def test_preview_draws_what_the_pipeline_gives_with_its_facts(data):

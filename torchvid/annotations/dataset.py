@@ -17,7 +17,7 @@ from torchvid.annotations.csvs import (
     rename_in_csv,
     scan_csv,
 )
-from torchvid.annotations.files import error_at, is_video_name, open_bytes, open_text
+from torchvid.annotations.files import error_at, folder_of, is_video_name, open_bytes, open_text, resolve
 from torchvid.annotations.folders import find_videos, paths_under, rows_of_folder
 from torchvid.annotations.lists import has_several_fields, is_row, read_list, rename_in_list, scan_list, unquote
 from torchvid.annotations.table import Annotations
@@ -71,6 +71,13 @@ def read_dataset(path: Location, root: Location | None = None) -> Annotations:
             return read_csv(path, root, video_column=header.names[column])
         unclear = any(has_several_fields(match[2]) for _, block in islice(scan_list(path, text), 1) for match in block)
     return read_list(path, root, columns=[UNREAD_FIELDS if unclear else "label"])
+
+
+def listed_videos(path: Location) -> list[str]:
+    """The video of each row of a list or a CSV file. The other fields may be malformed."""
+    base = folder_of(path)
+    with open_text(path) as text:
+        return [resolve(base, row.video) for row in _scan(path, text)]
 
 
 def copy_annotations(path: Location, destination: Location, edit: Callable[[int, str], str | None]) -> None:

@@ -7,7 +7,7 @@ from itertools import islice
 from tqdm import tqdm
 
 from torchvid.decoder import VideoMetadata
-from torchvid.tools import BadVideo, BenchReport, CheckReport, PrepareReport
+from torchvid.tools import BenchReport, CheckReport, PrepareReport
 
 _COMMONEST = 5
 _LIMITS = {
@@ -55,7 +55,7 @@ def of_check(report: CheckReport) -> list[str]:
         rows |= {"codecs": _commonest(report.codecs), "sizes": _commonest(report.sizes)}
     for name, spread in report.spreads.items():
         rows[name.replace("_", " ")] = f"{spread.min:.6g} to {spread.max:.6g}, median {spread.median:.6g}"
-    return [*map(_bad, report.bad), *_table(rows)]
+    return [*_problems(report), *_table(rows)]
 
 
 def of_bench(report: BenchReport) -> list[str]:
@@ -84,7 +84,7 @@ def of_prepare(report: PrepareReport) -> list[str]:
         "size": f"{_bytes(report.target_bytes)}, from {_bytes(report.source_bytes)}",
         "lists": ", ".join(report.annotations),
     }
-    return [*map(_bad, report.bad), *_table(rows)]
+    return [*_problems(report), *_table(rows)]
 
 
 def _table(rows: Mapping[str, str]) -> list[str]:
@@ -93,8 +93,9 @@ def _table(rows: Mapping[str, str]) -> list[str]:
     return [f"{name:{width}}  {value}" for name, value in rows.items() if value]
 
 
-def _bad(video: BadVideo) -> str:
-    return f"bad: {video.video}: {video.cause}"
+def _problems(report: CheckReport | PrepareReport) -> list[str]:
+    bad = [f"bad: {video.video}: {video.cause}" for video in report.bad]
+    return bad + [f"warning: {warning}" for warning in report.warnings]
 
 
 def _commonest(counts: Mapping[str, int]) -> str:

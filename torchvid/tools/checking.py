@@ -11,15 +11,16 @@ from typing import NamedTuple
 import numpy as np
 
 from torchvid.annotations import Annotations, copy_annotations, read_dataset
-from torchvid.annotations.dataset import Kind, kind_of
+from torchvid.annotations.dataset import UNREAD_FIELDS, Kind, kind_of
 from torchvid.annotations.lists import rename_in_list
 from torchvid.decoder.metadata import metadata_of
 from torchvid.decoding.filling import with_true_table
-from torchvid.errors import SamplingError, VideoError
+from torchvid.errors import MissingVideoError, SamplingError, VideoError
 from torchvid.index import Video
 from torchvid.sources import Source
 from torchvid.sources.kinds import Location, is_url
 from torchvid.tools.files import whole_file
+from torchvid.tools.lost_classes import lost_class_warnings
 from torchvid.tools.parallel import BadVideo, Crew
 from torchvid.tools.pictures import all_pictures
 
@@ -35,13 +36,15 @@ class Spread:
 
 @dataclass(frozen=True)
 class CheckReport:
-    """The fields after ``bad_rows`` describe the videos that can be read, each counted once."""
+    """The fields after ``warnings`` describe the videos that can be read, each counted once."""
 
     rows: int
     videos: int
     bad: list[BadVideo]
     bad_rows: list[int]
     """Positions in the dataset: the rows of bad videos, and those whose window holds no frame."""
+    warnings: list[str]
+    """What was not checked, what may be misread, and classes that the written list lacks."""
     total_bytes: int
     total_seconds: float
     codecs: dict[str, int]
@@ -94,10 +97,30 @@ def check(
     for position, row in enumerate(rows):
         rows_of_video[row["video"]].append(position)
     findings = crew.map(partial(_examine, rows, deep, crew), list(rows_of_video.items()), "check")
-    report = _report(len(rows), findings)
+    report = _report(len(rows), findings, _list_warnings(rows, findings) if kind is Kind.LIST else [])
     if write_list is not None:
-        _write_list(data, kind, rows, set(report.bad_rows), Path(write_list))
+        bad_rows = set(report.bad_rows)
+        _write_list(data, kind, rows, bad_rows, Path(write_list))
+        if kind is Kind.LIST:
+            is_kept = (position not in bad_rows for position in range(len(rows)))
+            report.warnings.extend(lost_class_warnings(os.fspath(write_list), rows, is_kept))
     return report
+
+
+def _list_warnings(rows: Annotations, findings: list[_Finding]) -> list[str]:
+    warnings = []
+    # Lists put the label before the window or after it, and count in seconds or in frames.
+    if UNREAD_FIELDS in rows[0]:
+        warnings.append(
+            "the fields after the paths have no names, so no window was checked; "
+            "save the list as a CSV file with a header such as path,label,start,end"
+        )
+    if all(finding.facts is None and finding.faults[0][0].error == MissingVideoError.__name__ for finding in findings):
+        warnings.append(
+            "no path leads to a file; check the root, or if other columns come before the paths, "
+            "save the list as a CSV file with a header"
+        )
+    return warnings
 
 
 def _examine(rows: Annotations, deep: bool, crew: Crew, job: tuple[Source, list[int]]) -> _Finding:
@@ -125,7 +148,7 @@ def _decode_all(video: Video, crew: Crew) -> None:
         crew.checkpoint()
 
 
-def _report(rows: int, findings: list[_Finding]) -> CheckReport:
+def _report(rows: int, findings: list[_Finding], warnings: list[str]) -> CheckReport:
     facts = [finding.facts for finding in findings if finding.facts]
     faults = [fault for finding in findings for fault in finding.faults]
     quantities = ("frames", "seconds", "fps", "keyframe_spacing") if facts else ()
@@ -134,6 +157,7 @@ def _report(rows: int, findings: list[_Finding]) -> CheckReport:
         videos=len(findings),
         bad=[bad for bad, _ in faults],
         bad_rows=sorted(position for _, positions in faults for position in positions),
+        warnings=warnings,
         total_bytes=sum(each.bytes for each in facts),
         total_seconds=sum(each.seconds for each in facts),
         codecs=dict(Counter(each.codec for each in facts).most_common()),

@@ -1,11 +1,13 @@
 """``prepare``: which videos to encode, which to keep, and what to tell the user."""
 
 import os
+from collections.abc import Container
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from torchvid.annotations import Annotations, read_dataset
+from torchvid.annotations import AnnotationError, Annotations, read_dataset
 from torchvid.annotations.dataset import Kind, kind_of
 from torchvid.annotations.files import folder_of
 from torchvid.arguments import whole
@@ -14,8 +16,9 @@ from torchvid.index import Video
 from torchvid.sources import Reader, open_source, source_name
 from torchvid.sources.kinds import Location, is_url
 from torchvid.tools.files import remove_drafts, whole_file
+from torchvid.tools.lost_classes import lost_class_warnings
 from torchvid.tools.parallel import BadVideo, Crew
-from torchvid.tools.preparing.lists import check_replaceable, copy_list, lists_in, names_any
+from torchvid.tools.preparing.lists import check_replaceable, copy_list, lists_in
 from torchvid.tools.preparing.names import canonical, output_names
 from torchvid.tools.preparing.recipe import DEFAULT_QUALITY, DEFAULT_SHORT_SIDE, Recipe
 from torchvid.tools.preparing.record import Record, content_hash, digest, read_record
@@ -34,6 +37,8 @@ class PrepareReport:
     target_bytes: int
     annotations: list[str]
     """The lists and CSV files that were written."""
+    warnings: list[str]
+    """Annotation files that were not copied, and classes that have no video left."""
 
 
 def prepare(
@@ -62,7 +67,7 @@ def prepare(
     """
     recipe, crew, share = Recipe(short_side, quality), Crew(num_threads), _share(*shard)
     folder = _target_folder(os.fspath(source), os.fspath(target))
-    names, lists = _survey(os.fspath(source), root)
+    kind, rows, names, lists, warnings = _survey(os.fspath(source), root)
     jobs = [(location, folder / name) for location, name in names.items()]
     copies = {path: folder / os.path.basename(source_name(path)) for path in lists}
     _check_originals_are_safe([*names, *lists], [*(output for _, output in jobs), *copies.values()])
@@ -73,11 +78,20 @@ def prepare(
     remove_drafts([*(output for _, output in jobs), *(copies.values() if share.step == 1 else ())])
     outcomes = crew.map(lambda job: preparer.run(*job), jobs, "prepare")
     done = {key: names[key] for (key, _), outcome in zip(jobs, outcomes, strict=True) if isinstance(outcome, _Done)}
-    copies = {path: copy for path, copy in copies.items() if names_any(lists[path], done)}
+    # All shards must write the same list, and none knows the others' bad videos.
+    kept = done if share.step == 1 else names
+    if kind is Kind.FOLDER:
+        warnings += _lost_classes(folder, rows, kept, is_folder=True)
+    written = []
     for path, copy in copies.items():
-        # All shards must write the same list, and none knows the others' bad videos.
-        copy_list(path, lists[path], copy, done if share.step == 1 else names)
-    return _report(outcomes, list(map(str, copies.values())))
+        if any(video in done for video in lists[path]):
+            copy_list(path, lists[path], copy, kept)
+            written.append(str(copy))
+            with suppress(AnnotationError):  # Labels that cannot be read have no numbering to lose.
+                warnings += _lost_classes(copy, rows if kind is Kind.LIST else read_dataset(path), kept)
+        elif share.step == 1:
+            warnings.append(f"not copied: {source_name(path)}: none of its videos was prepared")
+    return _report(outcomes, written, warnings)
 
 
 def _share(index: int, count: int) -> slice:
@@ -94,8 +108,17 @@ def _target_folder(source: str, target: str) -> Path:
     return Path(target)
 
 
-def _survey(source: str, root: Location | None) -> tuple[dict[str, str], dict[str, Annotations]]:
-    """Each video's name in the target, and the lists to copy."""
+class _Survey(NamedTuple):
+    kind: Kind
+    rows: Annotations
+    names: dict[str, str]
+    """Each video's name in the target."""
+    lists: dict[str, list[str]]
+    """The lists to copy, each with the video of every row."""
+    warnings: list[str]
+
+
+def _survey(source: str, root: Location | None) -> _Survey:
     kind = kind_of(source)
     if kind is Kind.TARS:
         raise ValueError(
@@ -103,8 +126,15 @@ def _survey(source: str, root: Location | None) -> tuple[dict[str, str], dict[st
         )
     rows = read_dataset(source, root)
     base = source if kind is Kind.FOLDER else os.fspath(root or folder_of(source))
-    names = output_names((canonical(row["video"]) for row in rows), base)
-    return names, {source: rows} if kind is Kind.LIST else dict(lists_in(source, names))
+    videos = [canonical(row["video"]) for row in rows]
+    names = output_names(videos, base)
+    lists, warnings = ({source: videos}, []) if kind is Kind.LIST else lists_in(source, names)
+    return _Survey(kind, rows, names, lists, warnings)
+
+
+def _lost_classes(copy: Path, rows: Annotations, kept: Container[str], is_folder: bool = False) -> list[str]:
+    is_kept = (canonical(row["video"]) in kept for row in rows)
+    return lost_class_warnings(str(copy), rows, is_kept, is_folder=is_folder)
 
 
 def _check_originals_are_safe(originals: list[str], outputs: list[Path]) -> None:
@@ -156,7 +186,7 @@ class _Preparer:
             return (old.sha256, old.recipe) == (new.sha256, new.recipe) and not prepared.table.faults
 
 
-def _report(outcomes: list[_Done | BadVideo], annotations: list[str]) -> PrepareReport:
+def _report(outcomes: list[_Done | BadVideo], annotations: list[str], warnings: list[str]) -> PrepareReport:
     done = [outcome for outcome in outcomes if isinstance(outcome, _Done)]
     return PrepareReport(
         written=sum(each.is_new for each in done),
@@ -165,4 +195,5 @@ def _report(outcomes: list[_Done | BadVideo], annotations: list[str]) -> Prepare
         source_bytes=sum(each.source_bytes for each in done),
         target_bytes=sum(each.target_bytes for each in done),
         annotations=annotations,
+        warnings=warnings,
     )
