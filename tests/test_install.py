@@ -21,6 +21,12 @@ if os.fork() == 0:
 assert os.wait()[1] == 0
 """
 
+DECODE_WITH_EACH_ENGINE = """
+import sys, torchvid as tv
+for engine in ("cpu", "auto"):
+    print(engine, tv.decode([sys.argv[1]], device="cuda", engine=engine)["video"].device.type)
+"""
+
 
 @pytest.fixture
 def python(tmp_path):
@@ -41,6 +47,14 @@ def test_without_a_gpu_the_error_gives_the_cause_and_the_remedy(python):
     message = done.stderr.splitlines()[-1]
     assert message.startswith("RuntimeError") and "device='cpu'" in message
     assert ("no GPU is visible" if torch.version.cuda else "torch has no CUDA") in message
+
+
+@pytest.mark.gpu
+def test_without_the_drivers_video_library_the_error_gives_remedies_and_one_works(python, tmp_path):
+    (tmp_path / "libnvcuvid.so.1").touch()  # found ahead of the driver's, and fails to load
+    done = python(DECODE_WITH_EACH_ENGINE, LD_LIBRARY_PATH=f"{tmp_path}:{os.environ.get('LD_LIBRARY_PATH', '')}")
+    assert done.stdout == "cpu cuda\n"
+    assert "NVIDIA_DRIVER_CAPABILITIES=compute,utility,video. Or pass engine='cpu'" in done.stderr.splitlines()[-1]
 
 
 def test_an_old_driver_is_told_how_to_build_for_it():
