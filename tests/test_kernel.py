@@ -20,10 +20,11 @@ MEAN, STD = (0.45, 0.4, 0.5), (0.2, 0.25, 0.3)
 ONE_LEVEL = 1 / 255
 
 
-@pytest.fixture(params=["cpu", "baseline", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.fixture(params=["cpu-512", "cpu-256", "cpu-128", pytest.param("cuda", marks=pytest.mark.gpu)])
 def device(request, monkeypatch):
-    monkeypatch.setenv("TORCHVID_BASELINE_CPU", str(int(request.param == "baseline")))
-    return request.param.replace("baseline", "cpu")
+    name, _, bits = request.param.partition("-")
+    monkeypatch.setenv("TORCHVID_VECTOR_BITS", bits or "512")
+    return name
 
 
 def noise(height, width, seed=0):
@@ -166,7 +167,7 @@ def test_hdr_is_mapped_alike_everywhere_unless_kept(tmp_path, device, transfer, 
     kept, _ = decode_guarded(path, [], 0, device, torch.float32, "TCHW", (160, 192), hdr="keep")
     assert np.abs(kept - reference.convert(*decode_sequentially(path), matrix="bt2020")).max() < 1e-4
     mapped, _ = decode_guarded(path, [], 0, device, torch.float32, "TCHW", (160, 192))
-    monkeypatch.delenv("TORCHVID_BASELINE_CPU")
+    monkeypatch.delenv("TORCHVID_VECTOR_BITS")
     assert np.abs(mapped - tv.decode([path], dtype=torch.float32)["video"][0, 0].numpy()).max() <= ONE_LEVEL
     assert np.abs(mapped - kept).max() > 0.05
 
@@ -179,3 +180,10 @@ def test_packed_formats_are_unpacked_exactly(tmp_path, device):
     planar = av.VideoFrame.from_ndarray(image, format="rgb24").reformat(format="yuyv422").reformat(format="yuv422p")
     pixels, _ = decode_guarded(path, [], 0, device, torch.float32, "TCHW", (30, 44))
     assert np.abs(pixels - reference.convert(planar)).max() < 1e-4
+
+
+@pytest.mark.parametrize("width", [*range(4, 12), 34, 35])
+def test_narrow_pictures_keep_their_size_in_every_place_that_wants_them(tmp_path, device, width):
+    path = write_video(tmp_path / "a.mkv", images=[noise(6, width)], codec="ffv1")
+    frames = tv.decode([tv.Clip(path, [0, 0, 0])], device=device, dtype=torch.float32)["video"][0].cpu().numpy()
+    assert np.abs(frames - reference.convert(*decode_sequentially(path))).max() < 1e-4

@@ -55,7 +55,7 @@ def adopt_ffmpeg(library_path: bytes, context: int, keyframe: int, pts: int, /) 
 def make_feed(context: int, racing_threads: int, depth: int, is_rgb: bool, /) -> Feed:
     """``context`` is the id of an open PyAV decoder, which must outlive every ``decode``."""
 
-def make_converter(use_baseline: bool, /) -> Converter: ...
+def make_converter(max_vector_bits: int, /) -> Converter: ...
 def decode(
     feed: Feed,
     converter: Converter,

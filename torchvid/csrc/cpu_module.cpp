@@ -95,7 +95,7 @@ Handle<Feed> make_feed(uintptr_t context, int64_t racing_threads, int64_t depth,
   return std::make_shared<Feed>(libav::unwrap<libav::Context>(context), racing_threads, depth, is_rgb);
 }
 
-Handle<Converter> make_converter(bool use_baseline) { return std::make_shared<HostConverter>(use_baseline); }
+Handle<Converter> make_converter(int max_vector_bits) { return std::make_shared<HostConverter>(max_vector_bits); }
 
 auto decode(Handle<Feed> feed, Handle<Converter> converter, Bytes headers, Bytes payload,
             std::span<const RunPacket> packets, std::vector<std::tuple<int64_t, Bytes>> palettes,

@@ -21,7 +21,7 @@ class Device:
 
     def converter(self) -> "native.cpu.Converter":
         """What takes the CPU engine's pictures to this device's kernel."""
-        return native.cpu.make_converter(os.environ.get("TORCHVID_BASELINE_CPU") == "1")
+        return native.cpu.make_converter(int(os.environ.get("TORCHVID_VECTOR_BITS", 512)))
 
     def allocate(self, shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
         """Memory that an engine may write at once."""

@@ -33,6 +33,7 @@ struct Filter {
       firsts[i] = first - begin;
     }
     is_copy = taps == 1 && axis.step == 1 && end - begin == size;
+    if (taps == 2 && axis.step == 0.5f) find_doubling(size);
   }
 
   int begin, end;  // the samples that any pixel reads
@@ -40,6 +41,19 @@ struct Filter {
   bool is_copy;
   std::vector<int> firsts;  // from `begin`
   std::vector<float> weights;
+  // Pairs of pixels, each like the pair before but one sample on, as in the chroma of a picture that keeps its size.
+  int doubling_begin = 0, doubling_end = 0;
+
+ private:
+  void find_doubling(int size) {
+    const auto repeats = [&](int i) {
+      return firsts[i] == firsts[i - 2] + 1 && std::equal(&weights[2 * i], &weights[2 * i] + 2, &weights[2 * i - 4]);
+    };
+    constexpr int kEdge = 2;  // pixels at either end whose taps may be cut short
+    int stop = kEdge + 2;
+    while (stop < size && repeats(stop)) ++stop;
+    if (stop <= size && stop >= size - kEdge) doubling_begin = kEdge, doubling_end = stop / 2 * 2;
+  }
 };
 
 TORCHVID_INLINE void transpose(const float* from, size_t from_pitch, float* to, size_t to_pitch) {
@@ -86,6 +100,10 @@ class BandResampler {
       plane.step == 1 ? blend_rows<1>(plane, first_row + row, to) : blend_rows<2>(plane, first_row + row, to);
     }
     if (x_.is_copy) return;
+    if (x_.doubling_end) {
+      for (int row = 0; row < row_count; ++row) double_row(&rows_[row * pitch_], band + row * x_.firsts.size());
+      return;
+    }
     for (int x = 0; x < pitch_; x += kLanes) transpose(&rows_[x], pitch_, &columns_[x * kLanes], kLanes);
     for (size_t x = 0; x < x_.firsts.size(); x += kLanes) blend_columns(x, band);
   }
@@ -111,6 +129,20 @@ class BandResampler {
       } else {
         for (int x = 0; x < count; ++x) to[x] = to[x] + weight_a * a[x * kStep] + weight_b * b[x * kStep];
       }
+    }
+  }
+
+  // Gives what blend_columns would, with no need to transpose.
+  TORCHVID_INLINE void double_row(const float* __restrict from, float* __restrict to) const {
+    const size_t begin = x_.doubling_begin, end = x_.doubling_end;
+    const auto blend = [](const float* weights, const float* at) { return weights[1] * at[1] + weights[0] * at[0]; };
+    for (size_t x = 0; x < begin; ++x) to[x] = blend(&x_.weights[2 * x], from + x_.firsts[x]);
+    for (size_t x = end; x < x_.firsts.size(); ++x) to[x] = blend(&x_.weights[2 * x], from + x_.firsts[x]);
+    float weights[4];
+    std::copy_n(&x_.weights[2 * begin], 4, weights);
+    const float *even = from + x_.firsts[begin], *odd = from + x_.firsts[begin + 1];
+    for (size_t i = 0; i < (end - begin) / 2; ++i) {
+      to[begin + 2 * i] = blend(weights, even + i), to[begin + 2 * i + 1] = blend(weights + 2, odd + i);
     }
   }
 
@@ -185,11 +217,25 @@ TORCHVID_INLINE void scatter(const Element* __restrict from, int count, Element*
     }
   };
   if (stride == 3 && channel_stride == 1) return interleave(3);
-  stride == -1 ? spread(-1) : spread(stride);
+  stride == 1 ? spread(1) : stride == -1 ? spread(-1) : spread(stride);
 }
 
+// A batch is far larger than the cache. Without this, the stores to each row would wait for memory.
+constexpr int kRowsAhead = 4;
+
+template <typename Element>
+TORCHVID_INLINE void prefetch(const Element* row, const View& view) {
+  constexpr int kCacheLine = 64;
+  for (int channel = 0; channel < 3; ++channel) {
+    for (int x = 0; x < view.x.size; x += kCacheLine / sizeof(Element)) {
+      __builtin_prefetch(row + channel * view.channel_stride + x, 0, 2);
+    }
+  }
+}
+
+// The targets all have the conversion's view. Clips that overlap want one picture several times.
 template <typename Sample, typename As>
-TORCHVID_INLINE void convert(const Conversion& conversion, void* address) {
+TORCHVID_INLINE void convert(const Conversion& conversion, std::span<const Target> targets) {
   using Element = typename As::Element;
   const View& view = conversion.view;
   const int width = view.x.size, pitch = whole_vectors(width), band_size = kLanes * pitch;
@@ -203,9 +249,14 @@ TORCHVID_INLINE void convert(const Conversion& conversion, void* address) {
       (index ? chroma : luma).resample(Plane<Sample>(conversion.picture, index), top, rows, &bands[index * band_size]);
     }
     for (int row = 0; row < rows; ++row) {
-      Element* target = static_cast<Element*>(address) + view.origin + (top + row) * view.y.stride;
-      const bool is_direct = view.x.stride == 1;
-      Element* r = is_direct ? target : staging.data();
+      const auto row_of = [&](const Target& target) {
+        return static_cast<Element*>(target.address) + view.origin + (top + row) * view.y.stride;
+      };
+      if (view.x.stride == 1 && top + row + kRowsAhead < view.y.size) {
+        for (const Target& target : targets) prefetch(row_of(target) + kRowsAhead * view.y.stride, view);
+      }
+      const bool is_direct = view.x.stride == 1 && targets.size() == 1;
+      Element* r = is_direct ? row_of(targets[0]) : staging.data();
       const int64_t apart = is_direct ? view.channel_stride : width;
       const float* y = &bands[row * pitch];
       if (view.transfer == Transfer::kAsStored) {
@@ -213,28 +264,41 @@ TORCHVID_INLINE void convert(const Conversion& conversion, void* address) {
       } else {
         colour_row<As, true>(view, y, y + band_size, y + 2 * band_size, r, r + apart, r + 2 * apart);
       }
-      if (!is_direct) scatter(r, width, target, view.x.stride, view.channel_stride);
+      if (is_direct) continue;
+      for (const Target& target : targets) scatter(r, width, row_of(target), view.x.stride, view.channel_stride);
     }
   }
 }
 
 // The same code, compiled once for each instruction set.
 template <typename Sample, typename As>
-__attribute__((flatten)) void convert_baseline(const Conversion& conversion, void* address) {
-  convert<Sample, As>(conversion, address);
-}
+struct Variants {
+  using Targets = std::span<const Target>;
+
+  __attribute__((flatten)) static void baseline(const Conversion& conversion, Targets targets) {
+    convert<Sample, As>(conversion, targets);
+  }
 
 #ifdef __x86_64__
-template <typename Sample, typename As>
-__attribute__((flatten, target("avx2,fma"))) void convert_best(const Conversion& conversion, void* address) {
-  convert<Sample, As>(conversion, address);
-}
-bool can_run_best() { return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"); }
-#else
-template <typename Sample, typename As>
-constexpr auto convert_best = convert_baseline<Sample, As>;
-bool can_run_best() { return true; }
+  __attribute__((flatten, target("avx2,fma"))) static void avx2(const Conversion& conversion, Targets targets) {
+    convert<Sample, As>(conversion, targets);
+  }
+
+  __attribute__((flatten, target("avx512bw,avx512vl,fma"))) static void avx512(const Conversion& conversion,
+                                                                               Targets targets) {
+    convert<Sample, As>(conversion, targets);
+  }
 #endif
+
+  static auto widest(int max_vector_bits) {
+#ifdef __x86_64__
+    if (max_vector_bits >= 512 && __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl"))
+      return avx512;
+    if (max_vector_bits >= 256 && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) return avx2;
+#endif
+    return baseline;
+  }
+};
 
 template <typename Sample>
 void count_samples(const Picture& picture, int32_t* histograms) {
@@ -259,14 +323,17 @@ void count_samples(const Picture& picture, int32_t* histograms) {
 }  // namespace
 
 void HostConverter::convert(const Picture& picture, std::span<const Target> targets) {
-  const bool use_best = !use_baseline_ && can_run_best();
   with_sample_type(picture, [&]<typename Sample>(Sample) {
-    for (const Target& target : targets) {
-      if (target.view->output == Output::kHistograms)
-        count_samples<Sample>(picture, static_cast<int32_t*>(target.address));
-      with_output_type(target.view->output, [&]<typename As>(As) {
-        const auto convert_frame = use_best ? convert_best<Sample, As> : convert_baseline<Sample, As>;
-        convert_frame(Conversion(picture, *target.view), target.address);
+    while (!targets.empty()) {
+      const View& view = *targets[0].view;
+      const auto other = std::ranges::find_if(targets, [&](const Target& target) { return target.view != &view; });
+      const auto alike = targets.first(other - targets.begin());
+      targets = targets.subspan(alike.size());
+      if (view.output == Output::kHistograms) {
+        for (const Target& target : alike) count_samples<Sample>(picture, static_cast<int32_t*>(target.address));
+      }
+      with_output_type(view.output, [&]<typename As>(As) {
+        Variants<Sample, As>::widest(max_vector_bits_)(Conversion(picture, view), alike);
       });
     }
   });

@@ -7,13 +7,13 @@ namespace torchvid {
 // The kernel on the CPU.
 class HostConverter : public Converter {
  public:
-  // Without `use_baseline`, it uses the best instructions that the processor has.
-  explicit HostConverter(bool use_baseline) : use_baseline_(use_baseline) {}
+  // It uses the widest vectors that the processor has, up to this limit.
+  explicit HostConverter(int max_vector_bits) : max_vector_bits_(max_vector_bits) {}
 
   void convert(const Picture& picture, std::span<const Target> targets) override;
 
  private:
-  bool use_baseline_;
+  int max_vector_bits_;
 };
 
 }  // namespace torchvid
