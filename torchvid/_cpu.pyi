@@ -52,7 +52,7 @@ class Converter: ...
 def adopt_ffmpeg(library_path: bytes, context: int, keyframe: int, pts: int, /) -> int:
     """See csrc/ffmpeg/libav.h. ``context`` and ``keyframe`` are the ids of PyAV objects."""
 
-def make_feed(context: int, racing_threads: int, depth: int, is_rgb: bool, /) -> Feed:
+def make_feed(context: int, threads: int, codec: int, depth: int, is_rgb: bool, /) -> Feed:
     """``context`` is the id of an open PyAV decoder, which must outlive every ``decode``."""
 
 def make_converter(max_vector_bits: int, /) -> Converter: ...

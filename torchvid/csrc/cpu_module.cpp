@@ -91,8 +91,8 @@ int64_t adopt_ffmpeg(Bytes library_path, uintptr_t context, uintptr_t keyframe, 
   return libav::adopt(path.c_str(), libav::unwrap<libav::Context>(context), libav::unwrap<libav::Frame>(keyframe), pts);
 }
 
-Handle<Feed> make_feed(uintptr_t context, int64_t racing_threads, int64_t depth, bool is_rgb) {
-  return std::make_shared<Feed>(libav::unwrap<libav::Context>(context), racing_threads, depth, is_rgb);
+Handle<Feed> make_feed(uintptr_t context, int64_t threads, Codec codec, int64_t depth, bool is_rgb) {
+  return std::make_shared<Feed>(libav::unwrap<libav::Context>(context), threads, codec == Codec::kH264, depth, is_rgb);
 }
 
 Handle<Converter> make_converter(int max_vector_bits) { return std::make_shared<HostConverter>(max_vector_bits); }

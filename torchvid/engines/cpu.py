@@ -13,7 +13,6 @@ import av
 from torchvid import native
 from torchvid.engines.work import Work
 from torchvid.errors import DamagedVideoError
-from torchvid.index.bitstream import Codec
 from torchvid.index.ffmpeg import open_decoder
 from torchvid.kernel import Device
 from torchvid.runs import MAY_FAIL, NUMBER, Run
@@ -70,8 +69,10 @@ def _open(run: Run) -> _Decoder:
         context.open()
     except av.FFmpegError as error:
         raise DamagedVideoError(run.name, f"FFmpeg cannot set up a decoder for it ({error.strerror})") from None
-    racing_threads = context.thread_count if run.table.stream.codec is Codec.H264 and threads > 1 else 0
-    return _Decoder(context, native.cpu.make_feed(id(context), racing_threads, picture.depth, picture.is_rgb))
+    feed = native.cpu.make_feed(
+        id(context), context.thread_count, run.table.stream.codec, picture.depth, picture.is_rgb
+    )
+    return _Decoder(context, feed)
 
 
 def _palettes(run: Run) -> list[tuple[int, bytes]]:

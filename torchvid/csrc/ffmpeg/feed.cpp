@@ -19,17 +19,18 @@ struct Damage {
 }  // namespace
 
 FeedOutcome Feed::decode(HostRun run, Converter& converter) {
-  run_ = std::move(run), converter_ = &converter, outcome_ = {};
+  Conversions conversions(converter, threads_);
+  run_ = std::move(run), conversions_ = &conversions, outcome_ = {};
   last_wanted_ = run_.targets.empty() ? 0 : run_.targets.rbegin()->first;
   try {
     answer();
   } catch (const Damage& damage) {
     outcome_.damaged = damage.packet, outcome_.evidence = damage.evidence;
   } catch (...) {
-    converter.finish();  // the batch may be freed as soon as this returns
+    conversions.finish();  // the batch may be freed as soon as this returns
     throw;
   }
-  converter.finish();
+  conversions.finish();
   return outcome_;
 }
 
@@ -105,9 +106,10 @@ void Feed::receive(libav::Owned<libav::Frame> frame) {
     throw Damage{number, "the decoder had to conceal errors"};
   }
   awaited_.erase(number);
-  if (const auto wanted = run_.targets.extract(number)) {
+  if (auto wanted = run_.targets.extract(number)) {
     try {
-      converter_->convert(reader_.read(*frame), wanted.mapped());
+      const Picture picture = reader_.read(*frame);
+      conversions_->start(std::move(frame), picture, std::move(wanted.mapped()));
     } catch (const std::domain_error& error) {
       throw Damage{number, error.what()};
     }

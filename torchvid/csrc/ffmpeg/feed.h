@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
+#include "ffmpeg/conversions.h"
 #include "ffmpeg/pictures.h"
-#include "kernel/converter.h"
 #include "packets.h"
 
 namespace torchvid {
@@ -35,9 +35,11 @@ struct FeedOutcome {
 // Feeds one decoder, which it borrows, with one run or with several of which each continues the last.
 class Feed {
  public:
-  // `racing_threads` counts the threads of an H.264 decoder that has several, and is otherwise 0.
-  Feed(libav::Context* context, int64_t racing_threads, int64_t depth, bool is_rgb)
-      : context_(context), racing_threads_(racing_threads), reader_(depth, is_rgb) {}
+  Feed(libav::Context* context, int64_t threads, bool is_h264, int64_t depth, bool is_rgb)
+      : context_(context),
+        threads_(threads),
+        racing_threads_(is_h264 && threads > 1 ? threads : 0),
+        reader_(depth, is_rgb) {}
 
   FeedOutcome decode(HostRun run, Converter& converter);
 
@@ -51,7 +53,8 @@ class Feed {
   std::optional<int64_t> first_unsettled() const;
 
   libav::Context* context_;
-  int64_t racing_threads_;
+  int64_t threads_;
+  int64_t racing_threads_;  // those of an H.264 decoder that has several
   PictureReader reader_;
   bool is_new_ = true;
   std::set<int64_t> may_fail_;
@@ -59,7 +62,7 @@ class Feed {
   std::vector<libav::Owned<libav::Frame>> early_;  // pictures that came out after the last one that a run wanted
 
   HostRun run_;
-  Converter* converter_ = nullptr;
+  Conversions* conversions_ = nullptr;
   int64_t last_wanted_ = 0;
   FeedOutcome outcome_;
 };

@@ -16,6 +16,9 @@ class Converter {
 
   // Returns once all that this thread has converted is in place.
   virtual void finish() {}
+
+  // Whether it keeps nothing for each thread, so that one may be started for a single picture.
+  virtual bool is_stateless() const { return false; }
 };
 
 }  // namespace torchvid

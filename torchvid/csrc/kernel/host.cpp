@@ -119,15 +119,15 @@ class BandResampler {
     if (tap == 1) {
       const Sample* a = samples(0);
       const float weight = weights[0] * gain_;
-      for (int x = 0; x < count; ++x) to[x] = weight * a[x * kStep];
+      for (int64_t x = 0; x < count; ++x) to[x] = weight * a[x * kStep];
     }
     for (; tap < taps; tap += 2) {
       const Sample *a = samples(tap), *b = samples(tap + 1);
       const float weight_a = weights[tap] * gain_, weight_b = weights[tap + 1] * gain_;
       if (tap == 0) {
-        for (int x = 0; x < count; ++x) to[x] = weight_a * a[x * kStep] + weight_b * b[x * kStep];
+        for (int64_t x = 0; x < count; ++x) to[x] = weight_a * a[x * kStep] + weight_b * b[x * kStep];
       } else {
-        for (int x = 0; x < count; ++x) to[x] = to[x] + weight_a * a[x * kStep] + weight_b * b[x * kStep];
+        for (int64_t x = 0; x < count; ++x) to[x] = to[x] + weight_a * a[x * kStep] + weight_b * b[x * kStep];
       }
     }
   }
@@ -202,18 +202,19 @@ TORCHVID_INLINE void colour_row(const View view, const float* y, const float* u,
   }
 }
 
-// Spreads a row's three channels, which lie `count` apart in `from`. Constant strides let the compiler use vectors.
+// Spreads a row's three channels, which lie `count` apart in `from`. Constant strides let the compiler use vectors,
+// as do 64-bit indices: Python's build flags oblige narrower ones to wrap around.
 template <typename Element>
-TORCHVID_INLINE void scatter(const Element* __restrict from, int count, Element* __restrict to, int64_t stride,
+TORCHVID_INLINE void scatter(const Element* __restrict from, int64_t count, Element* __restrict to, int64_t stride,
                              int64_t channel_stride) {
   const auto interleave = [&](int64_t step) {
-    for (int x = 0; x < count; ++x) {
+    for (int64_t x = 0; x < count; ++x) {
       for (int channel = 0; channel < 3; ++channel) to[x * step + channel] = from[channel * count + x];
     }
   };
   const auto spread = [&](int64_t step) {
     for (int channel = 0; channel < 3; ++channel) {
-      for (int x = 0; x < count; ++x) to[channel * channel_stride + x * step] = from[channel * count + x];
+      for (int64_t x = 0; x < count; ++x) to[channel * channel_stride + x * step] = from[channel * count + x];
     }
   };
   if (stride == 3 && channel_stride == 1) return interleave(3);

@@ -11,6 +11,7 @@ class HostConverter : public Converter {
   explicit HostConverter(int max_vector_bits) : max_vector_bits_(max_vector_bits) {}
 
   void convert(const Picture& picture, std::span<const Target> targets) override;
+  bool is_stateless() const override { return true; }
 
  private:
   int max_vector_bits_;
