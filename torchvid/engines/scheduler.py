@@ -43,6 +43,7 @@ class Scheduler:
         self._helpers = 3 * cores // 4 if engine == "auto" and cores > 2 else 0
         self._helpers_for_small_pictures = cores // 2
         self._helping = 0
+        self._is_hurried = False
         self._planners = WaitingPool("torchvid-plan", self._await_demand)
         self._decoders = Pool("torchvid-cpu", cores)
         self._queued_bytes = self._queued_runs = 0
@@ -56,6 +57,7 @@ class Scheduler:
     def start(self, work: Work, plan: Callable[[], None], in_background: bool = True) -> None:
         """Call ``plan``, which reads a video and submits its runs. What it raises becomes the work's error."""
         work.begin_task()
+        self._is_hurried = work.hurry
         if in_background and not (Work.exit_flag[0] or self._planners.is_callers()):
             self._planners.submit(partial(_attempt, work, plan))
         else:
@@ -94,10 +96,14 @@ class Scheduler:
             return ""
         return self._backlog.nvdec.refusal(table.stream.codec, table.stream.codec_name, picture, table.is_irregular)
 
-    def _await_demand(self) -> None:
-        """Open videos only as fast as they are decoded. A whole batch at once would keep the GIL from the trainer."""
+    def _await_demand(self) -> bool:
+        """Open videos only as fast as they are decoded. A whole batch at once would keep the GIL from the trainer.
+
+        Returns whether opening them is what keeps both the engines and the consumer waiting.
+        """
         with self._room:
             self._room.wait_for(lambda: self._queued_runs < _RUNS_PER_LANE * self.lanes or Work.exit_flag[0])
+            return self._is_hurried and self._queued_runs < self.lanes
 
     def _enter(self, run: Run, work: Work) -> None:
         with self._room:

@@ -71,37 +71,42 @@ class Pool:
 class WaitingPool(Pool):
     """For tasks that are brief unless storage keeps them waiting. It has as many threads as that wait calls for.
 
-    More would only queue for the GIL, ahead of the trainer. ``await_turn`` is called before each task.
+    More would only queue for the GIL, ahead of the trainer. ``await_turn`` is called before each task, and says
+    whether everything waits for these tasks, the trainer included.
     """
 
     _MIN_SIZE, _MAX_SIZE = 2, 32
     _SECONDS_PER_THREAD = 4e-3  # well above what each further thread adds to the others' wait for the GIL
-    _STALL_SECONDS = 0.05
+    _STALL_SECONDS, _NAPS_PER_STALL = 0.05, 2
+    _EXTRA_WHEN_AWAITED = 2  # one then has the GIL while the others read or parse
 
-    def __init__(self, name: str, await_turn: Callable[[], None]) -> None:
+    def __init__(self, name: str, await_turn: Callable[[], bool]) -> None:
         super().__init__(name, 4)
         self._await_turn = await_turn
         self._typical_seconds = 0.0
         self._began: dict[int, float] = {}  # by thread, for the tasks that are running
         self._stalled = 0
-        self._is_watched = False
+        self._is_awaited = self._is_watched = False
 
     def is_callers(self) -> bool:
         """Whether one of its tasks is calling, which must not wait for another that is queued behind it."""
         return threading.get_ident() in self._began
 
     def _run(self, task: Task) -> None:
-        self._await_turn()
+        self._is_awaited = self._await_turn()
         thread = threading.get_ident()
         self._began[thread] = time.perf_counter()
         task()
-        seconds = min(time.perf_counter() - self._began.pop(thread), 2 * self._MAX_SIZE * self._SECONDS_PER_THREAD)
+        # One long pause, such as a garbage collection, must not pass for slow storage.
+        limit = 2 * min(self._typical_seconds + self._SECONDS_PER_THREAD, self._MAX_SIZE * self._SECONDS_PER_THREAD)
+        seconds = min(time.perf_counter() - self._began.pop(thread), limit)
         self._typical_seconds += (seconds - self._typical_seconds) / 8
         self._resize()
 
     def _resize(self) -> None:
         for_waiting = int(self._typical_seconds / self._SECONDS_PER_THREAD)
-        self.size = min(self._MIN_SIZE + for_waiting + 2 * self._stalled, self._MAX_SIZE)
+        extra = for_waiting + 2 * self._stalled + self._EXTRA_WHEN_AWAITED * self._is_awaited
+        self.size = min(self._MIN_SIZE + extra, self._MAX_SIZE)
 
     def _wake(self) -> None:
         super()._wake()
@@ -112,10 +117,11 @@ class WaitingPool(Pool):
     def _watch(self) -> None:
         """While tasks are queued, adds threads for those that are stuck, and so cannot ask for any."""
         while True:
-            time.sleep(self._STALL_SECONDS)
+            running = set(self._began.copy().items())
+            for _ in range(self._NAPS_PER_STALL):  # several, so that running tasks get their turns after such a pause
+                time.sleep(self._STALL_SECONDS / self._NAPS_PER_STALL)
             with self._lock:
-                long_ago = time.perf_counter() - self._STALL_SECONDS
-                self._stalled = sum(began < long_ago for began in self._began.copy().values()) if self._tasks else 0
+                self._stalled = len(running & self._began.copy().items()) if self._tasks else 0
                 self._resize()
                 if not self._tasks:
                     self._is_watched = False
