@@ -1,11 +1,13 @@
 import importlib
 import os
 import shutil
+import signal
 
 import pytest
 import torch
 
 os.environ.setdefault("SVT_LOG", "1")  # the AV1 encoder prints its settings otherwise
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job starts with Ctrl-C ignored
 
 
 def pytest_runtest_setup(item):
