@@ -272,7 +272,8 @@ def test_damage_late_in_a_video_leaves_no_file(tmp_path):
 @pytest.mark.parametrize(("kill", "status"), [(signal.SIGKILL, -9), (signal.SIGINT, 130)])
 def test_continues_after_being_killed(tmp_path, kill, status):
     source, target = dataset(tmp_path / "source", "a.mp4"), tmp_path / "target"
-    (source / "b.h264").write_bytes(write_video(tmp_path / "part.h264", 50).read_bytes() * 40)
+    part = write_video(tmp_path / "part.h264", 50).read_bytes()
+    (source / "b.h264").write_bytes(part * 1000)  # far too long to end before the signal, even on a busy machine
     with subprocess.Popen([sys.executable, "-m", "torchvid", "prepare", source, target, "--threads=1"]) as process:
         while not ((target / "a.mp4").exists() and list(target.glob(".*.partial"))):
             assert process.poll() is None
@@ -281,9 +282,10 @@ def test_continues_after_being_killed(tmp_path, kill, status):
     assert process.returncode == status
     assert [path.name for path in target.glob("*.mp4")] == ["a.mp4"]
     assert len(list(target.iterdir())) == (2 if kill == signal.SIGKILL else 1)
+    (source / "b.h264").write_bytes(part * 2)
     assert counts(tv.prepare(source, target)) == (1, 1, 0)
     assert sorted(contents(target)) == ["a.mp4", "b.mp4"]
-    assert len(decode_sequentially(target / "b.mp4")) == 2000
+    assert len(decode_sequentially(target / "b.mp4")) == 100
 
 
 FILL_THE_DISK = """
