@@ -39,7 +39,9 @@ def cpu_library() -> Extension:
         CSRC / "cpu_module.cpp",
         *(path for part in ("ffmpeg", "kernel", "parse") for path in CSRC.glob(f"{part}/*.cpp")),
     ]
-    return library("_cpu", sources, include_dirs=[str(CSRC.resolve())], extra_compile_args={"cxx": CXX_FLAGS})
+    # GCC clips with its minimum and maximum instructions only under these. The kernel never meets a NaN.
+    flags = [*CXX_FLAGS, "-ffinite-math-only", "-fno-signed-zeros"]
+    return library("_cpu", sources, include_dirs=[str(CSRC.resolve())], extra_compile_args={"cxx": flags})
 
 
 def find_cuda_toolkit() -> Path | None:

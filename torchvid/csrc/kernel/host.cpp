@@ -1,5 +1,5 @@
-// The kernel on the CPU. It works on bands of eight output rows, which stay in the cache. The vertical pass runs along
-// rows. The band is then transposed, so that the horizontal pass, too, multiplies whole vectors by one weight.
+// The kernel on the CPU. It works on bands of up to eight output rows, which stay in the cache. The vertical pass runs
+// along rows. The band is then transposed, so that the horizontal pass, too, multiplies whole vectors by one weight.
 #include "kernel/host.h"
 
 #include <algorithm>
@@ -14,11 +14,29 @@ namespace {
 constexpr int kLanes = 8;
 using Lanes = float __attribute__((vector_size(kLanes * sizeof(float)), aligned(sizeof(float)), may_alias));
 
-int whole_vectors(int count) { return (count + kLanes - 1) / kLanes * kLanes; }
+constexpr int kCacheLine = 64, kFloatsPerLine = kCacheLine / sizeof(float);
+
+int whole_lines(int floats) { return (floats + kFloatsPerLine - 1) / kFloatsPerLine * kFloatsPerLine; }
+
+// Starts on a cache line. A vector that straddles two costs two loads or stores.
+class Scratch {
+ public:
+  explicit Scratch(int floats, float value = 0) : lines_(floats / kFloatsPerLine) {
+    std::fill_n(data(), floats, value);
+  }
+
+  TORCHVID_INLINE float* data() { return reinterpret_cast<float*>(lines_.data()); }
+
+ private:
+  struct alignas(kCacheLine) Line {
+    float values[kFloatsPerLine];
+  };
+  std::vector<Line> lines_;
+};
 
 // The normalised weights of an axis. Every pixel has the same number of taps, padded with zeros.
 struct Filter {
-  Filter(const Axis& axis, int size) : firsts(whole_vectors(size)) {
+  Filter(const Axis& axis, int size) : firsts(whole_lines(size)) {
     begin = axis.taps(0).first;
     end = axis.taps(size - 1).last;
     for (int i = 0; i < size; ++i) taps = std::max(taps, axis.taps(i).last - axis.taps(i).first);
@@ -88,23 +106,25 @@ class BandResampler {
       : x_(resampling.x, view.x.size),
         y_(resampling.y, view.y.size),
         gain_(gain),
-        pitch_(whole_vectors(x_.end - x_.begin)),
-        rows_(x_.is_copy ? 0 : kLanes * pitch_),
-        columns_(rows_.size()) {}
+        pitch_(whole_lines(x_.end - x_.begin)),
+        rows_(x_.is_copy ? 0 : band_height() * pitch_),
+        columns_(band_height() == 1 ? 0 : kLanes * pitch_) {}
 
-  // `band` has kLanes rows of whole vectors.
+  // One row at a time stays in the nearest cache, where nothing needs transposing.
+  int band_height() const { return x_.is_copy || x_.doubling_end ? 1 : kLanes; }
+
+  // The rows of `band` are whole cache lines.
   template <typename Sample>
   TORCHVID_INLINE void resample(const Plane<Sample>& plane, int first_row, int row_count, float* band) {
     for (int row = 0; row < row_count; ++row) {
-      float* to = (x_.is_copy ? band : rows_.data()) + row * pitch_;
+      float* finished = band + row * x_.firsts.size();
+      float* to = x_.is_copy ? finished : rows_.data() + row % band_height() * pitch_;
       plane.step == 1 ? blend_rows<1>(plane, first_row + row, to) : blend_rows<2>(plane, first_row + row, to);
+      if (x_.doubling_end) double_row(to, finished);
     }
-    if (x_.is_copy) return;
-    if (x_.doubling_end) {
-      for (int row = 0; row < row_count; ++row) double_row(&rows_[row * pitch_], band + row * x_.firsts.size());
-      return;
-    }
-    for (int x = 0; x < pitch_; x += kLanes) transpose(&rows_[x], pitch_, &columns_[x * kLanes], kLanes);
+    if (band_height() == 1) return;
+    for (int64_t x = 0; x < pitch_; x += kLanes)
+      transpose(rows_.data() + x, pitch_, columns_.data() + x * kLanes, kLanes);
     for (size_t x = 0; x < x_.firsts.size(); x += kLanes) blend_columns(x, band);
   }
 
@@ -146,13 +166,13 @@ class BandResampler {
     }
   }
 
-  TORCHVID_INLINE void blend_columns(size_t x, float* band) const {
-    const int taps = x_.taps;
+  TORCHVID_INLINE void blend_columns(size_t x, float* band) {
+    const int64_t taps = x_.taps;
     const Lanes* columns = reinterpret_cast<const Lanes*>(columns_.data());
     const float* weights = &x_.weights[x * taps];
     const int* firsts = &x_.firsts[x];
     Lanes sums[kLanes] = {};
-    for (int tap = 0; tap < taps; ++tap) {
+    for (int64_t tap = 0; tap < taps; ++tap) {
       for (int i = 0; i < kLanes; ++i) sums[i] += weights[i * taps + tap] * columns[firsts[i] + tap];
     }
     transpose(reinterpret_cast<const float*>(sums), kLanes, band + x, x_.firsts.size());
@@ -161,7 +181,7 @@ class BandResampler {
   Filter x_, y_;
   float gain_;
   int pitch_;
-  std::vector<float> rows_, columns_;
+  Scratch rows_, columns_;
 };
 
 // A curve on 0..1 as a table, since powf does not vectorise. Steep curves are tabulated over a fourth root.
@@ -226,7 +246,6 @@ constexpr int kRowsAhead = 4;
 
 template <typename Element>
 TORCHVID_INLINE void prefetch(const Element* row, const View& view) {
-  constexpr int kCacheLine = 64;
   for (int channel = 0; channel < 3; ++channel) {
     for (int x = 0; x < view.x.size; x += kCacheLine / sizeof(Element)) {
       __builtin_prefetch(row + channel * view.channel_stride + x, 0, 2);
@@ -239,15 +258,17 @@ template <typename Sample, typename As>
 TORCHVID_INLINE void convert(const Conversion& conversion, std::span<const Target> targets) {
   using Element = typename As::Element;
   const View& view = conversion.view;
-  const int width = view.x.size, pitch = whole_vectors(width), band_size = kLanes * pitch;
   BandResampler luma(conversion.luma, view, conversion.to_8_bits),
       chroma(conversion.chroma, view, conversion.to_8_bits);
-  std::vector<float> bands(3 * band_size, kNeutralChroma);
+  const int band_height = std::max(luma.band_height(), chroma.band_height());
+  const int width = view.x.size, pitch = whole_lines(width), band_size = band_height * pitch;
+  Scratch bands(3 * band_size, kNeutralChroma);
   std::vector<Element> staging(3 * width);
-  for (int top = 0; top < view.y.size; top += kLanes) {
-    const int rows = std::min<int>(kLanes, view.y.size - top);
+  for (int top = 0; top < view.y.size; top += band_height) {
+    const int rows = std::min<int>(band_height, view.y.size - top);
     for (int index = 0; index < 3 && conversion.picture.planes[index]; ++index) {
-      (index ? chroma : luma).resample(Plane<Sample>(conversion.picture, index), top, rows, &bands[index * band_size]);
+      (index ? chroma : luma)
+          .resample(Plane<Sample>(conversion.picture, index), top, rows, bands.data() + index * band_size);
     }
     for (int row = 0; row < rows; ++row) {
       const auto row_of = [&](const Target& target) {
@@ -259,7 +280,7 @@ TORCHVID_INLINE void convert(const Conversion& conversion, std::span<const Targe
       const bool is_direct = view.x.stride == 1 && targets.size() == 1;
       Element* r = is_direct ? row_of(targets[0]) : staging.data();
       const int64_t apart = is_direct ? view.channel_stride : width;
-      const float* y = &bands[row * pitch];
+      const float* y = bands.data() + row * pitch;
       if (view.transfer == Transfer::kAsStored) {
         colour_row<As, false>(view, y, y + band_size, y + 2 * band_size, r, r + apart, r + 2 * apart);
       } else {
