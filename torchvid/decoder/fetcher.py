@@ -146,5 +146,8 @@ class Fetcher:
         return Pending(wanted, tensors, work, cursor is not None)
 
     def _runs(self, wanted: Wanted, cursor: Cursor | None) -> Iterator[Run]:
-        planner = Planner(self.video, self.stats, self.options.scheduler().cores)
-        yield from planner.plan(wanted) if cursor is None else [planner.plan_onward(wanted, cursor)]
+        scheduler = self.options.scheduler()
+        if cursor is None:
+            yield from Planner(self.video, self.stats, scheduler.idle_cores).plan(wanted)
+        else:  # its decoder outlasts whatever keeps the cores busy now
+            yield Planner(self.video, self.stats, scheduler.cores).plan_onward(wanted, cursor)

@@ -62,7 +62,7 @@ class BatchJob:
         self._options, self._stats, self._hurry = options, stats, hurry
         self._scheduler = options.scheduler()
         self._fields = self._make_fields(out)
-        self._cores = max(self._scheduler.cores // len(self._rows), 1) if alone else 1
+        self._cores = max(self._scheduler.idle_cores // len(self._rows), 1) if alone else 1
         self._spread = alone and len(self._rows) == 1
         self._started: list[tuple[Work, list[_Slot]]] = []
         self._failures: dict[int, VideoError] = {}

@@ -54,6 +54,11 @@ class Scheduler:
         """How many runs it takes to keep every engine busy."""
         return self.cores if self._backlog is None else self._backlog.nvdec.threads + self._helpers
 
+    @property
+    def idle_cores(self) -> int:
+        """How many a new request may count on, and at least 1. Beyond these, a decoder's threads only add work."""
+        return max(1, self.cores - self._decoders.unfinished)
+
     def start(self, work: Work, plan: Callable[[], None], in_background: bool = True) -> None:
         """Call ``plan``, which reads a video and submits its runs. What it raises becomes the work's error."""
         work.begin_task()
