@@ -15,6 +15,7 @@ from torchvid.kernel import get_device
 
 _MAX_FRAMES = 32
 _MAX_BYTES = 160 << 20
+_BYTES_PER_LANE = 24 << 20  # few cores gain nothing from large chunks, whose memory the system must clear each time
 
 
 class _Chunk(NamedTuple):
@@ -32,8 +33,6 @@ class ReadAhead:
     def __init__(self, fetcher: Fetcher) -> None:
         self._fetcher = fetcher
         self._spare = Fetcher(fetcher.video, fetcher.options, fetcher.framing, fetcher.stats)
-        frame_bytes = math.prod(fetcher.frame_shape) * fetcher.options.look.dtype.itemsize
-        self._max_frames = max(1, min(_MAX_FRAMES, _MAX_BYTES // frame_bytes))
         self._ready: deque[torch.Tensor] = deque()
         self._next: _Chunk | None = None
         self._head_start: _Chunk | None = None
@@ -66,6 +65,13 @@ class ReadAhead:
         self._ready.clear()
         for chunk in filter(None, chunks):
             _frames_of(chunk)
+
+    @property
+    def _max_frames(self) -> int:
+        options = self._fetcher.options
+        frame_bytes = math.prod(self._fetcher.frame_shape) * options.look.dtype.itemsize
+        chunk_bytes = min(_MAX_BYTES, _BYTES_PER_LANE * options.scheduler().lanes)
+        return max(1, min(_MAX_FRAMES, chunk_bytes // frame_bytes))
 
     def _start_more(self, start: int) -> None:
         if self._head_start is not None and self._head_start.frames.start == start:
