@@ -48,6 +48,21 @@ def test_stuck_reads_do_not_hold_up_other_videos(data):
     assert frame_numbers(stuck.result()["video"][:, 0]) == 6 * [7]
 
 
+def test_a_stuck_file_object_holds_up_no_other(data):
+    class Plain(io.BytesIO):
+        pass
+
+    arrived, release = threading.Semaphore(0), threading.Event()
+    with ThreadPoolExecutor(2) as pool:
+        try:
+            pool.submit(tv.decode, [tv.Clip(Stuck(data, arrived, release), [7])])
+            assert arrived.acquire(timeout=PATIENCE_SECONDS)
+            healthy = pool.submit(tv.decode, [tv.Clip(Plain(data), [3]) for _ in range(300)]).result(PATIENCE_SECONDS)
+        finally:
+            release.set()
+    assert frame_numbers(healthy["video"][:, 0]) == 300 * [3]
+
+
 def test_a_sampler_may_itself_decode(data):
     def sampler(timeline, rng):
         return frame_numbers(tv.decode([tv.Clip(data, [9])])["video"][0])

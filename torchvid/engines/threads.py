@@ -61,10 +61,10 @@ class Pool:
     def _next(self, finished: int) -> Task | None:
         with self._lock:
             self.unfinished -= finished
+            self._wake()  # also if this thread retires, since the others may all be stuck
             if not self._tasks or self._awake > self.size:
                 self._awake -= 1
                 return None
-            self._wake()
             return self._tasks.popleft()
 
 
@@ -110,7 +110,7 @@ class WaitingPool(Pool):
 
     def _wake(self) -> None:
         super()._wake()
-        if self.unfinished > self.size and not self._is_watched:
+        if self._tasks and self.unfinished > self.size and not self._is_watched:
             threading.Thread(target=self._watch, name=f"{self._name}-watch", daemon=True).start()
             self._is_watched = True
 

@@ -18,24 +18,30 @@ from torchvid.sources.views import BufferReader
 _INNER_FILE = ("raw", "fileobj", "_fileobj", "_file", "file", "f")
 _MAX_NESTING = 8
 
-# An object takes the lock that its address picks: it may have no attributes, hash or weak references to hang one on.
-_locks = [threading.RLock() for _ in range(61)]
+# By the file's address, since it may have no attributes, hash or weak references. Whoever has the lock keeps the file.
+_locks: "weakref.WeakValueDictionary[int, threading.RLock]" = weakref.WeakValueDictionary()
+_locks_guard = threading.RLock()
+_paused: "list[threading.RLock]" = []
 _forked = False
 _unshared: weakref.WeakSet[Any] = weakref.WeakSet()
 
 
 def _lock_of(file: Any) -> "threading.RLock":
-    return _locks[id(file) % len(_locks)]
+    with _locks_guard:
+        return _locks.setdefault(id(file), threading.RLock())
 
 
 def _pause_reads() -> None:
     """A child must not inherit a file object in the middle of a read."""
-    for lock in _locks:
+    _locks_guard.acquire()
+    _paused.append(_locks_guard)
+    for lock in list(_locks.values()):
         lock.acquire()
+        _paused.append(lock)
 
 
 def _resume_reads() -> None:
-    for lock in _locks:
+    for lock in [_paused.pop() for _ in range(len(_paused))]:
         lock.release()
 
 
@@ -43,7 +49,7 @@ def _start_child() -> None:
     global _forked
     _forked = True
     _unshared.clear()
-    _locks[:] = [threading.RLock() for _ in _locks]
+    _resume_reads()
 
 
 os.register_at_fork(before=_pause_reads, after_in_parent=_resume_reads, after_in_child=_start_child)
@@ -91,20 +97,21 @@ class _SeekingReader(Reader):
         self.name = name
         self._file = file
         self._base = _innermost(file)
+        self._lock = _lock_of(self._base)
         self.size = retrying(name, self._measure)
 
     def _fetch(self, offset: int, size: int) -> bytes:
         return retrying(self.name, lambda: self._read_once(offset, size))
 
     def _measure(self) -> int:
-        with _lock_of(self._base):
+        with self._lock:
             self._unshare_position()
             end = self._file.seek(0, os.SEEK_END)
             return int(self._file.tell() if end is None else end)
 
     def _read_once(self, offset: int, size: int) -> bytes:
         chunks = []
-        with _lock_of(self._base):
+        with self._lock:
             self._unshare_position()
             self._file.seek(offset)
             while size > 0 and (chunk := self._file.read(size)):
