@@ -14,6 +14,7 @@ from queue import Empty, SimpleQueue
 from typing import Any, NamedTuple, TypeVar
 
 from torchvid.decoding import BatchJob
+from torchvid.waiting import NAP_SECONDS
 
 T = TypeVar("T")
 
@@ -178,7 +179,10 @@ def _cancel(queue: SimpleQueue[T | BaseException | None]) -> None:
 
 
 def _receive(queue: SimpleQueue[T | BaseException | None]) -> T | None:
-    item = queue.get()
+    while True:
+        with suppress(Empty):
+            item = queue.get(timeout=NAP_SECONDS)
+            break
     if isinstance(item, BaseException):
         try:
             raise item

@@ -1,6 +1,8 @@
 """The tasks that together answer one request, and what became of them."""
 
+import math
 import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import CancelledError
 from typing import ClassVar
@@ -8,6 +10,7 @@ from typing import ClassVar
 import torch
 
 from torchvid.stats import Stats
+from torchvid.waiting import NAP_SECONDS
 
 
 class Work:
@@ -68,10 +71,12 @@ class Work:
         if self.on_abandon is not None:
             self.on_abandon(self)
 
-    def wait(self, timeout: float | None = None) -> None:
+    def wait(self, timeout: float = math.inf) -> None:
         """Return once nothing more will be written."""
-        if self._unfinished and self._busy.acquire(timeout=-1 if timeout is None else max(timeout, 0)):
-            self._busy.release()
+        deadline = time.monotonic() + timeout
+        while self._unfinished and (seconds := deadline - time.monotonic()) > 0:
+            if self._busy.acquire(timeout=min(seconds, NAP_SECONDS)):
+                self._busy.release()
 
     def take_error(self) -> BaseException | None:
         """The outcome of finished work. Its traceback may refer to this object, which therefore lets go of it."""

@@ -16,6 +16,7 @@ from torchvid.errors import NotAVideoError, NoVideoStreamError, TruncatedVideoEr
 from torchvid.index.bitstream import Codec
 from torchvid.index.table import Candidate, Setup, Stream
 from torchvid.sources import Reader
+from torchvid.waiting import result_of
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -52,7 +53,7 @@ def off_main_thread(function: Callable[P, T]) -> Callable[P, T]:
             return function(*arguments, **keywords)
         pool = ThreadPoolExecutor(1, "torchvid-demux")
         try:
-            return pool.submit(function, *arguments, **keywords).result()
+            return result_of(pool.submit(function, *arguments, **keywords))
         finally:
             pool.shutdown(wait=False)
 

@@ -11,6 +11,7 @@ from tqdm import tqdm
 from torchvid.arguments import positive_whole
 from torchvid.engines import share_of_cores
 from torchvid.errors import VideoError
+from torchvid.waiting import result_of
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -76,7 +77,7 @@ class Crew:
         with bar, ThreadPoolExecutor(self._cores, f"torchvid-{label}") as pool:
             try:
                 for server in [pool.submit(serve) for _ in range(self._cores)]:
-                    server.result()
+                    result_of(server)
             except BaseException:
                 self._stop.set()
                 raise
