@@ -6,7 +6,6 @@ import shutil
 import signal
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import av
@@ -269,23 +268,36 @@ def test_damage_late_in_a_video_leaves_no_file(tmp_path):
     assert list(contents(tmp_path / "target")) == ["good.mp4"]
 
 
+# The command signals itself, since on a busy machine a watcher may not get to run until the video is done.
+KILL_IN_MID_VIDEO = """
+import os, pathlib, runpy, sys
+from torchvid.tools.parallel import Crew
+source, target, kill = sys.argv[1:]
+checkpoint = Crew.checkpoint
+
+def kill_while_writing(crew):
+    if pathlib.Path(target, "a.mp4").exists() and any(pathlib.Path(target).glob(".*.partial")):
+        os.kill(os.getpid(), int(kill))
+        crew._stop.wait(60)
+    checkpoint(crew)
+
+Crew.checkpoint = kill_while_writing
+sys.argv[1:] = "prepare", source, target, "--threads=1"
+runpy.run_module("torchvid", run_name="__main__")
+"""
+
+
 @pytest.mark.parametrize(("kill", "status"), [(signal.SIGKILL, -9), (signal.SIGINT, 130)])
 def test_continues_after_being_killed(tmp_path, kill, status):
     source, target = dataset(tmp_path / "source", "a.mp4"), tmp_path / "target"
-    part = write_video(tmp_path / "part.h264", 50).read_bytes()
-    (source / "b.h264").write_bytes(part * 1000)  # far too long to end before the signal, even on a busy machine
-    with subprocess.Popen([sys.executable, "-m", "torchvid", "prepare", source, target, "--threads=1"]) as process:
-        while not ((target / "a.mp4").exists() and list(target.glob(".*.partial"))):
-            assert process.poll() is None
-            time.sleep(0.002)
-        process.send_signal(kill)
-    assert process.returncode == status
+    write_video(source / "b.h264", 200)
+    ended = subprocess.run([sys.executable, "-c", KILL_IN_MID_VIDEO, source, target, str(int(kill))])
+    assert ended.returncode == status
     assert [path.name for path in target.glob("*.mp4")] == ["a.mp4"]
     assert len(list(target.iterdir())) == (2 if kill == signal.SIGKILL else 1)
-    (source / "b.h264").write_bytes(part * 2)
     assert counts(tv.prepare(source, target)) == (1, 1, 0)
     assert sorted(contents(target)) == ["a.mp4", "b.mp4"]
-    assert len(decode_sequentially(target / "b.mp4")) == 100
+    assert len(decode_sequentially(target / "b.mp4")) == 200
 
 
 FILL_THE_DISK = """
