@@ -62,7 +62,8 @@ def check_against_demuxer(path, stream_index=None):
         assert table.store.spans[table.packet_of_frame].tolist() == [[packet.pos, packet.size] for packet in shown]
         assert table.timeline.pts.tolist() == [float(packet.pts * packet.time_base) for packet in shown]
         assert table.timeline.keyframes.tolist() == [n for n, packet in enumerate(shown) if packet.is_keyframe]
-        assert table.setups[0].format[:3] == (stream.width, stream.height, stream.pix_fmt)
+        context = stream.codec_context
+        assert table.setups[0].format[:3] == (context.width, context.height, context.pix_fmt)
 
 
 @pytest.mark.parametrize("name", ORDINARY)
