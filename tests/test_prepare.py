@@ -290,14 +290,14 @@ runpy.run_module("torchvid", run_name="__main__")
 @pytest.mark.parametrize(("kill", "status"), [(signal.SIGKILL, -9), (signal.SIGINT, 130)])
 def test_continues_after_being_killed(tmp_path, kill, status):
     source, target = dataset(tmp_path / "source", "a.mp4"), tmp_path / "target"
-    write_video(source / "b.h264", 200)
+    (source / "b.h264").write_bytes(write_video(tmp_path / "part.h264", 50).read_bytes() * 40)
     ended = subprocess.run([sys.executable, "-c", KILL_IN_MID_VIDEO, source, target, str(int(kill))])
     assert ended.returncode == status
     assert [path.name for path in target.glob("*.mp4")] == ["a.mp4"]
     assert len(list(target.iterdir())) == (2 if kill == signal.SIGKILL else 1)
     assert counts(tv.prepare(source, target)) == (1, 1, 0)
     assert sorted(contents(target)) == ["a.mp4", "b.mp4"]
-    assert len(decode_sequentially(target / "b.mp4")) == 200
+    assert len(decode_sequentially(target / "b.mp4")) == 2000
 
 
 FILL_THE_DISK = """
