@@ -123,6 +123,7 @@ def test_ctrl_c_interrupts_a_wait_for_a_stuck_upstream():
     assert not our_threads()
 
 
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 def test_a_fork_needs_its_own_iterator_and_leaves_the_parents_alone(video):
     loader = tv.Loader(endless(video))
     batches = iter(loader)

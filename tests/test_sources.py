@@ -149,6 +149,7 @@ def test_ranges_fill_the_buffer_back_to_back(source):
             reader.read_ranges([(0, 2)], memoryview(bytearray(3)))
 
 
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 def test_threads_and_forked_processes_share_a_source(source):
     def work(seed):
         check_random_reads(shared, seed)

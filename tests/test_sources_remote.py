@@ -155,6 +155,7 @@ def s3_port(tmp_path_factory):
 S3_URL = "s3://videos/data/run/a b.mp4"
 
 
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 def test_s3_reads_before_during_and_after_a_fork(s3_port):
     def work():
         for one in (reader, open_source(S3_URL), open_source(file)):
