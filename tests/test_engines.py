@@ -126,7 +126,7 @@ def test_decoders_are_resized_between_videos(tmp_path):
     )
     clips = [clip for batch in loader for clip in batch["video"]]
     assert all(torch.equal(clip, expected[n]) for clip, n in zip(clips, order, strict=True))
-    assert loader.stats["nvdec_share"] == 1
+    assert loader.stats["nvdec_share"] == 1, loader.stats["fallbacks"]
 
 
 @pytest.mark.gpu
