@@ -92,6 +92,15 @@ def test_short_groups_are_joined_unless_cores_would_idle(path):
     assert len(plan(path, list(range(160)))[0]) == 2
 
 
+def test_the_runs_of_a_small_request_are_read_together_and_decode_alone(path):
+    indices = list(range(4, 160, 16))
+    runs, out = plan(path, indices, cores=5)
+    assert len({id(run.payload) for run in runs}) == 1 < len(runs)
+    for run in reversed(runs):
+        decode_on_cpu(run, get_device(torch.device("cpu")), Work(Stats(), hurry=False))
+    assert frame_numbers(out) == indices
+
+
 def test_reading_frame_after_frame_decodes_each_picture_about_once(tmp_path):
     decoder = tv.VideoDecoder(write_video(tmp_path / "a.mp4", 200, gop=250), num_ffmpeg_threads=1)
     assert [frame_numbers(frame) for frame in decoder] == list(range(200))

@@ -135,18 +135,13 @@ def test_reads_give_the_files_bytes(source):
     assert not getattr(source, "closed", False)
 
 
-def test_ranges_fill_the_buffer_back_to_back(source):
-    ranges = [(5, 10), (15, 7), (100, 0), (40, 3), (41, 9), (150_000, 50_000), (0, 4), (90_000, 1)]
-    expected = b"".join(CONTENT[offset : offset + size] for offset, size in ranges)
-    guarded = np.zeros(len(expected) + 2, np.uint8)
+def test_each_range_is_read_whether_it_overlaps_or_is_empty(source):
+    ranges = [(7, 0), (5, 10), (15, 7), (100, 0), (40, 30), (41, 9), (150_000, 50_000), (0, 4), (90_000, 1)]
     with open_source(source) as reader:
-        reader.read_ranges(ranges, guarded[1:-1].data)
-        assert guarded.tobytes() == b"\0" + expected + b"\0"
-        reader.read_ranges([], memoryview(bytearray()))
+        assert list(reader.read_ranges(ranges)) == [CONTENT[offset : offset + size] for offset, size in ranges]
+        assert list(reader.read_ranges([])) == []
         with pytest.raises(TruncatedVideoError):
-            reader.read_ranges([(len(CONTENT) - 1, 2)], memoryview(bytearray(2)))
-        with pytest.raises(ValueError, match="buffer holds 3"):
-            reader.read_ranges([(0, 2)], memoryview(bytearray(3)))
+            reader.read_ranges([(len(CONTENT) - 1, 2)])
 
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
@@ -242,7 +237,7 @@ def test_rewriting_in_place_is_noticed(path, new_content):
         with pytest.raises(ChangedVideoError):
             reader.read(1000, 10)
         with pytest.raises(ChangedVideoError):
-            reader.read_ranges([(0, 1)], memoryview(bytearray(1)))
+            list(reader.read_ranges([(0, 1)]))
     with open_source(path) as later:
         assert later.identity != reader.identity
 
@@ -283,7 +278,7 @@ def test_a_failing_disk_is_retried_and_then_an_outage(path, monkeypatch, code):
         return pread(*arguments)
 
     monkeypatch.setattr(os, "pread", failing_pread)
-    monkeypatch.setattr(local, "_MAX_BRIEF_READ", 0)  # or the page cache answers, and the disk is never asked
+    monkeypatch.setattr(local, "_MAX_COPIED", 0)  # or the page cache answers, and the disk is never asked
     with open_source(path) as reader:
         assert reader.read(5, 5) == CONTENT[5:10]
         failures += [code] * 3

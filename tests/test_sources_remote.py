@@ -36,12 +36,11 @@ def url(server):
 
 def test_ranges_are_merged_and_fetched_together(server, url):
     ranges = [(start + 2000 * n, 1000) for start in (0, 300_000, 600_000) for n in range(5)]
-    buffer = bytearray(15_000)
     with open_source(url) as reader:
         assert reader.is_remote
         server.rendezvous = threading.Barrier(3)
-        reader.read_ranges(ranges, memoryview(buffer))
-    assert buffer == b"".join(CONTENT[offset : offset + size] for offset, size in ranges)
+        parts = list(reader.read_ranges(ranges))
+    assert parts == [CONTENT[offset : offset + size] for offset, size in ranges]
     assert not server.rendezvous.broken
     assert (len(server.headers_seen), server.bytes_sent) == (4, 1 + 3 * 9000)
 
@@ -159,9 +158,7 @@ S3_URL = "s3://videos/data/run/a b.mp4"
 def test_s3_reads_before_during_and_after_a_fork(s3_port):
     def work():
         for one in (reader, open_source(S3_URL), open_source(file)):
-            buffer = bytearray(30)
-            one.read_ranges([(5, 10), (900_000, 20)], memoryview(buffer))
-            assert buffer == CONTENT[5:15] + CONTENT[900_000:900_020]
+            assert list(one.read_ranges([(5, 10), (900_000, 20)])) == [CONTENT[5:15], CONTENT[900_000:900_020]]
             assert one.read(999_990, 99) == CONTENT[-10:]
 
     with open_source(S3_URL) as reader, fsspec.open(S3_URL) as file:

@@ -40,7 +40,9 @@ def select(
 ) -> tuple[Array, Array, list[int], list[int], int, int | None, bytes]:
     """The fields of a Selection and, if ``carries_on``, the headers in force after it."""
 
-def read_if_cached(descriptor: int, offset: int, size: int, file_size: int, modified_ns: int, /) -> bytes | None:
+def read_if_cached(
+    descriptor: int, ranges: list[tuple[int, int]], into: memoryview, file_size: int, modified_ns: int, /
+) -> int:
     """See csrc/cached_read.h."""
 
 @type_check_only

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator, Sequence
-from itertools import groupby, pairwise
+from itertools import accumulate, chain, groupby, pairwise
 from operator import itemgetter
 from typing import NamedTuple
 
@@ -17,6 +17,8 @@ from torchvid.stats import Stats
 # Short groups of pictures are joined into runs of up to this many packets, since each run has a fixed cost.
 _MAX_JOINED_PACKETS = 96
 _MIN_JOINED_PACKETS = 4
+# So has each read, and the packets of several runs are therefore fetched together, up to about this size.
+_BYTES_PER_READ = 3 << 19
 # Reordering that a container hides shows within a few packets of a picture that it affects.
 _REORDERING_WITNESSES = 4
 # FFmpeg holds a picture back for at most 16 later ones, and for one more for each thread.
@@ -39,6 +41,7 @@ class _Group(NamedTuple):
 
     entry: int
     stop: int
+    setup: Setup
     writes: list[Write]
 
 
@@ -50,14 +53,18 @@ class Planner:
 
     def plan(self, wanted: Wanted, min_runs: int = 1) -> Iterator[Run]:
         """Independent runs. Each is read as it is asked for, so the first can be decoding meanwhile."""
-        bundles = self._bundle(self._group(wanted), max(min_runs, self._cores))
+        groups = self._group(wanted)
+        share = sum(group.stop - group.entry for group in groups) // max(min_runs, self._cores)
+        per_run = min(max(share, _MIN_JOINED_PACKETS), _MAX_JOINED_PACKETS)
+        per_read = max(per_run, _BYTES_PER_READ * len(self._table.ranks) // self._video.reader.size)
+        reads = [self._bundle(together, per_run) for together in self._bundle(groups, per_read)]
         # Runs differ in length, so a few more threads than cores end sooner.
-        threads = min(-(-3 * self._cores // (2 * len(bundles))), self._cores, _MAX_THREADS)
+        threads = min(-(-3 * self._cores // (2 * sum(map(len, reads)))), self._cores, _MAX_THREADS)
         views, last_setup = b"", None
-        for setup, groups in bundles:
-            if setup is not last_setup:
+        for bundles in reads:
+            if (setup := bundles[0][0].setup) is not last_setup:
                 views, last_setup = pack_views(self._table, setup.format, wanted.placements), setup
-            yield from self._runs(setup, groups, views, threads)
+            yield from self._runs(bundles, views, threads)
 
     def plan_onward(self, wanted: Wanted, cursor: Cursor) -> Run:
         """One run that carries on from ``cursor``, for frames of its entry that are later than any it has given."""
@@ -65,9 +72,8 @@ class Planner:
         stretch = Stretch(cursor.entry, cursor.next_packet, group.stop, group.stop + _CURSOR_LOOKAHEAD)
         selection = self._select([stretch], group.writes, cursor.headers, carries_on=True)
         cursor.headers = selection.headers
-        setup = self._table.setup_at(cursor.entry)
-        views, threads = pack_views(self._table, setup.format, wanted.placements), min(self._cores, _MAX_THREADS)
-        name, table = self._video.name, self._table
+        name, table, setup = self._video.name, self._table, self._table.setup_at(cursor.entry)
+        views, threads = pack_views(table, setup.format, wanted.placements), min(self._cores, _MAX_THREADS)
         return Run(name, table, setup, selection.payload, selection.packets, views, group.writes, threads, cursor)
 
     def _group(self, wanted: Wanted) -> list[_Group]:
@@ -80,35 +86,33 @@ class Planner:
         groups = []
         for entry, members in groupby(sorted(zip(table.entries_for(packets), writes, strict=True)), itemgetter(0)):
             own = [write for _, write in members]
-            groups.append(_Group(entry, table.stop_after(own[-1][0]), own))
+            groups.append(_Group(entry, table.stop_after(own[-1][0]), table.setup_at(entry), own))
         return groups
 
-    def _bundle(self, groups: list[_Group], count: int) -> list[tuple[Setup, list[_Group]]]:
-        """Groups that are read together and, where each starts afresh, decoded together."""
-        share = sum(group.stop - group.entry for group in groups) // count
-        room = 0 if self._table.is_irregular else min(max(share, _MIN_JOINED_PACKETS), _MAX_JOINED_PACKETS)
-        bundles: list[tuple[Setup, list[_Group]]] = []
-        size = previous_stop = 0
-        for group in groups:
-            setup = self._table.setup_at(group.entry)
+    def _bundle(self, groups: list[_Group], room: int) -> list[list[_Group]]:
+        """Neighbouring groups that one decoder could take in turn, with up to ``room`` packets among them."""
+        room = 0 if self._table.is_irregular else room
+        bundles, size = [groups[:1]], groups[0].stop - groups[0].entry
+        for previous, group in pairwise(groups):
             size += group.stop - group.entry
-            if not bundles or size > room or setup is not bundles[-1][0] or group.entry < previous_stop:
-                bundles.append((setup, []))
+            if size > room or group.setup is not previous.setup or group.entry < previous.stop:
+                bundles.append([])
                 size = group.stop - group.entry
-            bundles[-1][1].append(group)
-            previous_stop = group.stop
+            bundles[-1].append(group)
         return bundles
 
-    def _runs(self, setup: Setup, groups: list[_Group], views: bytes, threads: int) -> Iterator[Run]:
-        table = self._table
-        witnesses = _REORDERING_WITNESSES * table.may_hide_reordering
-        stretches = [Stretch(entry, entry, stop, stop + witnesses) for entry, stop, _ in groups]
+    def _runs(self, bundles: list[list[_Group]], views: bytes, threads: int) -> Iterator[Run]:
+        """Reads the bundles at once. Each becomes a run, or several if its groups do not all start afresh."""
+        table, groups = self._table, list(chain(*bundles))
+        setup, witnesses = groups[0].setup, _REORDERING_WITNESSES * table.may_hide_reordering
+        stretches = [Stretch(entry, entry, stop, stop + witnesses) for entry, stop, _, _ in groups]
         selection = self._select(stretches, _writes_of(groups), setup.headers, carries_on=False)
+        cuts = {0, *accumulate(map(len, bundles))}
         # After a gap, H.264 and HEVC can start again only at a closed entry, or in a new decoder.
-        is_fussy = table.stream.codec.has_parameter_sets
-        cuts = [n for n, flags in enumerate(selection.start_flags) if n == 0 or (is_fussy and not flags & CLOSED_ENTRY)]
+        if table.stream.codec.has_parameter_sets:
+            cuts.update(n for n, flags in enumerate(selection.start_flags) if not flags & CLOSED_ENTRY)
         positions = [*selection.starts, len(selection.packets)]
-        for first, stop in pairwise([*cuts, len(groups)]):
+        for first, stop in pairwise(sorted(cuts)):
             packets, writes = selection.packets[positions[first] : positions[stop]], _writes_of(groups[first:stop])
             useful_threads = max(1, min(threads, len(packets) // _PACKETS_PER_THREAD))
             yield Run(self._video.name, table, setup, selection.payload, packets, views, writes, useful_threads)

@@ -37,12 +37,12 @@ class Timeline:
             raise ValueError(f"a Timeline holds one or more consecutive frames, which {frames} of {len(self)} is not")
         return self if stop - start == len(self) else _Part(self, start, stop)
 
-    @property
+    @cached_property
     def begin(self) -> float:
         """When the first frame starts."""
         return float(self.pts[0])
 
-    @property
+    @cached_property
     def duration(self) -> float:
         """Seconds from the start of the first frame to the end of the last."""
         return self.end - self.begin
@@ -52,7 +52,7 @@ class Timeline:
         """The average frame rate, or 0 if the frames take no time."""
         return len(self) / self.duration if self.duration > 0 else 0.0
 
-    @property
+    @cached_property
     def rounding(self) -> float:
         """The most seconds by which float64 arithmetic is taken to have moved a time on this clock."""
         return 1e-10 + 8 * math.ulp(max(abs(self.begin), abs(self.end)))
@@ -66,8 +66,7 @@ class Timeline:
 
         A time that misses a frame's start only by float64 rounding gets that frame.
         """
-        started = self.pts.searchsorted(np.asarray(seconds, np.float64) + self.rounding, side="right")
-        return np.asarray(np.maximum(started - 1, 0), np.int64)
+        return np.asarray(self.pts[1:].searchsorted(np.asarray(seconds, np.float64) + self.rounding, side="right"))
 
     def nearest(self, seconds: ArrayLike) -> NDArray[np.int64]:
         """The frame that starts closest to each time on the file's clock; the earlier one in a tie."""

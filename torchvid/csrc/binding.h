@@ -63,13 +63,14 @@ class Arguments {
   }
 
   template <typename Record>
-  std::span<const Record> read(PyObject* object, std::type_identity<std::span<const Record>>) {
+  std::span<Record> read(PyObject* object, std::type_identity<std::span<Record>>) {
     auto view = std::make_unique<Py_buffer>();
-    if (PyObject_GetBuffer(object, view.get(), PyBUF_SIMPLE) != 0) throw PythonError();
+    const int access = std::is_const_v<Record> ? PyBUF_SIMPLE : PyBUF_WRITABLE;
+    if (PyObject_GetBuffer(object, view.get(), access) != 0) throw PythonError();
     const Py_buffer& buffer = *buffers_.emplace_back(std::move(view));
     if (buffer.len % sizeof(Record) != 0) throw std::invalid_argument("expected whole records");
     if (sizeof(Record) == 1) input_size += buffer.len;
-    return {static_cast<const Record*>(buffer.buf), buffer.len / sizeof(Record)};
+    return {static_cast<Record*>(buffer.buf), buffer.len / sizeof(Record)};
   }
 
   template <typename T>

@@ -19,7 +19,6 @@ from torchvid.sources import Reader
 
 # Reading through this much sound between two packets costs less than another request.
 _MAX_GAP = 128 << 10
-_MAX_SKIP = 32 << 10  # the same, for unwanted packets
 
 
 def check_total(name: str, total: int, file_size: int) -> None:
@@ -30,10 +29,11 @@ def check_total(name: str, total: int, file_size: int) -> None:
 
 def gather(reader: Reader, spans: Indices) -> Chunk:
     """The bytes at some spans of the file, back to back."""
-    check_total(reader.name, total := int(spans[:, 1].sum()), reader.size)
-    data = memoryview(bytearray(total))
-    reader.read_ranges([(offset, size) for offset, size in spans.tolist()], data)
-    return Chunk(data, 0, back_to_back(spans[:, 1]))
+    check_total(reader.name, int(spans[:, 1].sum()), reader.size)
+    data = bytearray()
+    for part in reader.read_ranges([(offset, size) for offset, size in spans.tolist()]):
+        data += part
+    return Chunk(memoryview(data), 0, back_to_back(spans[:, 1]))
 
 
 def widest_gap(spans: Indices) -> int:
@@ -54,14 +54,9 @@ class ContiguousPackets:
             return [gather(reader, own) for own in spans]
         if reader.content is not None:
             return [Chunk(reader.content, 0, own) for own in spans]
-        extents = [(own.item(0, 0), own.item(-1, 0) + own.item(-1, 1)) for own in spans]
-        chunks: list[Chunk] = []
-        for last, (_, end) in enumerate(extents):
-            if last + 1 == len(extents) or extents[last + 1][0] - end > _MAX_SKIP:
-                start = extents[len(chunks)][0]
-                data = reader.read(start, end - start)
-                chunks += [Chunk(data, start, own) for own in spans[len(chunks) : last + 1]]
-        return chunks
+        starts = [own.item(0, 0) for own in spans]
+        ranges = [(start, own.item(-1, 0) + own.item(-1, 1) - start) for start, own in zip(starts, spans, strict=True)]
+        return list(map(Chunk, reader.read_ranges(ranges), starts, spans))
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,15 +3,20 @@
 import errno
 import os
 import stat
+from collections.abc import Iterable
+from itertools import accumulate, pairwise
+
+import numpy as np
 
 from torchvid import native
 from torchvid.errors import ChangedVideoError, MissingVideoError, NotAVideoError
-from torchvid.sources.reader import Reader
+from torchvid.sources.reader import Range, Reader
 from torchvid.sources.retry import retrying
 
 # Without O_NONBLOCK, opening a FIFO waits for a writer. Regular files ignore the flag.
 _OPEN_FLAGS = os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY
-_MAX_BRIEF_READ = 128 << 10
+_MAX_COPIED = 128 << 10
+_MAX_READ_AT_ONCE = 8 << 20
 _MISSING = {errno.ENOENT, errno.ENOTDIR, errno.EACCES, errno.EPERM, errno.ELOOP, errno.ENAMETOOLONG}
 
 
@@ -61,9 +66,18 @@ class LocalReader(Reader):
         return descriptor, status
 
     def _fetch(self, offset: int, size: int) -> bytes:
-        is_brief = size <= _MAX_BRIEF_READ
-        cached = is_brief and native.cpu.read_if_cached(self._descriptor, offset, size, self.size, self._modified_ns)
-        return cached or retrying(self.name, lambda: self._read_once(offset, size))
+        cached = self._read_if_cached([(offset, size)], size) if size <= _MAX_COPIED else None
+        return bytes(cached) if cached else retrying(self.name, lambda: self._read_once(offset, size))
+
+    def _fetch_all(self, spans: list[Range]) -> Iterable[bytes | memoryview]:
+        bounds = [0, *accumulate(size for _, size in spans)]
+        if bounds[-1] <= _MAX_READ_AT_ONCE and (cached := self._read_if_cached(spans, bounds[-1])):
+            return [cached[start:stop] for start, stop in pairwise(bounds)]
+        return super()._fetch_all(spans)
+
+    def _read_if_cached(self, spans: list[Range], size: int) -> memoryview | None:
+        into = np.empty(size, np.uint8).data
+        return into if native.cpu.read_if_cached(self._descriptor, spans, into, self.size, self._modified_ns) else None
 
     def _read_once(self, offset: int, size: int) -> bytes:
         try:

@@ -1,7 +1,7 @@
 """The contract that every kind of storage meets, and the parts of it that they share."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Self, TypeAlias
 
@@ -43,25 +43,17 @@ class Reader(ABC):
     def preload(self) -> None:
         """Read everything now, and answer ``read`` from memory."""
         if self.content is None:
-            self.content = memoryview(self.read(0, self.size))
+            (self.content,) = self.read_ranges([(0, self.size)])
 
-    def read_ranges(self, ranges: Sequence[Range], into: memoryview) -> None:
-        """Fill ``into`` with ``ranges``, back to back. A range beyond the end raises ``TruncatedVideoError``."""
-        into = into.cast("B")
-        wanted = sum(size for _, size in ranges)
-        if wanted != len(into):
-            raise ValueError(f"{self.name}: the ranges hold {wanted} bytes but the buffer holds {len(into)}")
+    def read_ranges(self, ranges: Sequence[Range]) -> Iterator[memoryview]:
+        """The bytes of each range, in as few reads as pay. A range beyond the end raises ``TruncatedVideoError``."""
         spans, parts = _merge(ranges)
         for offset, size in spans:
             self._check(offset, size)
             if offset + size > self.size:
                 raise TruncatedVideoError(self.name, f"{offset + size} bytes are needed but it has only {self.size}")
-        filled = 0
-        for data, span_parts in zip(self._fetch_all(spans), parts, strict=True):
-            view = memoryview(data)
-            for start, size in span_parts:
-                into[filled : filled + size] = view[start : start + size]
-                filled += size
+        fetched = zip((memoryview(data) for data in self._fetch_all(spans)), parts, strict=True)
+        return (data[start : start + size] for data, own in fetched for start, size in own)
 
     def close(self) -> None:
         """Release what the reader holds. A file object that the user gave stays open."""
@@ -77,12 +69,12 @@ class Reader(ABC):
     def _fetch(self, offset: int, size: int) -> bytes:
         """Exactly these bytes. They lie within the file, and there is at least one."""
 
-    def _fetch_all(self, spans: list[Range]) -> Iterable[bytes]:
+    def _fetch_all(self, spans: list[Range]) -> Iterable[bytes | memoryview]:
         if not self.is_remote or len(spans) < 2:
-            return (self._fetch(*span) for span in spans)
+            return (self.read(*span) for span in spans)
         # A pool that outlived the call would have no threads after a fork.
         with ThreadPoolExecutor(_CONCURRENT_REQUESTS, "torchvid-read") as pool:
-            return list(pool.map(lambda span: self._fetch(*span), spans))
+            return list(pool.map(lambda span: self.read(*span), spans))
 
     def _check(self, offset: int, size: int) -> None:
         if self._closed:
@@ -97,14 +89,12 @@ def _merge(ranges: Sequence[Range]) -> tuple[list[Range], list[list[Range]]]:
     parts: list[list[Range]] = []
     start = end = 0
     for offset, size in ranges:
-        if size == 0:
-            continue
-        if spans and size > 0 and 0 <= offset - end <= _MAX_GAP and offset + size - start <= _MAX_SPAN:
-            spans[-1] = (start, offset + size - start)
+        if spans and size >= 0 and start <= offset <= end + _MAX_GAP and offset + size - start <= _MAX_SPAN:
+            end = max(end, offset + size)
+            spans[-1] = (start, end - start)
             parts[-1].append((offset - start, size))
         else:
-            start = offset
+            start, end = offset, offset + size
             spans.append((offset, size))
             parts.append([(0, size)])
-        end = offset + size
     return spans, parts
