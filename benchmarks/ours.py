@@ -16,7 +16,7 @@ from torch.utils.data import DataLoader, IterableDataset
 
 import torchvid as tv
 from benchmarks.videos import CORES, describe
-from benchmarks.workers import Batches, in_threads, normalized
+from benchmarks.workers import Batches, PerThread, in_threads, normalized
 from benchmarks.workloads import MEAN, SIZE, STD, Box, Job, Request
 from torchvid.samplers import RandomIndexClips
 from torchvid.transforms import RandomResizedCrop, Transform
@@ -78,11 +78,16 @@ def decode(job: Job) -> AbstractContextManager[Batches]:
 
 
 def video_decoder(job: Job) -> AbstractContextManager[Batches]:
-    """A ``tv.VideoDecoder`` per clip, in threads, as a program written for TorchCodec would have it."""
+    """``tv.VideoDecoder`` in threads, as a program for TorchCodec would have it. Cameras' decoders stay open."""
+    kept = PerThread()
 
     def read(request: Request) -> torch.Tensor:
-        decoder = tv.VideoDecoder(request.path, device=job.device, transforms=[_ResizedCrop(request.box)])
-        return normalized(decoder.get_frames_at(request.indices).data)
+        decoder = kept.decoders.get(request.path)
+        if decoder is None:
+            decoder = tv.VideoDecoder(request.path, device=job.device, transforms=[_ResizedCrop(request.box)])
+            if job.workload.cameras:
+                kept.decoders[request.path] = decoder
+        return normalized(request.frames_from(decoder))
 
     return in_threads(read, job)
 

@@ -1,7 +1,6 @@
 """TorchCodec and PyNvVideoCodec at their best settings. Each is imported only in the process that runs it."""
 
 import ctypes
-import threading
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -11,16 +10,11 @@ import torch
 from torch.utils.dlpack import from_dlpack
 
 from benchmarks.videos import Video
-from benchmarks.workers import Batches, in_processes, in_threads, normalized, resize
+from benchmarks.workers import Batches, PerThread, in_processes, in_threads, normalized, resize
 from benchmarks.workloads import SIZE, Job, Request
 
 _NVDEC_CACHE_CAPACITY = 256
 """Enough that TorchCodec, which reuses a decoder only at the same size, never has to make one twice."""
-
-
-class _PerThread(threading.local):
-    def __init__(self) -> None:
-        self.decoders: dict[Path | None, Any] = {}
 
 
 def torchcodec(job: Job, decoder_transforms: bool = False) -> AbstractContextManager[Batches]:
@@ -30,7 +24,7 @@ def torchcodec(job: Job, decoder_transforms: bool = False) -> AbstractContextMan
     """
     from torchcodec.decoders import VideoDecoder, set_nvdec_cache_capacity
 
-    kept = _PerThread()
+    kept = PerThread()
 
     def read(request: Request) -> torch.Tensor:
         decoder = kept.decoders.get(request.path)
@@ -39,10 +33,8 @@ def torchcodec(job: Job, decoder_transforms: bool = False) -> AbstractContextMan
             decoder = VideoDecoder(request.path, device=job.device, seek_mode="approximate", transforms=transforms)
             if job.workload.cameras:
                 kept.decoders[request.path] = decoder
-        frames = (
-            decoder.get_frames_played_at(request.times) if request.times else decoder.get_frames_at(request.indices)
-        )
-        return frames.data if decoder_transforms else normalized(resize(request.box.crop(frames.data)))
+        frames = request.frames_from(decoder)
+        return frames if decoder_transforms else normalized(resize(request.box.crop(frames)))
 
     if job.device == "cpu":
         return in_processes(read, job)
@@ -52,7 +44,7 @@ def torchcodec(job: Job, decoder_transforms: bool = False) -> AbstractContextMan
 
 def pynvvideocodec(job: Job) -> AbstractContextManager[Batches]:
     """One decoder per thread, reconfigured for each file; for cameras, one per thread and file."""
-    kept = _PerThread()
+    kept = PerThread()
 
     def read(request: Request) -> torch.Tensor:
         key = request.path if job.workload.cameras else None

@@ -5,12 +5,14 @@ import math
 import mmap
 import multiprocessing
 import signal
+import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
-from typing import TypeVar
+from pathlib import Path
+from typing import Any, TypeVar
 
 import torch
 import torch.nn.functional as F
@@ -27,6 +29,13 @@ Batches = Callable[[Sequence[Request]], Iterator[torch.Tensor]]
 
 _CLIPS_AHEAD_PER_WORKER = 8
 _PR_SET_PDEATHSIG = 1
+
+
+class PerThread(threading.local):
+    """The decoders that each thread keeps open."""
+
+    def __init__(self) -> None:
+        self.decoders: dict[Path | None, Any] = {}
 
 
 def resize(frames: torch.Tensor) -> torch.Tensor:

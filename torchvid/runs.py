@@ -49,6 +49,8 @@ class Run:
 
     def split(self, count: int) -> "list[Run]":
         """At most ``count`` runs that end sooner side by side. Each decodes the references and a share of the rest."""
+        if len(self.packets) + _WRITE_COST * len(self.writes) <= _MIN_SHARED_COST:
+            return [self]
         positions = self.packets[:, NUMBER].searchsorted([packet for packet, _, _ in self.writes])
         is_droppable = self.packets[:, IS_DROPPABLE] != 0
         references = np.append(0, (~is_droppable).cumsum())

@@ -167,7 +167,7 @@ class BatchJob:
         self._started.append((work, slots))
         if self._is_cancelled:
             work.abandon(CancelledError())
-        self._scheduler.start(work, partial(self._plan, work, slots, rescan))
+        self._scheduler.start(work, partial(self._plan, work, slots, rescan), len(slots))
 
     def _settle(self, error: BaseException | None, slots: list[_Slot]) -> None:
         if error is None:

@@ -32,7 +32,9 @@ class ClipField:
         self._tensor = out
         self._first_name = ""
         self._ragged: list[torch.Tensor | None] = [None] * size
-        self._requests: list[tuple[Request, NDArray[np.float64]] | None] = [None] * size
+        # Not the requests: their many small objects would bring on Python's full collections, which stop the trainer.
+        self._facts: list[tuple[Any, ...] | None] = [None] * size
+        self._example: Request | None = None
         self._lock = threading.Lock()
 
     @property
@@ -50,7 +52,7 @@ class ClipField:
             tensor = self._shared_tensor(name, shape)
             row_stride, *rest = tensor.stride()
             address, strides = tensor.data_ptr() + position * row_stride * tensor.element_size(), tuple(rest)
-        self._requests[position] = request, timeline.pts[request.indices]
+        self._facts[position], self._example = _facts(request, timeline.pts[request.indices]), request
         return wanted_in(request, options.layout, options.look, address, strides), tensor
 
     def _allocate(self, name: str, shape: tuple[int, ...]) -> torch.Tensor:
@@ -58,7 +60,7 @@ class ClipField:
         return self._device.allocate(shape, self._options.look.dtype)
 
     def _shared_tensor(self, name: str, shape: tuple[int, ...]) -> torch.Tensor:
-        whole = (len(self._requests), *shape)
+        whole = (len(self._facts), *shape)
         with self._lock:
             # A lone row is placed again if its frame table was corrected, perhaps with another number of frames.
             if self._tensor is None or (whole[0] == 1 and self._tensor.shape != whole and not self._is_callers):
@@ -76,7 +78,7 @@ class ClipField:
     def mask(self, position: int, clip: Clip) -> None:
         """Make a row's slot zeros, and all of its frames padding."""
         ragged = self._options.ragged
-        known = next((entry[0] for entry in self._requests if entry and not ragged), None) or _typical_request(clip)
+        known = _typical_request(clip) if ragged or self._example is None else self._example
         blank = Framing((0, 0, 0, 0), (0, 0, 0, 0), known.framings[0][0].size, False, False)
         zeros = np.zeros_like(known.indices)
         request = Request(zeros, zeros == 0, [[blank] * len(crops) for crops in known.framings], known.has_views)
@@ -86,7 +88,7 @@ class ClipField:
             and self._tensor.shape[1:] != shape_of(request, self._options.layout)
         ):
             self.place(position, "a masked row", request, _TYPICAL_TIMELINE)
-        self._requests[position] = request, zeros.astype(np.float64)
+        self._facts[position], self._example = _facts(request, zeros.astype(np.float64)), request
         slot = self._ragged[position] if ragged else self._tensor[position]  # type: ignore[index]
         assert slot is not None
         with self._device.aside():
@@ -94,7 +96,7 @@ class ClipField:
 
     def finish(self) -> dict[str, Any]:
         """The pixels and their facts. The facts are still on the CPU."""
-        rows = [_facts(*entry) for entry in self._requests if entry is not None]
+        rows = [facts for facts in self._facts if facts is not None]
         fields: dict[str, Any] = {self.key: self._ragged if self._options.ragged else self._tensor}
         for name, values in zip(FACTS, zip(*rows, strict=True), strict=True):
             is_list = self._options.ragged and (name not in ("box", "flip") or np.ndim(rows[0][-1]) > 0)

@@ -46,6 +46,8 @@ class Nvdec:
         try:
             self.engines = max(self._capabilities(Codec.H264, False, 8).engines, 1)
         except RuntimeError as error:
+            if "out of memory" in str(error):
+                raise torch.OutOfMemoryError(f"{device} is too full to start NVDEC: {error}") from None
             raise RuntimeError(
                 f"NVDEC is out of reach on {device}: {error}. A container needs the driver's video libraries: start "
                 "it with NVIDIA_DRIVER_CAPABILITIES=compute,utility,video. Or pass engine='cpu', which decodes on "

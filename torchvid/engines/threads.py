@@ -4,6 +4,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
+from functools import partial
 from queue import SimpleQueue
 
 Task = Callable[[], None]
@@ -52,11 +53,8 @@ class Pool:
         while self._alarms.get():
             finished = 0
             while task := self._next(finished):
-                self._run(task)
+                task()
                 task, finished = None, 1
-
-    def _run(self, task: Task) -> None:
-        task()
 
     def _next(self, finished: int) -> Task | None:
         with self._lock:
@@ -75,10 +73,11 @@ class WaitingPool(Pool):
     whether everything waits for these tasks, the trainer included.
     """
 
-    _MIN_SIZE, _MAX_SIZE = 2, 32
+    _USUAL_SIZE, _MAX_SIZE = 2, 32
     _SECONDS_PER_THREAD = 4e-3  # well above what each further thread adds to the others' wait for the GIL
     _STALL_SECONDS, _NAPS_PER_STALL = 0.05, 2
     _EXTRA_WHEN_AWAITED = 2  # one then has the GIL while the others read or parse
+    _MANY_CLIPS = 8  # such a task is nearly all Python, which a second thread only slows down
 
     def __init__(self, name: str, await_turn: Callable[[], bool]) -> None:
         super().__init__(name, 4)
@@ -86,27 +85,31 @@ class WaitingPool(Pool):
         self._typical_seconds = 0.0
         self._began: dict[int, float] = {}  # by thread, for the tasks that are running
         self._stalled = 0
-        self._is_awaited = self._is_watched = False
+        self._is_awaited = self._is_watched = self._has_many_clips = False
+
+    def submit(self, task: Task, clips: int = 1) -> None:
+        """``clips`` is how many the task plans, so that its length is not taken for slow storage."""
+        super().submit(partial(self._run, task, clips))
 
     def is_callers(self) -> bool:
         """Whether one of its tasks is calling, which must not wait for another that is queued behind it."""
         return threading.get_ident() in self._began
 
-    def _run(self, task: Task) -> None:
-        self._is_awaited = self._await_turn()
+    def _run(self, task: Task, clips: int) -> None:
+        self._is_awaited, self._has_many_clips = self._await_turn(), clips >= self._MANY_CLIPS
         thread = threading.get_ident()
         self._began[thread] = time.perf_counter()
         task()
         # One long pause, such as a garbage collection, must not pass for slow storage.
         limit = 2 * min(self._typical_seconds + self._SECONDS_PER_THREAD, self._MAX_SIZE * self._SECONDS_PER_THREAD)
-        seconds = min(time.perf_counter() - self._began.pop(thread), limit)
+        seconds = min((time.perf_counter() - self._began.pop(thread)) / clips, limit)
         self._typical_seconds += (seconds - self._typical_seconds) / 8
         self._resize()
 
     def _resize(self) -> None:
         for_waiting = int(self._typical_seconds / self._SECONDS_PER_THREAD)
-        extra = for_waiting + 2 * self._stalled + self._EXTRA_WHEN_AWAITED * self._is_awaited
-        self.size = min(self._MIN_SIZE + extra, self._MAX_SIZE)
+        for_python = 1 if self._has_many_clips else self._USUAL_SIZE + self._EXTRA_WHEN_AWAITED * self._is_awaited
+        self.size = min(for_python + for_waiting + 2 * self._stalled, self._MAX_SIZE)
 
     def _wake(self) -> None:
         super()._wake()
