@@ -4,6 +4,7 @@ import multiprocessing
 import os
 import pickle
 import random
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from fractions import Fraction
 
@@ -14,6 +15,7 @@ from torch.utils.data import DataLoader
 from videos import decode_sequentially, frame_numbers, remux, write_video
 
 import torchvid as tv
+from torchvid.kernel import Spares
 from torchvid.transforms import CenterCrop, RandomCrop, RandomHorizontalFlip, Resize, ThreeCrop
 
 N, HEIGHT, WIDTH = 100, 64, 96
@@ -284,6 +286,31 @@ def test_skipping_forwards_carries_on(one_group, device):
 
 def test_a_kept_frame_holds_only_its_own_memory(decoder):
     assert {frame.untyped_storage().nbytes() for frame in decoder} == {3 * HEIGHT * WIDTH}
+
+
+def test_kept_views_of_frames_never_change_and_nothing_is_held_after_the_last(tmp_path):
+    decoder = tv.VideoDecoder(write_video(tmp_path / "a.mp4", 400))
+    kept = {}
+    tracemalloc.start()
+    try:
+        for index, frame in enumerate(decoder):
+            if index % 10 == 0:
+                kept[index] = frame[None] if index % 20 else frame.numpy()[None]
+        assert [frame_numbers(torch.as_tensor(view)) for view in kept.values()] == [[index] for index in kept]
+        size = frame.nbytes
+        del frame
+        kept.clear()
+        assert not [trace for trace in tracemalloc.take_snapshot().traces if trace.size == size]
+    finally:
+        tracemalloc.stop()
+
+
+def test_spares_lend_a_block_again_only_once_it_is_dropped():
+    spares = Spares(limit=1)
+    first, second = spares.lend(100), spares.lend(100)
+    block = first.base
+    del first
+    assert spares.lend(100).base is block is not second.base
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,7 @@ from torchvid.engines.scheduler import CursorLost
 from torchvid.errors import VideoError
 from torchvid.index import TableMismatch, Video
 from torchvid.index.table import Indices
-from torchvid.kernel import Device, Placement, get_device
+from torchvid.kernel import Device, Placement, Spares, get_device
 from torchvid.planner import Planner, Wanted
 from torchvid.runs import Cursor, Run
 from torchvid.stats import Stats
@@ -69,9 +69,9 @@ class Fetcher:
         self.finish(self._start(frames.ravel().tolist(), addresses.tolist(), [out]))
         return out
 
-    def start_each(self, frames: range) -> Pending:
+    def start_each(self, frames: range, spares: Spares) -> Pending:
         """Start on frames that a reader will go on from, each into a tensor that keeps no other frame alive."""
-        tensors = [self._device().allocate(self.frame_shape, self.options.look.dtype) for _ in frames]
+        tensors = [self._device().allocate(self.frame_shape, self.options.look.dtype, spares) for _ in frames]
         if self._last_frame != frames.start - 1:
             self._cursor, self._last_frame = None, frames.start - 1
         return self._start(frames, [tensor.data_ptr() for tensor in tensors], tensors)

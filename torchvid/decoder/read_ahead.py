@@ -11,7 +11,7 @@ import torch
 
 from torchvid.decoder.fetcher import Fetcher, Pending
 from torchvid.errors import VideoError
-from torchvid.kernel import get_device
+from torchvid.kernel import Spares, get_device
 
 _MAX_FRAMES = 32
 _MAX_BYTES = 160 << 20
@@ -36,6 +36,7 @@ class ReadAhead:
         self._ready: deque[torch.Tensor] = deque()
         self._next: _Chunk | None = None
         self._head_start: _Chunk | None = None
+        self._memory: Spares | None = None
         self._expected = -1
         self._streak = 0
         self._pid = os.getpid()
@@ -62,6 +63,7 @@ class ReadAhead:
         """Forget what was read ahead, so that the fetcher is free for another request."""
         chunks = [self._next, self._head_start] if self._pid == os.getpid() else []
         self._next, self._head_start, self._streak, self._pid = None, None, 0, os.getpid()
+        self._memory = None
         self._ready.clear()
         for chunk in filter(None, chunks):
             _frames_of(chunk)
@@ -91,7 +93,11 @@ class ReadAhead:
         first, last = keyframes.searchsorted([start, stop], "right")
         is_at_keyframe = first > 0 and keyframes[first - 1] == start
         frames = range(start, stop if first == last else int(keyframes[last - 1 if is_at_keyframe else first]))
-        return _Chunk(frames, fetcher, fetcher.start_each(frames)) if frames else None
+        if not frames:
+            self._memory = None
+            return None
+        self._memory = self._memory or Spares(self._max_frames)
+        return _Chunk(frames, fetcher, fetcher.start_each(frames, self._memory))
 
 
 def _frames_of(chunk: _Chunk) -> list[torch.Tensor]:

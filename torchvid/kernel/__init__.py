@@ -2,5 +2,6 @@
 
 from torchvid.kernel.devices import Device, get_device, resolve_device
 from torchvid.kernel.records import HISTOGRAMS, Look, Placement, pack_views
+from torchvid.kernel.spares import Spares
 
-__all__ = ["HISTOGRAMS", "Device", "Look", "Placement", "get_device", "pack_views", "resolve_device"]
+__all__ = ["HISTOGRAMS", "Device", "Look", "Placement", "Spares", "get_device", "pack_views", "resolve_device"]

@@ -11,6 +11,7 @@ import torch
 
 from torchvid import native
 from torchvid.kernel.devices import Device
+from torchvid.kernel.spares import Spares
 
 
 @cache
@@ -66,8 +67,8 @@ class CudaDevice(Device):
     def converter(self) -> "native.cpu.Converter":
         return self._converter
 
-    def allocate(self, shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
-        with self.aside():
+    def allocate(self, shape: Sequence[int], dtype: torch.dtype, spares: Spares | None = None) -> torch.Tensor:
+        with self.aside():  # torch keeps spares of its own
             return torch.empty(shape, dtype=dtype, device=self.device)
 
     @contextmanager

@@ -11,6 +11,7 @@ import torch
 from torch.utils.data import get_worker_info
 
 from torchvid import native
+from torchvid.kernel.spares import Spares
 
 
 class Device:
@@ -23,15 +24,16 @@ class Device:
         """What takes the CPU engine's pictures to this device's kernel."""
         return native.cpu.make_converter(int(os.environ.get("TORCHVID_VECTOR_BITS", 512)))
 
-    def allocate(self, shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
-        """Memory that an engine may write at once."""
+    def allocate(self, shape: Sequence[int], dtype: torch.dtype, spares: Spares | None = None) -> torch.Tensor:
+        """Memory that an engine may write at once. With ``spares``, it comes from there and goes back there."""
         size = math.prod(shape) * dtype.itemsize
         if not size:
             return torch.empty(shape, dtype=dtype)
         if get_worker_info() is not None:  # as default_collate does, or the batch is copied to be sent
             return torch.empty(0, dtype=dtype).set_(torch.UntypedStorage._new_shared(size)).view(shape)
         # NumPy asks for huge pages, whose first touch costs a fraction of that of as many small ones.
-        return torch.from_numpy(np.empty(size, np.uint8)).view(dtype).view(shape)
+        memory = np.empty(size, np.uint8) if spares is None else spares.lend(size)
+        return torch.from_numpy(memory).view(dtype).view(shape)
 
     def aside(self) -> AbstractContextManager[None]:
         """A block whose torch work does not queue behind the trainer's, and is complete when it ends."""
