@@ -306,7 +306,7 @@ def test_kept_views_of_frames_never_change_and_nothing_is_held_after_the_last(tm
 
 
 def test_spares_lend_a_block_again_only_once_it_is_dropped():
-    spares = Spares(limit=1)
+    spares = Spares(limit=2)
     first, second = spares.lend(100), spares.lend(100)
     block = first.base
     del first

@@ -43,7 +43,7 @@ def select(
 def read_if_cached(
     descriptor: int, ranges: list[tuple[int, int]], into: memoryview, file_size: int, modified_ns: int, /
 ) -> int:
-    """See csrc/cached_read.h."""
+    """1 if it filled ``into``, and otherwise 0. See csrc/cached_read.h."""
 
 @type_check_only
 class Feed: ...

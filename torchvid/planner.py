@@ -17,8 +17,9 @@ from torchvid.stats import Stats
 # Short groups of pictures are joined into runs of up to this many packets, since each run has a fixed cost.
 _MAX_JOINED_PACKETS = 96
 _MIN_JOINED_PACKETS = 4
-# So has each read, and the packets of several runs are therefore fetched together, up to about this size.
-_BYTES_PER_READ = 3 << 19
+# A read has a fixed cost too, so the packets of several short runs are fetched from a local file together.
+_MAX_PACKETS_PER_READ = 192
+_BYTES_PER_READ = 3 << 19  # if they are of the file's average size
 # Reordering that a container hides shows within a few packets of a picture that it affects.
 _REORDERING_WITNESSES = 4
 # FFmpeg holds a picture back for at most 16 later ones, and for one more for each thread.
@@ -52,11 +53,13 @@ class Planner:
         self._video, self._table, self._stats, self._cores = video, video.table, stats, cores
 
     def plan(self, wanted: Wanted, min_runs: int = 1) -> Iterator[Run]:
-        """Independent runs. Each is read as it is asked for, so the first can be decoding meanwhile."""
+        """Independent runs. They are read as they are asked for, so the first can be decoding meanwhile."""
         groups = self._group(wanted)
         share = sum(group.stop - group.entry for group in groups) // max(min_runs, self._cores)
         per_run = min(max(share, _MIN_JOINED_PACKETS), _MAX_JOINED_PACKETS)
-        per_read = max(per_run, _BYTES_PER_READ * len(self._table.ranks) // self._video.reader.size)
+        reader = self._video.reader
+        affordable = 0 if reader.is_remote else _BYTES_PER_READ * len(self._table.ranks) // reader.size
+        per_read = max(per_run, min(affordable, _MAX_PACKETS_PER_READ))
         reads = [self._bundle(together, per_run) for together in self._bundle(groups, per_read)]
         # Runs differ in length, so a few more threads than cores end sooner.
         threads = min(-(-3 * self._cores // (2 * sum(map(len, reads)))), self._cores, _MAX_THREADS)

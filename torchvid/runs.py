@@ -47,6 +47,12 @@ class Run:
     """How many cores it may use, if a CPU decodes it."""
     cursor: Cursor | None = None
 
+    @property
+    def nbytes(self) -> int:
+        """Its share of ``payload``, which may hold other runs' packets too."""
+        packets = self.packets
+        return packets.item(-1, OFFSET) + packets.item(-1, SIZE) - packets.item(0, OFFSET) if len(packets) else 0
+
     def split(self, count: int) -> "list[Run]":
         """At most ``count`` runs that end sooner side by side. Each decodes the references and a share of the rest."""
         if len(self.packets) + _WRITE_COST * len(self.writes) <= _MIN_SHARED_COST:

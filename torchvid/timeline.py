@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -37,12 +36,12 @@ class Timeline:
             raise ValueError(f"a Timeline holds one or more consecutive frames, which {frames} of {len(self)} is not")
         return self if stop - start == len(self) else _Part(self, start, stop)
 
-    @cached_property
+    @property
     def begin(self) -> float:
         """When the first frame starts."""
         return float(self.pts[0])
 
-    @cached_property
+    @property
     def duration(self) -> float:
         """Seconds from the start of the first frame to the end of the last."""
         return self.end - self.begin
@@ -52,7 +51,7 @@ class Timeline:
         """The average frame rate, or 0 if the frames take no time."""
         return len(self) / self.duration if self.duration > 0 else 0.0
 
-    @cached_property
+    @property
     def rounding(self) -> float:
         """The most seconds by which float64 arithmetic is taken to have moved a time on this clock."""
         return 1e-10 + 8 * math.ulp(max(abs(self.begin), abs(self.end)))
@@ -106,7 +105,7 @@ class _Part(Timeline):
         end = float(whole.pts[stop]) if stop < len(whole) else whole.end
         vars(self).update(pts=whole.pts[start:stop], end=end, _whole=whole, _start=start)
 
-    @cached_property
+    @property  # not cached_property, whose lock a fork can leave held on Python 3.11
     def keyframes(self) -> NDArray[np.int64]:
         first, stop = self._whole.keyframes.searchsorted([self._start, self._start + len(self)])
         return self._whole.keyframes[first:stop] - self._start

@@ -32,11 +32,11 @@ class ReadAhead:
 
     def __init__(self, fetcher: Fetcher) -> None:
         self._fetcher = fetcher
-        self._spare = Fetcher(fetcher.video, fetcher.options, fetcher.framing, fetcher.stats)
+        self._scout = Fetcher(fetcher.video, fetcher.options, fetcher.framing, fetcher.stats)
         self._ready: deque[torch.Tensor] = deque()
         self._next: _Chunk | None = None
         self._head_start: _Chunk | None = None
-        self._memory: Spares | None = None
+        self._spares: Spares | None = None
         self._expected = -1
         self._streak = 0
         self._pid = os.getpid()
@@ -63,7 +63,7 @@ class ReadAhead:
         """Forget what was read ahead, so that the fetcher is free for another request."""
         chunks = [self._next, self._head_start] if self._pid == os.getpid() else []
         self._next, self._head_start, self._streak, self._pid = None, None, 0, os.getpid()
-        self._memory = None
+        self._spares = None
         self._ready.clear()
         for chunk in filter(None, chunks):
             _frames_of(chunk)
@@ -78,13 +78,13 @@ class ReadAhead:
     def _start_more(self, start: int) -> None:
         if self._head_start is not None and self._head_start.frames.start == start:
             self._next, self._head_start = self._head_start, None
-            self._fetcher, self._spare = self._spare, self._fetcher
+            self._fetcher, self._scout = self._scout, self._fetcher
         else:
             self._next = self._start(self._fetcher, start)
         if self._next is not None and self._head_start is None and self._streak >= self._max_frames:
             keyframes = self._fetcher.video.table.timeline.keyframes
             following = keyframes[keyframes.searchsorted(self._next.frames.stop) :]
-            self._head_start = self._start(self._spare, int(following[0])) if len(following) else None
+            self._head_start = self._start(self._scout, int(following[0])) if len(following) else None
 
     def _start(self, fetcher: Fetcher, start: int) -> _Chunk | None:
         """A chunk ends with its group of pictures, unless it holds several whole ones."""
@@ -94,10 +94,10 @@ class ReadAhead:
         is_at_keyframe = first > 0 and keyframes[first - 1] == start
         frames = range(start, stop if first == last else int(keyframes[last - 1 if is_at_keyframe else first]))
         if not frames:
-            self._memory = None
+            self._spares = None
             return None
-        self._memory = self._memory or Spares(self._max_frames)
-        return _Chunk(frames, fetcher, fetcher.start_each(frames, self._memory))
+        self._spares = self._spares or Spares(4 * self._max_frames)  # three chunks, and what the reader still holds
+        return _Chunk(frames, fetcher, fetcher.start_each(frames, self._spares))
 
 
 def _frames_of(chunk: _Chunk) -> list[torch.Tensor]:

@@ -1,7 +1,7 @@
 """Estimates of how long each engine takes over a run, which learn from the runs that finish."""
 
 from torchvid.index.bitstream import Codec
-from torchvid.runs import OFFSET, SIZE, Run
+from torchvid.runs import Run
 
 _MEMORY = 0.97
 _CPU_COST_BY_CODEC = {Codec.HEVC: 1.6, Codec.VP9: 1.2}
@@ -14,9 +14,8 @@ def nvdec_seconds(run: Run) -> float:
 
 def cpu_seconds(run: Run) -> float:
     """On one server core."""
-    payload_size = run.packets.item(-1, OFFSET) + run.packets.item(-1, SIZE) - run.packets.item(0, OFFSET)
     per_picture = 50e-6 + 1.1e-6 * _macroblocks(run) * _CPU_COST_BY_CODEC.get(run.table.stream.codec, 1)
-    return len(run.packets) * per_picture + 0.2e-6 * payload_size
+    return len(run.packets) * per_picture + 0.2e-6 * run.nbytes
 
 
 def _macroblocks(run: Run) -> float:

@@ -113,13 +113,13 @@ class Scheduler:
     def _enter(self, run: Run, work: Work) -> None:
         with self._room:
             self._room.wait_for(lambda: self._queued_bytes < _MAX_QUEUED_BYTES or work.is_abandoned)
-            self._queued_bytes += len(run.payload)
+            self._queued_bytes += run.nbytes
             self._queued_runs += 1
         work.begin_task()
 
     def _leave(self, run: Run, work: Work, error: BaseException | None = None) -> None:
         with self._room:
-            self._queued_bytes -= len(run.payload)
+            self._queued_bytes -= run.nbytes
             self._queued_runs -= 1
             self._room.notify_all()
         work.end_task(error)

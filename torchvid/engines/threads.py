@@ -84,7 +84,8 @@ class WaitingPool(Pool):
         self._await_turn = await_turn
         self._typical_seconds = 0.0
         self._began: dict[int, float] = {}  # by thread, for the tasks that are running
-        self._stalled = 0
+        self._stalled: set[tuple[int, float]] = set()  # items of _began that the watcher has seen twice
+        self._cpu_seconds = 0.0  # of all tasks that have ended
         self._is_awaited = self._is_watched = self._has_many_clips = False
 
     def submit(self, task: Task, clips: int = 1) -> None:
@@ -98,18 +99,22 @@ class WaitingPool(Pool):
     def _run(self, task: Task, clips: int) -> None:
         self._is_awaited, self._has_many_clips = self._await_turn(), clips >= self._MANY_CLIPS
         thread = threading.get_ident()
-        self._began[thread] = time.perf_counter()
+        self._began[thread], own_cpu, pool_cpu = time.perf_counter(), time.thread_time(), self._cpu_seconds
         task()
-        # One long pause, such as a garbage collection, must not pass for slow storage.
+        self._cpu_seconds += time.thread_time() - own_cpu
+        # Planning further clips, be they this task's or its neighbours', is no wait for storage.
+        planning = (self._cpu_seconds - pool_cpu) * (1 - 1 / clips)
+        seconds = max(time.perf_counter() - self._began.pop(thread) - planning, 0)
+        # Nor is one long pause, such as a garbage collection.
         limit = 2 * min(self._typical_seconds + self._SECONDS_PER_THREAD, self._MAX_SIZE * self._SECONDS_PER_THREAD)
-        seconds = min((time.perf_counter() - self._began.pop(thread)) / clips, limit)
-        self._typical_seconds += (seconds - self._typical_seconds) / 8
+        self._typical_seconds += (min(seconds, limit) - self._typical_seconds) / 8
         self._resize()
 
     def _resize(self) -> None:
         for_waiting = int(self._typical_seconds / self._SECONDS_PER_THREAD)
         for_python = 1 if self._has_many_clips else self._USUAL_SIZE + self._EXTRA_WHEN_AWAITED * self._is_awaited
-        self.size = min(for_python + for_waiting + 2 * self._stalled, self._MAX_SIZE)
+        stalled = len(self._stalled & self._began.copy().items()) if self._stalled else 0
+        self.size = min(for_python + for_waiting + 2 * stalled, self._MAX_SIZE)
 
     def _wake(self) -> None:
         super()._wake()
@@ -124,7 +129,7 @@ class WaitingPool(Pool):
             for _ in range(self._NAPS_PER_STALL):  # several, so that running tasks get their turns after such a pause
                 time.sleep(self._STALL_SECONDS / self._NAPS_PER_STALL)
             with self._lock:
-                self._stalled = len(running & self._began.copy().items()) if self._tasks else 0
+                self._stalled = running & self._began.copy().items()
                 self._resize()
                 if not self._tasks:
                     self._is_watched = False

@@ -10,21 +10,20 @@ Memory = NDArray[np.uint8]
 
 
 class Spares:
-    """Up to ``limit`` blocks of one size. They are freed with this object, which nothing on loan keeps alive."""
+    """Watches the last ``limit`` loans. Nothing on loan keeps this object, or any other block, alive."""
 
     def __init__(self, limit: int) -> None:
-        self._blocks: deque[Memory] = deque(maxlen=limit)
+        # No finalizers: Python drops a Ctrl-C that lands in one.
+        self._loans: deque[tuple[weakref.ref[Memory], Memory]] = deque(maxlen=limit)
 
     def lend(self, size: int) -> Memory:
-        """An array whose memory comes back once no tensor shares it. Only one thread at a time may call this."""
-        block = self._blocks.pop() if self._blocks else None
-        if block is None or block.size != size:
+        """An array whose memory is lent again once no tensor shares it. Only one thread at a time may call this."""
+        for position, (earlier, block) in enumerate(self._loans):
+            if earlier() is None and block.size == size:
+                del self._loans[position]
+                break
+        else:
             block = np.empty(size, np.uint8)
         loan = block.view()
-        weakref.finalize(loan, _give_back, weakref.ref(self._blocks), block).atexit = False
+        self._loans.append((weakref.ref(loan), block))
         return loan
-
-
-def _give_back(owner: "weakref.ref[deque[Memory]]", block: Memory) -> None:
-    if (blocks := owner()) is not None:
-        blocks.append(block)

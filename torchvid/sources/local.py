@@ -15,8 +15,8 @@ from torchvid.sources.retry import retrying
 
 # Without O_NONBLOCK, opening a FIFO waits for a writer. Regular files ignore the flag.
 _OPEN_FLAGS = os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY
-_MAX_COPIED = 128 << 10
-_MAX_READ_AT_ONCE = 8 << 20
+_MAX_COPIED = 128 << 10  # beyond this, a copy into bytes costs more than giving up the GIL does
+_MAX_READ_AT_ONCE = 8 << 20  # longer reads are made span by span, so that their gaps are not all held together
 _MISSING = {errno.ENOENT, errno.ENOTDIR, errno.EACCES, errno.EPERM, errno.ELOOP, errno.ENAMETOOLONG}
 
 

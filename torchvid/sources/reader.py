@@ -1,18 +1,22 @@
 """The contract that every kind of storage meets, and the parts of it that they share."""
 
+import threading
 from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future
+from contextlib import suppress
 from typing import Self, TypeAlias
 
 from torchvid.errors import TruncatedVideoError
+from torchvid.waiting import result_of
 
 Range: TypeAlias = tuple[int, int]
 """An offset and a size, in bytes."""
 
 # Reading through a gap this small costs less than one more request, or one more wait for the GIL.
 _MAX_GAP = 32 << 10
-# Bounds the copy that a merged read holds, and lets a long remote read use several connections.
+# Bounds the memory that a merged read holds, and lets a long remote read use several connections.
 _MAX_SPAN = 4 << 20
 _CONCURRENT_REQUESTS = 8
 
@@ -72,9 +76,24 @@ class Reader(ABC):
     def _fetch_all(self, spans: list[Range]) -> Iterable[bytes | memoryview]:
         if not self.is_remote or len(spans) < 2:
             return (self.read(*span) for span in spans)
-        # A pool that outlived the call would have no threads after a fork.
-        with ThreadPoolExecutor(_CONCURRENT_REQUESTS, "torchvid-read") as pool:
-            return list(pool.map(lambda span: self.read(*span), spans))
+        waiting = deque((span, Future[bytes]()) for span in spans)
+        results = [result for _, result in waiting]
+        # A pool would have no threads after a fork, and ThreadPoolExecutor makes exit wait for a stalled server.
+        for _ in range(min(len(spans), _CONCURRENT_REQUESTS)):
+            threading.Thread(target=self._serve, args=[waiting], name="torchvid-read", daemon=True).start()
+        try:
+            return list(map(result_of, results))
+        finally:
+            waiting.clear()
+
+    def _serve(self, waiting: deque[tuple[Range, Future[bytes]]]) -> None:
+        with suppress(IndexError):
+            while True:
+                span, result = waiting.popleft()
+                try:
+                    result.set_result(self.read(*span))
+                except BaseException as error:
+                    result.set_exception(error)
 
     def _check(self, offset: int, size: int) -> None:
         if self._closed:
