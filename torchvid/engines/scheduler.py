@@ -11,6 +11,7 @@ from typing import Literal
 import torch
 
 from torchvid.engines.backlog import Backlog, Job
+from torchvid.engines.courtesy import Courtesy
 from torchvid.engines.cpu import decode_on_cpu
 from torchvid.engines.threads import Pool, WaitingPool
 from torchvid.engines.work import Work
@@ -22,6 +23,7 @@ Engine = Literal["auto", "nvdec", "cpu"]
 
 # A CPU core takes several times as long over a run as an engine does, so it can help only with runs that far ahead.
 _RUNS_PER_LANE = 5
+_AMPLE_RUNS_PER_LANE = 1.5  # with more than this queued, planning can pause and leave no engine idle
 _MAX_QUEUED_BYTES = 512 << 20  # of packets that have been read and not yet decoded
 _SMALL_PICTURE = 640 * 480
 _PATIENCE_SECONDS = 2.0
@@ -44,6 +46,7 @@ class Scheduler:
         self._helpers_for_small_pictures = cores // 2
         self._helping = 0
         self._is_hurried = False
+        self._courtesy = Courtesy()
         self._planners = WaitingPool("torchvid-plan", self._await_demand)
         self._decoders = Pool("torchvid-cpu", cores)
         self._queued_bytes = self._queued_runs = 0
@@ -108,7 +111,8 @@ class Scheduler:
         """
         with self._room:
             self._room.wait_for(lambda: self._queued_runs < _RUNS_PER_LANE * self.lanes or Work.exit_flag[0])
-            return self._is_hurried and self._queued_runs < self.lanes
+        self._courtesy.give_way(lambda: self._queued_runs > _AMPLE_RUNS_PER_LANE * self.lanes)
+        return self._is_hurried and self._queued_runs < self.lanes
 
     def _enter(self, run: Run, work: Work) -> None:
         with self._room:
