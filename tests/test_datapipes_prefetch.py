@@ -32,14 +32,14 @@ def our_threads():
     return [thread for thread in threading.enumerate() if thread.name in ("torchvid-start", "torchvid-finish")]
 
 
-def batches_ahead(video, expected, **options):
+def batches_ahead(video, expected, clips=1, **options):
     """How many batches are started beyond the one taken, once at least ``expected`` are."""
     pulled = threading.Semaphore(0)
 
     def batches():
         while True:
             pulled.release()
-            yield [tv.Clip(video, [0, 1])]
+            yield clips * [tv.Clip(video, [0, 1])]
 
     decoded = iter(DecodeClips(batches(), **options))
     next(decoded)
@@ -50,9 +50,10 @@ def batches_ahead(video, expected, **options):
     return expected
 
 
-def test_it_keeps_enough_rows_in_flight(video):
-    rows_ahead = max(2, endless(video).options.rows_ahead)
-    assert batches_ahead(video, rows_ahead) == rows_ahead
+def test_it_keeps_enough_runs_in_flight(video):
+    runs_ahead = max(2, endless(video).options.runs_ahead)
+    assert batches_ahead(video, runs_ahead) == runs_ahead
+    assert batches_ahead(video, runs_ahead, clips=4) == runs_ahead
     assert batches_ahead(video, 5, prefetch=5) == 5
 
 

@@ -85,7 +85,7 @@ class DecodeClips(BatchStage):
             earlier.close(patience=None)
         substitutes = Substitutes.before(self.datapipe)
         prefetcher = _latest_prefetcher[id(self)] = Prefetcher(
-            Window(options.rows_ahead, self.prefetch),
+            Window(options.runs_ahead, self.prefetch),
             start=lambda rows, hurry: BatchJob(rows, options, self.stats, hurry),
             finish=FailurePolicy(options, self.stats, substitutes).finish,
         )

@@ -38,9 +38,9 @@ class Started(NamedTuple):
 class Window:
     """The batches that have been started and not yet handed over, and whether another may join them."""
 
-    def __init__(self, rows_ahead: int, batches: int | None) -> None:
+    def __init__(self, runs_ahead: int, batches: int | None) -> None:
         self.started: deque[Started] = deque()
-        self._rows_ahead = rows_ahead
+        self._runs_ahead = runs_ahead
         self._batches = batches
         self._batch_bytes: int | None = None
 
@@ -59,7 +59,7 @@ class Window:
         if extra <= 0:
             return True
         fits = self._batch_bytes is not None and extra * self._batch_bytes <= _MAX_EXTRA_BYTES
-        return fits and sum(len(each.rows) for each in self.started) < self._rows_ahead
+        return fits and sum(each.job.min_runs for each in self.started) < self._runs_ahead
 
 
 class Prefetcher:

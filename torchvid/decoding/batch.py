@@ -31,7 +31,7 @@ from torchvid.stats import Stats
 
 Out = torch.Tensor | Mapping[str, torch.Tensor] | None
 
-# Prefetching counts rows, so clips of one video must not be joined into so few runs that engines stand idle.
+# Clips of one video share runs, which have a fixed cost, but never so few that engines stand idle.
 _CLIPS_PER_RUN = 4
 
 
@@ -63,6 +63,8 @@ class BatchJob:
         self._scheduler = options.scheduler()
         self._fields = self._make_fields(out)
         self._cores = max(self._scheduler.idle_cores // len(self._rows), 1) if alone else 1
+        is_ample = not alone and len(self._rows) >= _CLIPS_PER_RUN * self._scheduler.cores
+        self._clips_per_run = 2 * _CLIPS_PER_RUN if is_ample else _CLIPS_PER_RUN  # the next batch has the other half
         self._spread = alone and len(self._rows) == 1
         self._started: list[tuple[Work, list[_Slot]]] = []
         self._failures: dict[int, VideoError] = {}
@@ -71,6 +73,8 @@ class BatchJob:
         groups: dict[Hashable, list[_Slot]] = defaultdict(list)
         for slot in [slot for position in range(len(self._rows)) for slot in self._slots_of(position)]:
             groups[source_key(slot.clip.source)].append(slot)
+        self.min_runs = sum(map(self._min_runs, groups.values()))
+        """How many engines it can keep busy, as far as is known before its videos are opened."""
         for slots in groups.values():
             self._start(slots)
 
@@ -162,6 +166,9 @@ class BatchJob:
             raise ValueError(f"the rows of a batch must have clips under the same keys, but one has {sorted(keys)}")
         return [_Slot(position, field, row[field.key]) for field in self._fields]
 
+    def _min_runs(self, slots: list[_Slot]) -> int:
+        return max(len(slots) // self._clips_per_run, 1)
+
     def _start(self, slots: list[_Slot], rescan: bool = False) -> None:
         work = Work(self._stats, self._hurry)
         self._started.append((work, slots))
@@ -203,7 +210,7 @@ class BatchJob:
                 work.outputs.append(tensor)
                 requests.append(wanted)
             wanted = merge(requests)
-            runs = Planner(video, self._stats, self._cores).plan(wanted, len(slots) // _CLIPS_PER_RUN)
+            runs = Planner(video, self._stats, self._cores).plan(wanted, self._min_runs(slots))
             self._scheduler.submit(work, runs, self._spread)
             self._stats.add("frames", len(wanted.frames))
 

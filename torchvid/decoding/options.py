@@ -16,7 +16,7 @@ OnError = Literal["raise", "replace", "mask"]
 Hdr = Literal["tone_map", "keep"]
 
 _DTYPES = (torch.uint8, torch.float32, torch.float16, torch.bfloat16)
-_ROWS_AHEAD_PER_LANE = 8  # enough to keep the scheduler's queue full while a batch is being finished
+_RUNS_AHEAD_PER_LANE = 8  # enough to keep the scheduler's queue full while a batch is being finished
 
 
 class DecodeOptions:
@@ -81,9 +81,9 @@ class DecodeOptions:
         return get_scheduler(self.device, self.engine, self.num_threads or share_of_cores())
 
     @property
-    def rows_ahead(self) -> int:
-        """How many rows must be in flight to keep the engines busy."""
-        return self.scheduler().lanes * (_ROWS_AHEAD_PER_LANE if self.device.type == "cuda" else 3)
+    def runs_ahead(self) -> int:
+        """How many runs must be in flight to keep the engines busy."""
+        return self.scheduler().lanes * (_RUNS_AHEAD_PER_LANE if self.device.type == "cuda" else 3)
 
 
 def one_of(name: str, value: Any, choices: Collection[Any]) -> Any:
