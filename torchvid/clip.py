@@ -163,17 +163,19 @@ def _at_times(clip: Clip, timeline: Timeline, window: Timeline) -> Selection:
     times = np.array(clip.times, np.float64)
     offsets = start + times
     slack = timeline.slack(end)
-    is_pad = (offsets < max(start, 0.0) - slack) | (offsets >= end - slack)
+    is_early, is_late = offsets < max(start, 0.0) - slack, offsets >= end - slack
     targets = timeline.begin + offsets
     indices = window.nearest(targets)
     if clip.tolerance is not None:
-        misses = np.where(is_pad, 0.0, np.abs(window.pts[indices] - targets))
+        # A file that ends before its window does is no excuse.
+        is_outside = is_early | (is_late if clip.end is None else offsets >= clip.end - slack)
+        misses = np.where(is_outside, 0.0, np.abs(window.pts[indices] - targets))
         if misses.max() > clip.tolerance + timeline.rounding:
             raise SamplingError(
                 f"the frame nearest to time {times.flat[misses.argmax()]:g} s (from start={start:g}) is "
                 f"{misses.max():.3g} s away, more than tolerance={clip.tolerance:g}; check the times, or raise it"
             )
-    return Selection(indices, is_pad)
+    return Selection(indices, is_early | is_late)
 
 
 def _frame_array(name: str, values: Any, dtype: DTypeLike) -> NDArray[Any]:
