@@ -125,6 +125,24 @@ def test_another_datasets_state_is_refused(dataset):
 
 
 @pytest.mark.parametrize(
+    "make",
+    [
+        lambda root, n: {"top": tv.Clip(f"{root}/top/{n}.mp4"), "side": tv.Clip(f"{root}/side/0.mp4")},
+        lambda root, n: {"top": tv.Clip(f"{root}/all.mp4", start=n, end=n + 1)},
+        lambda root, n: {"path": f"{root}/{n}.mp4"},
+    ],
+)
+def test_datasets_are_told_apart_by_videos_under_any_key(make):
+    def loader(root, first):
+        return tv.Loader(tv.videos([make(root, first + n) for n in range(8)]))
+
+    state = loader("here", 0).state_dict()
+    loader("moved/there", 0).load_state_dict(state)
+    with pytest.raises(ValueError, match="another dataset"):
+        loader("here", 1).load_state_dict(state)
+
+
+@pytest.mark.parametrize(
     ("change", "message"),
     [({"version": 2}, "Upgrade"), ({"shuffle": False}, "order"), ({"offset": 23}, "beyond"), ({"epoch": -1}, "epoch")],
 )

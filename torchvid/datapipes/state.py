@@ -13,7 +13,7 @@ from torchvid.clip import Clip
 from torchvid.datapipes.cursor import non_negative
 from torchvid.datapipes.schedule import Position, Schedule
 from torchvid.datapipes.videos import Indexable
-from torchvid.rows import as_row
+from torchvid.rows import Row, as_row
 from torchvid.sources import TarMember, source_name
 
 VERSION = 1
@@ -26,19 +26,37 @@ _ROWS_OF_A_DATASET = 16
 def fingerprint(dataset: Indexable) -> str:
     """A digest of evenly spread rows, which stays the same when their files move to another root.
 
-    It covers the names of the videos. For a sequence it covers the numeric fields too, which a map-style dataset
-    might draw at random.
+    It covers the names of the videos. For a sequence it covers the numeric fields and the clips' windows too, which a
+    map-style dataset might draw at random.
     """
     size, is_sequence = len(dataset), isinstance(dataset, Sequence)
     count = min(size, _ROWS_OF_A_SEQUENCE if is_sequence else _ROWS_OF_A_DATASET)
     rows = [as_row(dataset[step * (size - 1) // max(count - 1, 1)]) for step in range(count)]
-    names = [_name(row.get("video")) for row in rows]
-    root = os.path.commonprefix(names).rfind("/") + 1  # noqa: RUF071 (commonpath knows no URLs)
+    keys = {key for row in rows for key in _video_keys(row, is_sequence)}
+    columns = [_without_root([_name(row.get(key)) for row in rows]) for key in sorted(keys, key=str)]
     digest = hashlib.sha256()
-    for name, row in zip(names, rows, strict=True):
-        numbers = sorted((str(key), float(value)) for key, value in row.items() if isinstance(value, Real))
-        digest.update(ascii((name[root:], numbers if is_sequence else [])).encode())
+    for row, *names in zip(rows, *columns, strict=True):
+        digest.update(ascii((*names, _numbers(row) if is_sequence else [])).encode())
     return digest.hexdigest()[:16]
+
+
+def _video_keys(row: Row, is_sequence: bool) -> list[str]:
+    """Without a ``video``, any text may be a path. A map-style dataset's may also be a caption drawn at random."""
+    kinds = (Clip,) if "video" in row else (Clip, TarMember, os.PathLike, *[str] * is_sequence)
+    return [key for key, value in row.items() if key == "video" or isinstance(value, kinds)]
+
+
+def _numbers(row: Row) -> list[tuple[str, float]]:
+    fields = list(row.items())
+    for key, clip in row.items():
+        if isinstance(clip, Clip):
+            fields += [(f"{key}.start", clip.start), (f"{key}.end", clip.end)]
+    return sorted((str(key), float(value)) for key, value in fields if isinstance(value, Real))
+
+
+def _without_root(names: list[str]) -> list[str]:
+    root = os.path.commonprefix([*filter(None, names)]).rfind("/") + 1  # noqa: RUF071 (commonpath knows no URLs)
+    return [name[root:] for name in names]
 
 
 def _name(video: object) -> str:
