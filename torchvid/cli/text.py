@@ -2,14 +2,13 @@
 
 from collections.abc import Mapping
 from datetime import timedelta
-from itertools import islice
 
 from tqdm import tqdm
 
 from torchvid.decoder import VideoMetadata
 from torchvid.tools import BenchReport, CheckReport, PrepareReport
 
-_COMMONEST = 5
+_SHOWN = 5
 _LIMITS = {
     "cpu": "decoding on the CPU; more cores, NVDEC or prepare would help",
     "nvdec": "NVDEC; prepare would leave it fewer and smaller pictures",
@@ -82,7 +81,7 @@ def of_prepare(report: PrepareReport) -> list[str]:
     rows = {
         "videos": f"{report.written} written, {report.up_to_date} up to date, {len(report.bad)} bad",
         "size": f"{_bytes(report.target_bytes)}, from {_bytes(report.source_bytes)}",
-        "lists": ", ".join(report.annotations),
+        "lists": _first_few(report.annotations),
     }
     return [*_problems(report), *_table(rows)]
 
@@ -99,8 +98,11 @@ def _problems(report: CheckReport | PrepareReport) -> list[str]:
 
 
 def _commonest(counts: Mapping[str, int]) -> str:
-    shown = ", ".join(f"{name} ({count})" for name, count in islice(counts.items(), _COMMONEST))
-    return shown + (f" and {len(counts) - _COMMONEST} more" if len(counts) > _COMMONEST else "")
+    return _first_few([f"{name} ({count})" for name, count in counts.items()])
+
+
+def _first_few(items: list[str]) -> str:
+    return ", ".join(items[:_SHOWN]) + (f" and {len(items) - _SHOWN} more" if len(items) > _SHOWN else "")
 
 
 def _bytes(count: float) -> str:
