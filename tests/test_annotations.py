@@ -4,10 +4,12 @@ import csv
 import json
 import math
 import pickle
+from urllib.parse import quote
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from servers import http_server
 
 import torchvid as tv
 from torchvid.annotations import AnnotationError, copy_annotations, read_dataset
@@ -81,8 +83,8 @@ def test_paths_start_at_the_files_folder(write):
 
 
 def test_a_number_ends_a_path_with_no_video_extension(write):
-    rows = tv.read_list(write("run/clip 1\nmy clip.nut 0\na.mp4 copy.mp4 2\n"))
-    assert [tuple(row.values()) for row in rows] == [("run/clip", 1), ("my clip.nut", 0), ("a.mp4 copy.mp4", 2)]
+    rows = tv.read_list(write("run/clip 1\nmy clip.xyz 0\na.mp4 copy.mp4 2\n"))
+    assert [tuple(row.values()) for row in rows] == [("run/clip", 1), ("my clip.xyz", 0), ("a.mp4 copy.mp4", 2)]
 
 
 def test_list_columns(write):
@@ -95,6 +97,102 @@ def test_list_columns(write):
     assert [row["video"] for row in read_dataset("train.txt")] == ["a b.mp4", "c.mp4"]
     with pytest.raises(AnnotationError, match="line 1: expected start, end"):
         tv.read_list(write("a.mp4 1\n"), columns=["start", "end"])
+
+
+@pytest.mark.parametrize(
+    ("line", "first", "second"),
+    [
+        ('a.mp4,"pushing, then pulling",train', "pushing, then pulling", "train"),
+        ('a.mp4 "high jump" train', "high jump", "train"),
+        ('"a.mp4" ; "say ""hi""; go" ; "x;y";;\r', 'say "hi"; go', "x;y"),
+        ("a.mp4 run He runs, then falls", "run", "He runs, then falls"),
+        ("a.mp4,run,He runs; then falls;", "run", "He runs; then falls;"),
+        ('a.mp4\thigh jump\t"Up" or "down"', "high jump", '"Up" or "down"'),
+        ("a.mp4 | high jump | as in b.mp4 too", "high jump", "as in b.mp4 too"),
+        ("a.mp4 run a.gif", "run", "a.gif"),
+        ("a.mp4,,x", "", "x"),
+        ("a.mp4\tx\t", "x", ""),
+    ],
+)
+def test_the_separator_after_the_path_splits_the_line(write, line, first, second):
+    rows = tv.read_list(write(line + "\n"), columns=["first", "second"])
+    assert list(rows) == [{"video": "a.mp4", "first": first, "second": second}]
+
+
+def test_list_cells_may_be_empty_or_quoted(write):
+    text = 'a.mp4,,2,run\nb.mp4\t\t2\trun\ns3://b/c.mp4?v=1,1,,"3 point; shot"\n'
+    rows = tv.read_list(write(text), columns=["start", "end", "label"])
+    assert [(row["start"], row["end"]) for row in rows] == [(0, 2), (0, 2), (1, math.inf)]
+    assert (rows[2]["video"], rows.classes) == ("s3://b/c.mp4?v=1", ["3 point; shot", "run"])
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ('a.mp4,"push, then pull,train', "double quotes"),
+        ("a.mp4 'high jump' train", "double quotes"),
+        ("a.mp4 train,run", "separate them all by ' '"),
+        ("a.mp4\t\ttrain\trun", "empty cells or padding"),
+        ("a.mp4,train,run,extra", "several fields"),
+    ],
+)
+def test_unclear_cells_are_refused(write, line, message):
+    with pytest.raises(AnnotationError, match=f"line 1: .*{message}"):
+        tv.read_list(write(line + "\n"), columns=["split", "label"])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "clip_001 run\nclip_002 walk\nc.mp4 run\n",
+        "clip_001 high jump\nc.mp4 run\n",
+        "clip_001,run,train\nc.mp4,walk,val\n",
+        "clip_001 0 1.5\nc.mp4 1 2\n",
+        "clip_001\nc.mp4\n",
+        "intro walk\nc.mp4 run\n",
+        "my first clip\trun\nc.mp4\trun\n",
+    ],
+)
+def test_leading_rows_without_an_extension_are_not_titles(write, text):
+    for reader in (tv.read_list, read_dataset):
+        with pytest.raises(AnnotationError, match="line 1: expected the path"):
+            reader(write(text))
+
+
+@pytest.mark.parametrize(
+    "names", ["start_time,end_time", "Start (s),End (s)", "startSec,stopSec", "time_start,time_end", "begin,End [sec]"]
+)
+def test_spellings_of_start_and_end(write, names):
+    assert list(tv.read_csv(write(f"video,{names}\na.mp4,1,2\n"))) == [{"video": "a.mp4", "start": 1, "end": 2}]
+
+
+def test_naming_the_columns_of_times(write):
+    write("video,start_frame,End (ms),from,to,start\na.mp4,30,2000,1,2,May\n")
+    texts = {"video": "a.mp4", "start_frame": "30", "End (ms)": "2000", "start_text": "May"}
+    assert tv.read_csv("train.txt", start_column=False)[0] == {**texts, "from": "1", "to": "2"}
+    assert tv.read_csv("train.txt", start_column="from", end_column="to")[0] == {**texts, "start": 1, "end": 2}
+    with pytest.raises(AnnotationError, match="must hold seconds"):
+        tv.read_csv("train.txt", start_column="start_frame")
+
+
+@pytest.mark.parametrize("values", [["3.7", "2"], [".5", ".25"], ["", "run"], ["1", "NA"]])
+def test_labels_that_are_not_classes_can_stay_text(write, values):
+    expected = [{"video": "a.mp4", "label_text": value} for value in values]
+    lines = "".join(f"a.mp4,{value}\n" for value in values)
+    assert list(read_dataset(write(lines))) == expected
+    with pytest.raises(AnnotationError, match="label_column=False"):
+        tv.read_csv(write("video,label\n" + lines))
+    assert list(tv.read_csv("train.txt", label_column=False)) == list(read_dataset("train.txt")) == expected
+
+
+def test_a_tsv_cell_may_start_with_a_quote(write, tmp_path):
+    captions = ['"Hello she says', '"Hi" he says', 'a screen of 5"']
+    text = "caption\tvideo\tnote\n" + "".join(f'{caption}\ta.avi\t5"\n' for caption in captions)
+    assert [row["caption"] for row in tv.read_csv(write(text))] == captions
+    copy_annotations("train.txt", "new.txt", lambda index, video: "a.mp4")
+    assert (tmp_path / "new.txt").read_text() == text.replace(".avi", ".mp4")
+    for cell, caption in [('"two\nlines"', "two\nlines"), ('"5"" wide"', '5" wide')]:
+        assert tv.read_csv(write(f"video\tcaption\na.mp4\t{cell}\n"))[0]["caption"] == caption
 
 
 def test_csv_times_are_floats_and_the_rest_is_text(write):
@@ -139,6 +237,12 @@ def test_csv_times_are_floats_and_the_rest_is_text(write):
         pytest.param(tv.read_list, b"a.mp4 0\n" * 3000 + b"caf\xe9.mp4 1\n", "line 3001: .*UTF-8", id="latin-1"),
         (tv.read_list, "a.mp4 0\n".encode("utf-16"), "line 1: .*UTF-8"),
         (tv.read_list, "\n", "names no videos"),
+        (tv.read_list, ",video,label\n0,a.mp4,run\n", "line 1: .*use read_csv"),
+        (tv.read_list, '"","video","label"\n"1","a.mp4","run"\n', "line 1: .*use read_csv"),
+        (tv.read_list, "Title\nlabel\tclip\nrun\ta.mp4\n", "line 2: .*use read_csv"),
+        (tv.read_csv, 'video,text\na.mp4,"x\nb.mp4,5"\n', "line 2: .*closes on line 3"),
+        (tv.read_csv, 'video\ttext\n1\t"x\n2\t5"\n3\ty\t\n', "line 2: .*closes on line 3"),
+        (tv.read_csv, "video,start_time,clip_start\na.mp4,1,2\n", "line 1: .*start_column="),
         (tv.read_csv, "a.mp4,0\n", "no header.*read_list"),
         (tv.read_csv, "video,label\n", "names no videos"),
         (tv.read_csv, "video,label\n,3\n", "line 2: .*no video"),
@@ -159,6 +263,7 @@ def test_errors_name_the_file_and_the_line(write, reader, text, message):
     [
         ("id,clip,action\n1,a.mov,run\n", {"id": "1", "action": "run"}),
         ('Export;;\nclip;start;label\n\n"a.mov";2;run\n', {"start": 2, "label": 0}),
+        ("clip,preview,label\na.mov,a.gif,run\n", {"preview": "a.gif", "label": 0}),
         ("label\tclip\nrun\ta.mov\n", {"label": 0}),
     ],
 )
@@ -238,6 +343,25 @@ def test_folders(write, tmp_path):
     assert list(tv.read_folder("val/walk")) == list(read_dataset("val/walk/e.mp4")) == [{"video": "val/walk/e.mp4"}]
     with pytest.raises(AnnotationError, match="data/run: the label 'run'"):
         tv.read_folder("data", classes=["walk"])
+
+
+def test_gifs_are_videos_unless_they_are_previews(write):
+    videos = ["run/a.mp4", "run/b.gif", "run/c.nut", "thumbs up/a.GIF"]
+    for name in (*videos, "run/a.gif", "run/a.mp4.gif", "run/a_preview.gif", "previews/a.gif"):
+        write("", f"data/{name}")
+    assert [row["video"] for row in tv.read_folder("data")] == [f"data/{name}" for name in videos]
+    assert len(tv.read_folder("data/previews")) == len(read_dataset("data/run/a.gif")) == 1
+
+
+def test_a_folder_over_http_has_the_same_classes():
+    classes = ["100%", "a b", "a!", "café #1"]
+    with http_server() as server:
+        url = server.add("data/", "".join(f'<a href="{quote(name)}/">x</a>' for name in classes).encode())
+        for name in classes:
+            server.add(f"data/{name}", b'<a href="a%20b.mp4">x</a>')
+        rows = tv.read_folder(url)
+    assert (rows.classes, labels(rows)) == (classes, [0, 1, 2, 3])
+    assert [row["video"] for row in rows] == [f"{url}{quote(name)}/a%20b.mp4" for name in classes]
 
 
 def test_unclear_folders(write):

@@ -133,3 +133,9 @@ GOOD = tar_of({"a.mp4": b"a" * 512, "b.mp4": b"b" * 5000})
 def test_bad_archives_are_named(rows_of, archive, cause):
     with pytest.raises(AnnotationError, match=rf"a\.tar: .*{cause}"):
         rows_of(archive)
+
+
+def test_a_gif_is_a_video_unless_its_sample_has_another(rows_of):
+    rows = rows_of({"a.gif": b"", "a.mp4": b"", "b.gif": b"", "c.rgb.nut": b"", "c.small.gif": b""})
+    assert [row["video"].name for row in rows] == ["a.mp4", "b.gif", "c.rgb.nut"]
+    assert (rows[0]["gif"].name, rows[2]["small.gif"].name) == ("a.gif", "c.small.gif")

@@ -55,6 +55,24 @@ def test_check(run):
     assert run("check good.txt --json")["rows"] == 2
 
 
+@pytest.mark.parametrize("label", ["3.7", ""])
+def test_every_command_takes_labels_that_are_not_classes(run, label):
+    Path("data/all.csv").write_text(f"video,label\nrun/a.mp4,{label}\nwalk/b.avi,1\n")
+    assert "warning: the labels were not read as classes: data/all.csv, line 2" in run("check data/all.csv")
+    run("show data/all.csv --count 1")
+    run("bench data/all.csv --device cpu --size 32 --seconds 0.05 --sample 0")
+    run("prepare data/all.csv out")
+    assert Path("out/all.csv").read_text() == f"video,label\nrun/a.mp4,{label}\nwalk/b.mp4,1\n"
+
+
+def test_gif_and_nut_files(run):
+    write_video("more/a.nut", 3)
+    first, *others = (Image.new("RGB", (32, 32), (80 * number, 0, 0)) for number in range(3))
+    first.save("more/b.gif", save_all=True, append_images=others, duration=100)
+    assert run("check more/b.gif --deep --json")["codecs"] == {"gif": 1}
+    assert run("prepare more out --json")["written"] == 2
+
+
 def test_show(run):
     run("show data --count 2 --num-frames 3 --size 48")
     run("show data --count 2 --stride 0 --no-augment -o wide.jpg")
@@ -87,7 +105,7 @@ def test_prepare(run):
 def test_warnings_are_printed_and_leave_the_status(run):
     Path("windows.txt").write_text("data/run/a.mp4 0 50 60\n")
     assert "warning: the fields after the paths have no names" in run("check windows.txt")
-    Path("data/ids.csv").write_text("label,youtube_id\nrun,a\n")
+    Path("data/ids.csv").write_text("label,path\nrun,elsewhere/b.avi\n")
     assert "warning: not copied: data/ids.csv" in run("prepare data small")
 
 

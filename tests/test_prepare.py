@@ -13,6 +13,7 @@ import fsspec
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from servers import http_server
 from videos import decode_sequentially, frame_numbers, write_video
 
 import torchvid as tv
@@ -97,7 +98,7 @@ def test_a_folders_own_lists_come_along(tmp_path):
     (source / "val.csv").write_text("label,path\nrun,run/a.webm\n")
     (source / "notes.txt").write_text("Filmed in May.\n")
     tv.prepare(source, tmp_path / "target")
-    assert sorted(contents(tmp_path / "target")) == ["run/a.mp4", "val.csv"]
+    assert sorted(contents(tmp_path / "target")) == ["notes.txt", "run/a.mp4", "val.csv"]
     assert (tmp_path / "target/val.csv").read_text() == "label,path\nrun,run/a.mp4\n"
 
 
@@ -110,22 +111,71 @@ def test_a_list_comes_along_whatever_its_header_and_labels(tmp_path, text):
         assert (tmp_path / "target/train.csv").read_text() == text.replace(".mov", ".mp4")
 
 
+def test_annotations_at_any_depth_come_along(tmp_path):
+    source, target = dataset(tmp_path / "source", "train/a.mp4", "train/b.webm"), tmp_path / "target"
+    (source / "splits").mkdir()
+    files = {
+        "train/metadata.csv": b"file_name,caption\na.mp4,x\nb.webm,y\n",
+        "train/metadata.jsonl": b'{"file_name": "b.webm", "text": "a \\"cat\\""}\n',
+        "train/a.txt": b"As in other.mp4 too",
+        "train/b.webm.json": b"{}",
+        "splits/val.txt": b"train/b.webm 0\n",
+        "splits/up.txt": b"../train/b.webm 0\n",
+        "splits/ids.csv": b"label,youtube_id\nrun,b\n",
+    }
+    for name, content in files.items():
+        (source / name).write_bytes(content)
+    expected = {name.replace("webm", "mp4"): content.replace(b"webm", b"mp4") for name, content in files.items()}
+    for _ in range(2):
+        assert tv.prepare(source, target).warnings == []
+        assert {name: data for name, data in contents(target).items() if not name.endswith(".mp4")} == expected
+    (source / "train/a.txt").write_text("New")
+    (source / "splits/val.txt").write_text("train/b.webm 0\ngone.mp4 1\n")
+    assert "1 of its rows" in tv.prepare(source, target).warnings[0]
+    assert (target / "train/a.txt").read_text() == "New"
+    (target / "splits/ids.csv").write_text("Mine")
+    with pytest.raises(FileExistsError, match=r"ids\.csv differs"):
+        tv.prepare(source, target)
+
+
+def test_ucf101_can_be_read_afterwards(tmp_path):
+    source = dataset(tmp_path / "ucf", "V/Run/a.avi", "V/Walk/b.avi")
+    (source / "L").mkdir()
+    (source / "L/classInd.txt").write_text("1 Walk\n2 Run\n")
+    (source / "L/train.txt").write_text("Run/a.avi 2\nWalk/b.avi 1\n")
+    for data, target, lists, videos in [("L/train.txt", tmp_path / "one", "", ""), ("", tmp_path / "all", "L", "V")]:
+        assert tv.prepare(source / data, target, root=source / "V").warnings == []
+        rows = tv.read_ucf101(target / lists / "train.txt", target / videos)
+        assert [(row["label"], first_number(row["video"])) for row in rows] == [(1, 0), (0, 10)]
+
+
+def test_names_from_http_are_decoded(tmp_path):
+    with http_server() as server:
+        url = server.add("data/", b'<a href="high%20jump/">x</a> <a href="all.txt">x</a>')
+        server.add("data/all.txt", b"high jump/a.avi 0\n")
+        server.add("data/high jump", b'<a href="a.avi">x</a>')
+        server.add("data/high jump/a.avi", write_video(tmp_path / "a.avi", 4).read_bytes())
+        assert tv.prepare(url, tmp_path / "target").warnings == []
+    assert tv.read_folder(tmp_path / "target").classes == ["high jump"]
+    assert (tmp_path / "target/all.txt").read_text() == "high jump/a.mp4 0\n"
+
+
 def test_reports_the_annotations_that_it_cannot_copy(tmp_path):
     source = dataset(tmp_path / "source", "a.mov")
     (source / "bad.mp4").touch()
     (source / "README.txt").write_text("Filmed in May, as .mov files (.mp4 later).\n")
     files = {
-        "all.json": (b'[{"video": "a.mov"}]', "JSON"),
+        "all.json": (b'[{"video": "videos/a.mov"}]', "none of its paths"),
+        "all.parquet": (b"PAR1", "this format"),
         "broken.txt": (b"a.mov 0\nTotal 1\n", "line 2: expected the path"),
         "elsewhere.txt": (b"videos/a.mov 0\n", "none of its paths"),
-        "ids.CSV": (b"label,youtube_id\nrun,a\n", "not a list or a CSV file"),
         "wide.txt": ("a.mov 0\n".encode("utf-16"), "UTF-8"),
         "lost.txt": (b"bad.mp4 0\n", "none of its videos"),
     }
     for name, (content, _) in files.items():
         (source / name).write_bytes(content)
     report = tv.prepare(source, tmp_path / "target")
-    assert list(contents(tmp_path / "target")) == ["a.mp4"]
+    assert sorted(contents(tmp_path / "target")) == ["README.txt", "a.mp4"]
     for warning, (name, (_, cause)) in zip(report.warnings, files.items(), strict=True):
         assert warning.startswith(f"not copied: {source / name}")
         assert cause in warning

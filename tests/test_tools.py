@@ -65,6 +65,17 @@ def test_check_lists_a_folder_with_its_labels(data, tmp_path):
     )
 
 
+@pytest.mark.parametrize("classes", [range(12), range(1, 13), ["007", "10"], ["180", "run"], ["+1", "-1", "0"]])
+def test_a_folders_list_has_its_labels_whatever_the_classes_are_called(tmp_path, classes):
+    for name in classes:
+        write_video(tmp_path / f"data/{name}/a.mp4", 1)
+    folder = tv.read_folder(tmp_path / "data")
+    assert folder.classes == list(map(str, classes))
+    tv.check(tmp_path / "data", write_list=tmp_path / "all.txt")
+    for names in (None, folder.classes):
+        assert list(tv.read_list(tmp_path / "all.txt", classes=names)) == list(folder)
+
+
 def test_check_drops_rows_with_bad_videos_or_empty_windows(data):
     lines = ["path,start,end\n", "run/a.mp4,0,1\n", "run/a.mp4,5,6\n", "run/gone.mp4,0,1\n", "run/b.avi,2,9\n"]
     (data / "all.csv").write_text("".join(lines))

@@ -10,13 +10,14 @@ from typing import Any
 from torchvid.annotations.builder import TableBuilder
 from torchvid.annotations.csvs import find_header, read_table
 from torchvid.annotations.files import error_at, folder_of, open_text, resolve
-from torchvid.annotations.folders import find_videos
+from torchvid.annotations.folders import escaped, find_videos
 from torchvid.annotations.labels import Labels
-from torchvid.annotations.lists import scan_list, unquote
+from torchvid.annotations.lines import scan_list, unquote
 from torchvid.annotations.table import Annotations, Column, PathColumn, TextColumn
 from torchvid.sources import source_name
 from torchvid.sources.kinds import Location
 
+UCF101_CLASSES = "classInd.txt"
 _KINETICS_COLUMNS = ("youtube_id", "time_start", "time_end")
 _log = logging.getLogger("torchvid")
 
@@ -52,7 +53,7 @@ def read_kinetics(
         if not (skip_missing and present):
             raise table.blame(row, f"{problem}; check root= and name=, or pass skip_missing=True")
         _log.warning("%s: %s", source_name(path), problem)
-    table.texts["video"] = TextColumn(videos.get(stem, "") for stem in stems)
+    table.texts["video"] = TextColumn(escaped(root, [videos.get(stem, "") for stem in stems]))
     return table.finish(root, classes, present)
 
 
@@ -82,7 +83,7 @@ def read_ucf101(path: Location, root: Location, *, classes: Sequence[str] | None
 
 
 def _ucf101_classes(split: Location) -> list[str]:
-    path = os.path.join(folder_of(split), "classInd.txt")
+    path = os.path.join(folder_of(split), UCF101_CLASSES)
     names: list[str] = []
     try:
         with open_text(path) as text:

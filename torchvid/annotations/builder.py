@@ -7,7 +7,7 @@ from array import array
 from collections.abc import Sequence
 
 from torchvid.annotations.files import AnnotationError, error_at, folder_of
-from torchvid.annotations.labels import Labels
+from torchvid.annotations.labels import Labels, NotClassesError
 from torchvid.annotations.table import Annotations, Column, PathColumn, TextColumn
 from torchvid.sources.kinds import Location
 
@@ -57,7 +57,11 @@ class TableBuilder:
         if not self._lines:
             raise error_at(self._path, None, "it names no videos")
         videos = PathColumn(self.texts["video"], folder_of(self._path) if root is None else os.fspath(root))
-        labels, names = self.labels.number(classes, self.blame)
+        try:
+            labels, names = self.labels.number(classes, self.blame)
+        except NotClassesError as error:
+            remedy = "read_csv(label_column=False) and read_list(columns=['score']) keep labels as text"
+            raise NotClassesError(f"{error}; {remedy}") from None
         others = {field: column for field, column in self.texts.items() if field != "video"}
         columns: dict[str, Column] = {"video": videos, **labels, **self._times, **others}
         return Annotations(columns, range(len(self)) if positions is None else positions, names)
@@ -74,5 +78,6 @@ class TableBuilder:
             if clock := _CLOCK.fullmatch(text):
                 seconds = int(clock[1] or 0) * 3600 + int(clock[2]) * 60 + float(clock[3].replace(",", "."))
         if not seconds >= 0:
-            raise error_at(self._path, line, f"{field} is {text!r}; write seconds (75.5) or a clock time (1:15.5)")
+            remedy = "write seconds (75.5) or a clock time (1:15.5), or rename the column if it is no time in the video"
+            raise error_at(self._path, line, f"{field} is {text!r}; {remedy}")
         return seconds

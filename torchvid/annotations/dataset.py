@@ -17,9 +17,11 @@ from torchvid.annotations.csvs import (
     rename_in_csv,
     scan_csv,
 )
-from torchvid.annotations.files import error_at, folder_of, is_video_name, open_bytes, open_text, resolve
+from torchvid.annotations.files import error_at, is_http, is_video_name, open_bytes, open_text
 from torchvid.annotations.folders import find_videos, paths_under, rows_of_folder
-from torchvid.annotations.lists import has_several_fields, is_row, read_list, rename_in_list, scan_list, unquote
+from torchvid.annotations.labels import NotClassesError
+from torchvid.annotations.lines import is_id, is_row, rename_in_list, scan_list, unquote
+from torchvid.annotations.lists import has_several_fields, read_list
 from torchvid.annotations.table import Annotations
 from torchvid.annotations.tars import read_tars
 from torchvid.sources.kinds import Location, is_url
@@ -51,9 +53,23 @@ def kind_of(location: str) -> Kind:
 def read_dataset(path: Location, root: Location | None = None) -> Annotations:
     """Rows from a folder, tar shards, a CSV file, a list or one video, whichever ``path`` is.
 
-    Where a folder's or a list's labels are unclear, the rows come without them. ``root`` is where the relative
-    paths of a CSV file or a list start.
+    Where labels are unclear, partly missing or no classes, the rows come without ``label``. ``root`` is where the
+    relative paths of a CSV file or a list start.
     """
+    return read_with_warnings(path, root)[0]
+
+
+def read_with_warnings(path: Location, root: Location | None) -> tuple[Annotations, list[str]]:
+    """``read_dataset``, and why it kept the labels as text, if it did."""
+    try:
+        return _read(path, root, has_classes=True), []
+    except NotClassesError as error:
+        if kind_of(os.fspath(path)) is not Kind.LIST:
+            raise
+        return _read(path, root, has_classes=False), [f"the labels were not read as classes: {error}"]
+
+
+def _read(path: Location, root: Location | None, has_classes: bool) -> Annotations:
     location = os.fspath(path)
     kind = kind_of(location)
     if kind is Kind.TARS:
@@ -68,16 +84,15 @@ def read_dataset(path: Location, root: Location | None = None) -> Annotations:
     with open_text(path) as text:
         if table := _csv_layout(path, text):
             header, column = table
-            return read_csv(path, root, video_column=header.names[column])
+            return read_csv(path, root, video_column=header.names[column], label_column=None if has_classes else False)
         unclear = any(has_several_fields(match[2]) for _, block in islice(scan_list(path, text), 1) for match in block)
-    return read_list(path, root, columns=[UNREAD_FIELDS if unclear else "label"])
+    return read_list(path, root, columns=[UNREAD_FIELDS if unclear else "label" if has_classes else "label_text"])
 
 
-def listed_videos(path: Location) -> list[str]:
-    """The video of each row of a list or a CSV file. The other fields may be malformed."""
-    base = folder_of(path)
+def written_videos(path: Location) -> list[str]:
+    """The path in each row of a list or a CSV file, as it is written. The other fields may be malformed."""
     with open_text(path) as text:
-        return [resolve(base, row.video) for row in _scan(path, text)]
+        return [row.video for row in _scan(path, text)]
 
 
 def copy_annotations(path: Location, destination: Location, edit: Callable[[int, str], str | None]) -> None:
@@ -144,8 +159,8 @@ def _csv_layout(path: Location, text: TextIO) -> tuple[Header, int] | None:
         if len(columns) > 1:
             names = ", ".join(repr(header.names[column]) for column in columns)
             raise error_at(path, header.line, f"the columns {names} all hold videos; call the one to use 'video'")
-        is_path_and_label = columns == [0] and len(header.names) == 2
-        return None if is_path_and_label else (header, columns[0])
+        is_list = columns == [0] and (len(header.names) == 2 or is_id(header.names[0]))
+        return None if is_list else (header, columns[0])
     if not any(map(is_row, text)):
         remedy = (
             "if it has ids instead, as Kinetics and Something-Something do, give the folder of videos; "
@@ -159,7 +174,7 @@ def _csv_layout(path: Location, text: TextIO) -> tuple[Header, int] | None:
 def _is_folder(location: str) -> bool:
     if not is_url(location):
         return os.path.isdir(location)
-    if location.startswith(("http://", "https://")):  # To fsspec, every page is a folder of its links.
+    if is_http(location):  # To fsspec, every page is a folder of its links.
         return location.endswith("/")
     filesystem, path = locate_url(location)
     return bool(filesystem.isdir(path))

@@ -2,7 +2,8 @@
 
 import io
 import os
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import IO, TextIO
 
@@ -10,12 +11,18 @@ from torchvid.sources import Source, source_name
 from torchvid.sources.kinds import Location, is_url
 from torchvid.sources.remote import locate_url
 
+ANIMATION_EXTENSIONS = (".gif", ".apng")
+"""These are videos, unless they are previews of other videos."""
 VIDEO_EXTENSIONS = (
     *(".mp4", ".avi", ".webm", ".mkv", ".mov", ".m4v", ".mpg", ".mpeg", ".ts", ".mts", ".m2ts", ".flv", ".wmv"),
-    *(".3gp", ".ogv", ".mxf", ".vob", ".asf", ".ivf", ".y4m", ".h264", ".h265", ".hevc"),
+    *(".3gp", ".ogv", ".mxf", ".vob", ".asf", ".ivf", ".y4m", ".h264", ".h265", ".hevc", ".h263", ".obu", ".m2v"),
+    *(".mjpeg", ".nut", ".rm", ".rmvb", ".wtv", ".dv", ".f4v", ".3g2", ".qt", *ANIMATION_EXTENSIONS),
 )
 MAX_TITLE_LINES = 20
 """How far down a file its first row or its header may be."""
+_PREVIEW = re.compile(
+    r"(?:^|/)(?:previews?|thumbs|thumbnails?)/|(?:^|[/._ -])(?:preview|thumb|thumbnail)\.\w+$", re.IGNORECASE
+)
 
 
 class AnnotationError(ValueError):
@@ -52,6 +59,37 @@ def open_text(path: Location) -> Iterator[TextIO]:
 def is_video_name(path: str) -> bool:
     """Whether ``path`` has a video's extension. Hidden files, such as the ``._a.mp4`` of macOS, do not count."""
     return path.lower().endswith(VIDEO_EXTENSIONS) and not os.path.basename(path).startswith(".")
+
+
+def is_animation(path: str) -> bool:
+    """Whether ``path`` has an extension that previews have."""
+    return path.lower().endswith(ANIMATION_EXTENSIONS)
+
+
+def videos_among(paths: Iterable[str]) -> list[str]:
+    """Those with a video's extension, but for previews: animations named after another video, or named as such."""
+    videos = list(filter(is_video_name, paths))
+    animations = set(filter(is_animation, videos))
+    others = [video for video in videos if video not in animations] if animations else []
+    whole, partial = {next(stems(video)) for video in others}, {stem for video in others for stem in stems(video)}
+    previews = {
+        path
+        for path in (animations if others else ())
+        if _PREVIEW.search(path) or next(stems(path)) in partial or not whole.isdisjoint(stems(path))
+    }
+    return [video for video in videos if video not in previews]
+
+
+def stems(name: str) -> Iterator[str]:
+    """``name`` up to each dot of its last part, longest first."""
+    while "." in os.path.basename(name)[1:]:
+        name = name.rpartition(".")[0]
+        yield name
+
+
+def is_http(location: Location) -> bool:
+    """Whether this is a URL in which names are percent-encoded. In those of other storage they are not."""
+    return os.fspath(location).startswith(("http://", "https://"))
 
 
 def folder_of(path: Location) -> str:

@@ -2,8 +2,9 @@
 
 import os
 from collections.abc import Iterator, Sequence
+from urllib.parse import quote, unquote
 
-from torchvid.annotations.files import VIDEO_EXTENSIONS, error_at, is_video_name
+from torchvid.annotations.files import VIDEO_EXTENSIONS, error_at, is_http, videos_among
 from torchvid.annotations.labels import Labels
 from torchvid.annotations.table import Annotations, TextColumn
 from torchvid.sources.kinds import Location, is_url
@@ -15,7 +16,8 @@ def read_folder(root: Location, *, classes: Sequence[str] | None = None) -> Anno
 
     Args:
         root: A folder or an fsspec URL. If its videos lie directly in it, the rows have no label.
-        classes: The names of the classes, in order. By default, those of the subfolders with videos, sorted.
+        classes: The names of the classes, in order. By default, those of the subfolders with videos, sorted
+            by name or, if all are numbers, by value.
     """
     return rows_of_folder(root, find_videos(root), classes)
 
@@ -25,9 +27,12 @@ def rows_of_folder(root: Location, videos: list[str], classes: Sequence[str] | N
     folders = [video.partition("/")[0] if "/" in video else "" for video in videos]
     if "" in folders and any(folders):
         raise error_at(root, None, f"{videos[folders.index('')]} lies beside the class folders; move it into one")
+    if classes is None:
+        classes = sorted(set(folders) - {""})
+        if all(map(str.isdecimal, classes)):
+            classes.sort(key=int)
     labels, names = Labels(folders).number(
-        sorted(set(folders) - {""}) if classes is None else classes,
-        lambda row, problem: error_at(os.path.join(root, folders[row]), None, problem),
+        classes, lambda row, problem: error_at(os.path.join(root, folders[row]), None, problem)
     )
     return Annotations({"video": paths_under(root, videos), **labels}, range(len(videos)), names)
 
@@ -35,13 +40,23 @@ def rows_of_folder(root: Location, videos: list[str], classes: Sequence[str] | N
 def paths_under(root: Location, videos: list[str]) -> TextColumn:
     """The full paths of ``videos``."""
     prefix = os.path.join(root, "")
-    return TextColumn(prefix + video for video in videos)
+    return TextColumn(prefix + video for video in escaped(root, videos))
+
+
+def escaped(root: Location, names: list[str]) -> list[str]:
+    """Paths from ``root``, as they must be written after it."""
+    return [quote(name, errors="surrogateescape") for name in names] if is_http(root) else names
+
+
+def find_files(root: Location) -> list[str]:
+    """The sorted paths, from ``root``, of the files at any depth under it that are not hidden."""
+    location = os.fspath(root)
+    return sorted(_list_url(location) if is_url(location) else _walk(location, "", ()))
 
 
 def find_videos(root: Location) -> list[str]:
     """The sorted paths, from ``root``, of the videos at any depth under it. There is at least one."""
-    location = os.fspath(root)
-    videos = sorted(filter(is_video_name, _list_url(location) if is_url(location) else _walk(location, "", ())))
+    videos = videos_among(find_files(root))
     if not videos:
         raise error_at(root, None, f"it holds no file that ends in {', '.join(VIDEO_EXTENSIONS)}")
     return videos
@@ -64,5 +79,7 @@ def _list_url(url: str) -> Iterator[str]:
     filesystem, folder = locate_url(url)
     for path in filesystem.find(folder):
         relative = path.removeprefix(folder).lstrip("/")
+        if is_http(url):
+            relative = unquote(relative, errors="surrogateescape")
         if "/." not in f"/{relative}":
             yield relative

@@ -4,6 +4,7 @@ import re
 import unicodedata
 from array import array
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import TypeAlias
 
 import numpy as np
@@ -15,8 +16,13 @@ Blame: TypeAlias = Callable[[int, str], AnnotationError]
 
 UNLABELLED = -1
 _MAX_CLASSES = 1_000_000
-_NUMBER = re.compile(r"[+-]?\d+(?:[.,]\d+)?(?:e[+-]?\d+)?", re.IGNORECASE)
+_NUMBER = re.compile(r"[+-]?(?:\d+(?:[.,]\d+)?|\.\d+)(?:e[+-]?\d+)?", re.IGNORECASE)
 _MAYBE_THOUSANDS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
+_NO_VALUE = ("na", "n/a", "#n/a", "nan", "null", "none")
+
+
+class NotClassesError(AnnotationError):
+    """The labels may be sound as data, but some are missing or are numbers that no class has."""
 
 
 class Labels:
@@ -48,16 +54,31 @@ class Labels:
             return {}, names
         try:
             if "" in self.codes:
-                raise _BadLabel("", f"this row has no label but others do; add one, or {UNLABELLED} for none")
+                raise _NotClass("", f"this row has no label but others do; add one, or {UNLABELLED} for none")
             numbers, names = (_look_up(list(self.codes), names), names) if names else _infer(list(self.codes))
         except _BadLabel as error:
-            raise blame(self.first_row(error.args[0]), error.args[1]) from None
+            blamed = blame(self.first_row(error.args[0]), error.args[1])
+            raise (NotClassesError(*blamed.args) if isinstance(error, _NotClass) else blamed) from None
         column = np.array(numbers, np.intc)[np.frombuffer(self._rows, np.int64)]
         return {"label": array("i", column.tobytes())}, names
 
 
 class _BadLabel(Exception):
     """Carries a label's text and what is wrong with it."""
+
+
+class _NotClass(_BadLabel):
+    """Becomes a ``NotClassesError``."""
+
+
+def label_texts(classes: list[str]) -> list[str]:
+    """How to write each class's number so that it reads the same with these ``classes=`` and with none."""
+    for prefix in ("", "+"):
+        texts = [f"{prefix}{number}" for number in range(len(classes))]
+        with suppress(_BadLabel):
+            if _look_up(texts, classes) == list(range(len(classes))):
+                return texts
+    return [f"+0{number}" for number in range(len(classes))]  # Some class is named like "+1".
 
 
 def _whole_number(text: str) -> int | None:
@@ -78,12 +99,12 @@ def _look_up(texts: list[str], classes: list[str]) -> list[int]:
     folded = {_fold(name): number for name, number in exact.items()}
     if len(folded) < len(exact):
         folded = {}
-    # Where classes are named by numbers, a number must not be taken for a position.
+    # Where classes are named by numbers, a number must not be taken for a position, unless it has a sign.
     by_position = all(_whole_number(name) in (None, number) for name, number in exact.items())
     numbers = []
     for text in texts:
         number = exact.get(text, folded.get(_fold(text)))
-        if number is None and (by_position or _whole_number(text) == UNLABELLED):
+        if number is None and (by_position or text.startswith(("+", "-"))):
             number = _whole_number(text)
         if number is None or not UNLABELLED <= number < len(classes):
             raise _BadLabel(text, f"the label {text!r} is not one of the {len(classes)} classes; add it to classes=")
@@ -101,7 +122,8 @@ def _infer(texts: list[str]) -> tuple[list[int], list[str]]:
         for text in texts:
             number = _whole_number(text)
             if number is None or not UNLABELLED <= number < _MAX_CLASSES:
-                raise _BadLabel(text, f"the label {text!r} is not a class number, as the others are; {remedy}")
+                kind = _NotClass if _NUMBER.fullmatch(text) or text.lower() in _NO_VALUE else _BadLabel
+                raise kind(text, f"the label {text!r} is not a class number; {remedy}")
             numbers.append(number)
         return numbers, [str(number) for number in range(max(numbers) + 1)]
     spellings: dict[str, str] = {}

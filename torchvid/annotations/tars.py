@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any, TypeAlias
 
-from torchvid.annotations.files import AnnotationError, error_at, is_video_name
+from torchvid.annotations.files import AnnotationError, error_at, is_animation, stems, videos_among
 from torchvid.annotations.labels import Labels
 from torchvid.annotations.table import Annotations, Column, TextColumn
 from torchvid.annotations.tar_index import Entry, index_tar
@@ -87,30 +87,26 @@ def _read_samples(archive: str) -> list[_Sample]:
     sides: list[Entry] = []
     # a.left.mp4 and a.right.mp4 each own their side files, and share a.json.
     owners: dict[str, list[_Sample]] = defaultdict(list)
-    for entry in index_tar(archive, lambda name: name.lower().endswith(_TEXT_EXTENSIONS)):
-        if is_video_name(entry.name):
+    entries = list(index_tar(archive, lambda name: name.lower().endswith(_TEXT_EXTENSIONS)))
+    videos = set(videos_among(entry.name for entry in entries))
+    keys = {stem for video in videos if not is_animation(video) for stem in stems(video)}
+    for entry in entries:
+        if entry.name in videos and (not is_animation(entry.name) or keys.isdisjoint(stems(entry.name))):
             samples.append({"video": entry})
-            for stem in _stems(entry.name):
+            for stem in stems(entry.name):
                 owners[stem].append(samples[-1])
         else:
             sides.append(entry)
     if not samples:
         raise error_at(archive, None, "it holds no videos")
     for entry in sides:
-        if stem := next((stem for stem in _stems(entry.name) if stem in owners), ""):
+        if stem := next((stem for stem in stems(entry.name) if stem in owners), ""):
             field = entry.name[len(stem) + 1 :].lower()
             # Where a name comes twice in one tar, the first side file goes to the first video.
             waiting = {sample["video"].name: sample for sample in reversed(owners[stem]) if field not in sample}
             for sample in waiting.values():
                 sample[field] = entry
     return samples
-
-
-def _stems(name: str) -> Iterator[str]:
-    """``name`` up to each dot of its last part, longest first."""
-    while "." in os.path.basename(name)[1:]:
-        name = name.rpartition(".")[0]
-        yield name
 
 
 def _text(archive: str, entry: Entry | None) -> str:

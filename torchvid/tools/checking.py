@@ -10,9 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from torchvid.annotations import Annotations, copy_annotations, read_dataset
-from torchvid.annotations.dataset import UNREAD_FIELDS, Kind, kind_of
-from torchvid.annotations.lists import rename_in_list
+from torchvid.annotations import Annotations, copy_annotations
+from torchvid.annotations.dataset import UNREAD_FIELDS, Kind, kind_of, read_with_warnings
+from torchvid.annotations.labels import label_texts
+from torchvid.annotations.lines import rename_in_list
 from torchvid.decoder.metadata import metadata_of
 from torchvid.decoding.filling import with_true_table
 from torchvid.errors import MissingVideoError, SamplingError, VideoError
@@ -92,12 +93,12 @@ def check(
         raise ValueError("a list cannot name the members of tar files; filter the rows by the report's bad_rows")
     if write_list is not None and os.path.lexists(write_list):
         raise FileExistsError(f"{os.fspath(write_list)} exists; choose a new name for the list")
-    rows = read_dataset(data, root)
+    rows, warnings = read_with_warnings(data, root)
     rows_of_video = defaultdict(list)
     for position, row in enumerate(rows):
         rows_of_video[row["video"]].append(position)
     findings = crew.map(partial(_examine, rows, deep, crew), list(rows_of_video.items()), "check")
-    report = _report(len(rows), findings, _list_warnings(rows, findings) if kind is Kind.LIST else [])
+    report = _report(len(rows), findings, warnings + _list_warnings(rows, findings) if kind is Kind.LIST else [])
     if write_list is not None:
         bad_rows = set(report.bad_rows)
         _write_list(data, kind, rows, bad_rows, Path(write_list))
@@ -176,10 +177,12 @@ def _write_list(data: Location, kind: Kind, rows: Annotations, bad_rows: Contain
             copy_annotations(data, draft, lambda row, video: None if row in bad_rows else video)
         else:
             sound = (row for position, row in enumerate(rows) if position not in bad_rows)
-            draft.write_text("".join(_line(row["video"], row.get("label"), path.parent) for row in sound), "utf-8")
+            texts = label_texts(rows.classes)
+            lines = (_line(row["video"], texts[row["label"]] if texts else None, path.parent) for row in sound)
+            draft.write_text("".join(lines), "utf-8")
 
 
-def _line(video: str, label: int | None, folder: Path) -> str:
+def _line(video: str, label: str | None, folder: Path) -> str:
     """The path starts at the list's folder, which is where ``read_list`` looks."""
     if not is_url(video):
         video = os.path.relpath(Path(video).parent.resolve() / Path(video).name, folder.resolve())

@@ -1,7 +1,7 @@
 """``prepare``: which videos to encode, which to keep, and what to tell the user."""
 
 import os
-from collections.abc import Container
+from collections.abc import Container, Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -18,7 +18,7 @@ from torchvid.sources.kinds import Location, is_url
 from torchvid.tools.files import remove_drafts, whole_file
 from torchvid.tools.lost_classes import lost_class_warnings
 from torchvid.tools.parallel import BadVideo, Crew
-from torchvid.tools.preparing.lists import check_replaceable, copy_list, lists_in
+from torchvid.tools.preparing.lists import Copies, copies_of_folder, copies_of_list
 from torchvid.tools.preparing.names import canonical, output_names
 from torchvid.tools.preparing.recipe import DEFAULT_QUALITY, DEFAULT_SHORT_SIDE, Recipe
 from torchvid.tools.preparing.record import Record, content_hash, digest, read_record
@@ -36,9 +36,9 @@ class PrepareReport:
     """Of the videos that were written or up to date, like ``target_bytes``."""
     target_bytes: int
     annotations: list[str]
-    """The lists and CSV files that were written."""
+    """The annotation files that were written, without the side files of single videos."""
     warnings: list[str]
-    """Annotation files that were not copied, and classes that have no video left."""
+    """Annotation files and rows that were not copied, and classes that have no video left."""
 
 
 def prepare(
@@ -58,7 +58,7 @@ def prepare(
 
     Args:
         source: A folder, a list, a CSV file or one video.
-        target: A local folder, which gets the videos under the same relative names, and copies of the lists.
+        target: A local folder, which gets the videos under the same relative names, and the annotation files.
         root: Where a list's relative paths start. By default, its own folder.
         short_side: The most pixels on the shorter side. No video is enlarged.
         quality: The encoder's CRF, from 1 to 51. Lower is closer to the original, and larger.
@@ -67,31 +67,49 @@ def prepare(
     """
     recipe, crew, share = Recipe(short_side, quality), Crew(num_threads), _share(*shard)
     folder = _target_folder(os.fspath(source), os.fspath(target))
-    kind, rows, names, lists, warnings = _survey(os.fspath(source), root)
+    kind, rows, names, copies = _survey(os.fspath(source), root)
     jobs = [(location, folder / name) for location, name in names.items()]
-    copies = {path: folder / os.path.basename(source_name(path)) for path in lists}
-    _check_originals_are_safe([*names, *lists], [*(output for _, output in jobs), *copies.values()])
-    for copy in copies.values():
-        check_replaceable(copy)
+    annotations = {copy.path: folder / copy.name for copy in copies.lists + copies.files}
+    _check_originals_are_safe([*names, *annotations], [*(output for _, output in jobs), *annotations.values()])
+    for listing in copies.lists:
+        listing.check_replaceable(folder)
+    for file in copies.files:
+        file.check_replaceable(folder, names)
     jobs, preparer = jobs[share], _Preparer(recipe, crew, set(map(digest, names)))
     # Another shard may be writing the same list just now.
-    remove_drafts([*(output for _, output in jobs), *(copies.values() if share.step == 1 else ())])
+    remove_drafts([*(output for _, output in jobs), *(annotations.values() if share.step == 1 else ())])
     outcomes = crew.map(lambda job: preparer.run(*job), jobs, "prepare")
     done = {key: names[key] for (key, _), outcome in zip(jobs, outcomes, strict=True) if isinstance(outcome, _Done)}
     # All shards must write the same list, and none knows the others' bad videos.
     kept = done if share.step == 1 else names
     if kind is Kind.FOLDER:
-        warnings += _lost_classes(folder, rows, kept, is_folder=True)
+        is_kept = (canonical(row["video"]) in kept for row in rows)
+        copies.warnings.extend(lost_class_warnings(str(folder), rows, is_kept, is_folder=True))
+    written = _write_copies(copies, folder, done, kept, rows if kind is Kind.LIST else None)
+    return _report(outcomes, written, copies.warnings)
+
+
+def _write_copies(
+    copies: Copies, folder: Path, done: Container[str], kept: Mapping[str, str], rows: Annotations | None
+) -> list[str]:
+    """Adds to the warnings of ``copies``. ``rows`` are those of the one list, if it is the source."""
     written = []
-    for path, copy in copies.items():
-        if any(video in done for video in lists[path]):
-            copy_list(path, lists[path], copy, kept)
-            written.append(str(copy))
+    for listing in copies.lists:
+        if any(video in done for video in listing.videos):
+            listing.write(folder, kept)
+            written.append(str(folder / listing.name))
             with suppress(AnnotationError):  # Labels that cannot be read have no numbering to lose.
-                warnings += _lost_classes(copy, rows if kind is Kind.LIST else read_dataset(path), kept)
-        elif share.step == 1:
-            warnings.append(f"not copied: {source_name(path)}: none of its videos was prepared")
-    return _report(outcomes, written, warnings)
+                is_kept = (video in kept for video in listing.videos)
+                copies.warnings.extend(lost_class_warnings(written[-1], rows or read_dataset(listing.path), is_kept))
+        elif kept is done:
+            copies.warnings.append(f"not copied: {source_name(listing.path)}: none of its videos was prepared")
+    for file in copies.files:
+        if not file.owners:
+            file.write(folder)
+            written.append(str(folder / file.name))
+        elif any(video in done for video in file.owners):
+            file.write(folder)
+    return written
 
 
 def _share(index: int, count: int) -> slice:
@@ -113,9 +131,7 @@ class _Survey(NamedTuple):
     rows: Annotations
     names: dict[str, str]
     """Each video's name in the target."""
-    lists: dict[str, list[str]]
-    """The lists to copy, each with the video of every row."""
-    warnings: list[str]
+    copies: Copies
 
 
 def _survey(source: str, root: Location | None) -> _Survey:
@@ -128,13 +144,9 @@ def _survey(source: str, root: Location | None) -> _Survey:
     base = source if kind is Kind.FOLDER else os.fspath(root or folder_of(source))
     videos = [canonical(row["video"]) for row in rows]
     names = output_names(videos, base)
-    lists, warnings = ({source: videos}, []) if kind is Kind.LIST else lists_in(source, names)
-    return _Survey(kind, rows, names, lists, warnings)
-
-
-def _lost_classes(copy: Path, rows: Annotations, kept: Container[str], is_folder: bool = False) -> list[str]:
-    is_kept = (canonical(row["video"]) in kept for row in rows)
-    return lost_class_warnings(str(copy), rows, is_kept, is_folder=is_folder)
+    if kind is Kind.FOLDER:
+        return _Survey(kind, rows, names, copies_of_folder(source, root, names))
+    return _Survey(kind, rows, names, copies_of_list(source, videos) if kind is Kind.LIST else Copies([], [], []))
 
 
 def _check_originals_are_safe(originals: list[str], outputs: list[Path]) -> None:

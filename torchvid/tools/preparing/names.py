@@ -6,7 +6,9 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import count
+from urllib.parse import unquote
 
+from torchvid.annotations.files import is_http
 from torchvid.sources import source_name
 from torchvid.sources.kinds import is_url
 
@@ -22,10 +24,10 @@ def output_names(locations: Iterable[str], base: str) -> dict[str, str]:
     If some lie outside ``base``, paths start at the deepest folder that holds them all. Where two would be equal,
     even on a file system that ignores case, a file that needs no new name keeps it and the others get longer ones.
     """
-    paths = {location: _as_path(location) for location in locations}
+    paths = {location: as_path(location) for location in locations}
     start = posixpath.commonpath(map(posixpath.dirname, paths.values()))
-    if posixpath.commonpath([start, _as_path(canonical(base))]) == _as_path(canonical(base)):
-        start = _as_path(canonical(base))
+    if posixpath.commonpath([start, as_path(canonical(base))]) == as_path(canonical(base)):
+        start = as_path(canonical(base))
     relative = {location: path[len(start) :].lstrip("/") for location, path in paths.items()}
     stems = Counter(_folded(posixpath.splitext(name)[0]) for name in relative.values())
     taken = {_folded(folder) for name in relative.values() for folder in _folders(name)}
@@ -39,10 +41,14 @@ def output_names(locations: Iterable[str], base: str) -> dict[str, str]:
     return dict(sorted(names.items()))
 
 
-def _as_path(location: str) -> str:
+def as_path(location: str) -> str:
+    """A canonical location as an absolute path. A URL's host is its first folder."""
     if not is_url(location):
         return location
-    return posixpath.normpath("/" + source_name(location).rpartition("://")[2].lstrip("/"))
+    path = source_name(location).rpartition("://")[2]
+    if is_http(location):
+        path = unquote(path, errors="surrogateescape")
+    return posixpath.normpath("/" + path.lstrip("/"))
 
 
 def _choices(name: str, stem: str) -> Iterator[str]:
