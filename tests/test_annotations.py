@@ -195,6 +195,15 @@ def test_a_tsv_cell_may_start_with_a_quote(write, tmp_path):
         assert tv.read_csv(write(f"video\tcaption\na.mp4\t{cell}\n"))[0]["caption"] == caption
 
 
+@pytest.mark.parametrize("delimiter", ",\t")
+def test_a_quoted_caption_is_refused_only_if_its_lines_are_rows(write, delimiter):
+    caption = "Files\nintro.mp4,by me,2019\nouttakes.mp4,by you".replace(",", delimiter)
+    text = f'video{delimiter}caption\na.mp4{delimiter}"See\nalso{delimiter}b.mp4"\n'
+    assert [row["caption"] for row in tv.read_csv(write(text))] == [f"See\nalso{delimiter}b.mp4"]
+    with pytest.raises(AnnotationError, match="line 2: a quote opens here"):
+        tv.read_csv(write(f'video{delimiter}caption\na.mp4{delimiter}"{caption}"\n'))
+
+
 def test_csv_times_are_floats_and_the_rest_is_text(write):
     text = 'id,clip,action,label,Start,END,caption\n007,a.mp4,run,x,1,,"two\nlines"\n1e3,b.mp4,hop,y,,1:01:01.5,NA\n'
     rows = tv.read_csv(write(text), video_column="clip", label_column="Action")

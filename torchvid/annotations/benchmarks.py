@@ -43,7 +43,8 @@ def read_kinetics(
         header = find_header(text, _KINETICS_COLUMNS)
         if header is None or any(header.find([column]) is None for column in _KINETICS_COLUMNS):
             raise error_at(path, None, f"found no header with the columns {', '.join(_KINETICS_COLUMNS)}")
-        table = read_table(path, text, header, {header.find([field]): field for field in ("label", *_KINETICS_COLUMNS)})
+        renamed = {header.find([field]): field for field in ("label", *_KINETICS_COLUMNS)}
+        table = read_table(path, text, header, renamed, key="youtube_id")
     videos = {os.path.basename(video).partition(".")[0]: video for video in find_videos(root)}
     stems = [_kinetics_stem(table, row, name) for row in range(len(table))]
     present = array("q", (row for row, stem in enumerate(stems) if stem in videos))

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple, TextIO
 
 from torchvid.annotations.builder import TableBuilder
 from torchvid.annotations.files import MAX_TITLE_LINES, error_at, is_animation, is_video_name, open_text
-from torchvid.annotations.lines import is_row, quote, unquote
+from torchvid.annotations.lines import is_id, is_row, quote, unquote
 from torchvid.annotations.table import Annotations
 from torchvid.sources.kinds import Location
 
@@ -133,14 +133,17 @@ def _possible_headers(text: TextIO) -> list[Header]:
     ]
 
 
-def read_table(path: Location, text: TextIO, header: Header, renamed: dict[int | None, str]) -> TableBuilder:
-    """Every named column, under its own name or the one that ``renamed`` gives to its position."""
+def read_table(
+    path: Location, text: TextIO, header: Header, renamed: dict[int | None, str], key: str = "video"
+) -> TableBuilder:
+    """Every named column, under its own name or the one that ``renamed`` gives it. The field ``key`` names videos."""
     fields = {position: renamed.get(position, name) for position, name in enumerate(header.names) if name}
     for position, field in fields.items():
         if field in ("video", "label", *_BOUNDS) and position not in renamed:
             fields[position] = f"{field}_text"
     table = TableBuilder(path, list(fields.values()), decimal_comma=header.delimiter == ";")
-    records = scan_csv(path, text, header)
+    column = next(position for position, field in fields.items() if field == key)
+    records = scan_csv(path, text, header, column)
     while block := list(islice(records, _BLOCK_ROWS)):
         lines, _, rows = zip(*block, strict=True)
         columns = list(zip(*rows, strict=True))
@@ -148,9 +151,12 @@ def read_table(path: Location, text: TextIO, header: Header, renamed: dict[int |
     return table
 
 
-def scan_csv(path: Location, text: TextIO, header: Header) -> Iterator[Record]:
-    """The rows under ``header``, each with as many cells as it has. Empty rows and repeats of it are left out."""
-    is_plain = header.delimiter == "\t" and _has_quotes_but_whole_lines(text, header)
+def scan_csv(path: Location, text: TextIO, header: Header, column: int) -> Iterator[Record]:
+    """The rows under ``header``, each with as many cells as it has. Empty rows and repeats of it are left out.
+
+    ``column`` names the videos, and so tells a row from a line of a caption.
+    """
+    is_plain = header.delimiter == "\t" and _has_quotes_but_whole_lines(text, header, column)
     reader = csv.reader(
         islice(text, header.line, None),
         delimiter=header.delimiter,
@@ -166,7 +172,7 @@ def scan_csv(path: Location, text: TextIO, header: Header) -> Iterator[Record]:
             cells = list(map(str.strip, cells))
             if is_plain:
                 cells = [unquote(cell).strip() for cell in cells]
-            elif last_line > first_line and _holds_several_rows(cells, header.delimiter, named):
+            elif last_line > first_line and _holds_several_rows(cells, header.delimiter, named, column):
                 problem = f"a quote opens here and closes on line {last_line}, around what look like other rows"
                 raise error_at(path, first_line, f"{problem}; put the cell in quotes and double the quotes within it")
             if not any(cells) or cells == header.names:
@@ -179,21 +185,29 @@ def scan_csv(path: Location, text: TextIO, header: Header) -> Iterator[Record]:
         raise error_at(path, last_line + 1, f"{error}; check the quotes in this row") from None
 
 
-def _has_quotes_but_whole_lines(text: TextIO, header: Header) -> bool:
+def _has_quotes_but_whole_lines(text: TextIO, header: Header, column: int) -> bool:
     """Tab-separated files are often written without quoting, so that a caption may start with a quote of its own."""
     has_quotes = any('"' in chunk for chunk in iter(partial(text.read, 1 << 20), ""))
     text.seek(0)
     lines = filter(str.strip, islice(text, header.line, None))
-    answer = has_quotes and all(line.count("\t") == len(header.names) - 1 for line in lines)
+    answer = has_quotes and all(
+        line.count("\t") == len(header.names) - 1 and (line.count('"') % 2 == 0 or _names_video(line, "\t", column))
+        for line in lines
+    )
     text.seek(0)
     return answer
 
 
-def _holds_several_rows(cells: list[str], delimiter: str, width: int) -> bool:
-    rows = [line.split(delimiter) for line in delimiter.join(cells).splitlines()]
-    full = [row for row in rows if len(row) >= width]
-    # Prose has commas but no tabs.
-    return sum(delimiter == "\t" or any(is_row(cell.strip()) for cell in row) for row in full) > 1
+def _holds_several_rows(cells: list[str], delimiter: str, width: int, column: int) -> bool:
+    if len(cells) > column and len(cells[column].splitlines()) > 1:
+        return False  # No such video will be found, so nothing is lost in silence.
+    full = [line for line in delimiter.join(cells).splitlines() if line.count(delimiter) >= width - 1]
+    return sum(_names_video(line, delimiter, column) for line in full) > 1
+
+
+def _names_video(line: str, delimiter: str, column: int) -> bool:
+    cell = unquote(line.split(delimiter)[column].strip())
+    return is_row(cell) or (delimiter == "\t" and is_id(cell))  # Prose has commas and numbers, but no tabs.
 
 
 def rename_in_csv(header: Header, column: int, record: str, video: str) -> str:

@@ -140,7 +140,7 @@ def _edited(rows: Iterator[_Row], lines: TextIO, edit: Callable[[int, str], str 
 def _scan(path: Location, text: TextIO) -> Iterator[_Row]:
     if table := _csv_layout(path, text):
         header, column = table
-        for first_line, last_line, cells in scan_csv(path, text, header):
+        for first_line, last_line, cells in scan_csv(path, text, header, column):
             yield _Row(first_line, last_line, cells[column], partial(rename_in_csv, header, column))
     else:
         for lines, matches in scan_list(path, text):
