@@ -34,6 +34,7 @@ MORE = {
     **{f"tagged_{n}.mkv": codec | TAGS for n, codec in enumerate(({}, HEVC, VP8, VP9, AV1, MPEG4))},
     **{f"wide_{n}{s}": codec | WIDE for n, codec in enumerate(({}, MPEG4, VP9)) for s in (".avi", ".mkv")},
     **{f"ntsc_{n}{s}": codec | NTSC for n, codec in enumerate(({}, MPEG4)) for s in (".avi", ".mkv")},
+    **{f"fps_{fps}.webm": VP8 | {"fps": fps} for fps in (16, 24, 60)},  # 62.5, 41.7 and 16.7 ticks a frame
 }
 
 

@@ -14,7 +14,7 @@ def read_tracks(
 ) -> list[tuple[list[int], bytes, Order | None]] | None:
     """For each video track: its header, its codec record and its SampleOrder. None if a track is too long."""
 
-def list_packets(file: Buffer, /) -> tuple[list[int], bytes, Array, Array, Array] | None:
+def list_packets(file: Buffer, rounds_durations: bool, /) -> tuple[list[int], bytes, Array, Array, Array] | None:
     """The fields of the Listing of a Matroska, WebM or AVI file. None if it is out of the ordinary."""
 
 def read_configuration(codec: int, record: Buffer, /) -> tuple[int, bytes, list[int] | None]:

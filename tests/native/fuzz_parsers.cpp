@@ -83,7 +83,7 @@ void parse_box(Bytes moov) try {
 }
 
 void list_packets(Bytes file) {
-  for (const auto& listing : {list_matroska(file), list_avi(file)}) {
+  for (const auto& listing : {list_matroska(file, true), list_avi(file)}) {
     if (!listing) continue;
     require(!listing->spans.empty() && listing->spans.size() == listing->ticks.size(), "each packet has a time");
     require(listing->track.tick_numerator > 0 && listing->track.tick_denominator > 0, "a tick has a length");

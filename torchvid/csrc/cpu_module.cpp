@@ -39,8 +39,8 @@ std::optional<std::vector<TrackResult>> read_tracks(Bytes moov, int64_t file_siz
   return std::nullopt;
 }
 
-std::optional<std::tuple<Integers, Buffer, Array, Array, Array>> list_packets(Bytes file) {
-  auto listing = !file.empty() && file[0] == 'R' ? list_avi(file) : list_matroska(file);
+std::optional<std::tuple<Integers, Buffer, Array, Array, Array>> list_packets(Bytes file, bool rounds_durations) {
+  auto listing = !file.empty() && file[0] == 'R' ? list_avi(file) : list_matroska(file, rounds_durations);
   if (!listing) return std::nullopt;
   return std::tuple(fields_of(listing->track), Buffer(listing->configuration.begin(), listing->configuration.end()),
                     Array(std::move(listing->spans)), Array(std::move(listing->ticks)),

@@ -26,6 +26,7 @@ from torchvid.sources import Reader
 _MAX_SIZE = 32 << 20
 _SIGNATURES = (b"\x1a\x45\xdf\xa3", b"RIFF")
 _SLOWEST, _FASTEST = 5, 100  # frames a second; outside these FFmpeg may distrust the container
+_ROUNDS_DURATIONS = av.library_versions["libavformat"] >= (63, 16)  # as FFmpeg 9.1 does; 9.0 truncates them
 _MATROSKA_RATE_LIMIT = 30000  # on the terms of the fraction that FFmpeg makes of a frame rate
 _MPEG4_PICTURES = re.compile(rb"\x00\x00\x01[\xb3\xb6]")
 _VPX_HEADER_SIZE = 11  # of a keyframe, up to the last bit that describes its format
@@ -74,7 +75,7 @@ def read_listed_table(reader: Reader, stream_index: int | None) -> FrameTable | 
     if reader.size > _MAX_SIZE or reader.read(0, 4) not in _SIGNATURES:
         return None
     data = reader.content or reader.read(0, reader.size)
-    if (listing := native.cpu.list_packets(data)) is None:
+    if (listing := native.cpu.list_packets(data, _ROUNDS_DURATIONS)) is None:
         return None
     track, (spans, ticks, durations) = ListedTrack(*listing[0]), (np.frombuffer(each, np.int64) for each in listing[2:])
     is_usual = _SLOWEST * track.period_numerator < track.period_denominator <= _FASTEST * track.period_numerator

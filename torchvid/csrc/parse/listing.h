@@ -30,7 +30,7 @@ struct Listing {
 };
 
 // Each says what FFmpeg's demuxer would, or nothing if the file is at all out of the ordinary.
-std::optional<Listing> list_matroska(Bytes file);
+std::optional<Listing> list_matroska(Bytes file, bool rounds_durations);  // to the nearest tick, or else down
 std::optional<Listing> list_avi(Bytes file);
 
 struct Unusual {};  // thrown and caught within those two

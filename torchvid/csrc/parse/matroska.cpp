@@ -114,7 +114,7 @@ void read_video(Bytes video, ListedTrack& track) {
 
 class Lister {
  public:
-  explicit Lister(Bytes file) : file_(file) {}
+  Lister(Bytes file, bool rounds_durations) : file_(file), rounds_durations_(rounds_durations) {}
 
   Listing list() {
     expect_only(file_, {kEbml, kSegment});
@@ -185,8 +185,8 @@ class Lister {
     if (number != video_number_) return;
     const int64_t time = cluster_start + static_cast<int16_t>(reader.big_endian(2));
     const bool is_laced = reader.big_endian(1) & kLacing;
-    const int64_t period = listing_.track.period_numerator;
-    if (!duration) duration = period / listing_.track.tick_numerator;
+    const int64_t period = listing_.track.period_numerator, tick = listing_.track.tick_numerator;
+    if (!duration) duration = period / tick + (rounds_durations_ && period % tick >= tick - period % tick);
     expect((duration > 0) == (period > 0));
     expect(cluster_start >= 0 && time >= 0 && !is_laced && !reader.rest().empty());
     listing_.spans.push_back({reader.rest().data() - file_.data(), std::ssize(reader.rest())});
@@ -210,6 +210,7 @@ class Lister {
   bool is_track(int64_t number) const { return std::ranges::find(numbers_, number) != numbers_.end(); }
 
   Bytes file_;
+  bool rounds_durations_;
   Listing listing_;
   std::vector<int64_t> numbers_;
   int64_t video_number_ = 0;
@@ -217,7 +218,9 @@ class Lister {
 
 }  // namespace
 
-std::optional<Listing> list_matroska(Bytes file) try { return Lister(file).list(); } catch (const Unusual&) {
+std::optional<Listing> list_matroska(Bytes file, bool rounds_durations) try {
+  return Lister(file, rounds_durations).list();
+} catch (const Unusual&) {
   return std::nullopt;
 }
 
