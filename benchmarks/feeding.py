@@ -17,9 +17,11 @@ from benchmarks.timing import Outcome, Tally, clock
 from benchmarks.training import MODELS, Trainer
 from benchmarks.videos import Video, make, unopened
 from benchmarks.workloads import HD, KINETICS
+from torchvid import Loader
+from torchvid.decoding import DecodeOptions
 
 _SETTLING_STEPS = 16
-"""Steps before the clock starts, and batches left over when it stops, so that it sees neither end of the epoch."""
+"""Steps before the clock starts, and batches not yet begun when it stops, so that it sees neither end of the epoch."""
 
 
 def main() -> None:
@@ -53,11 +55,12 @@ def _feed(trainer: Trainer, videos: list[Video], options: argparse.Namespace) ->
     """Alternates runs on the resident batch with runs on the loader's, so that drift affects both alike."""
     trial = _train(trainer, itertools.repeat(trainer.resident), 3, options.device)
     steps = math.ceil(options.seconds * trial["items"] / trial["seconds"])
+    clips = (steps + 2 * _SETTLING_STEPS) * trainer.batch_size + _clips_ahead(options.device)
     resident, fed = Outcome([]), Outcome([])
     for _ in range(options.runs):
         resident.runs.append(_train(trainer, itertools.repeat(trainer.resident), steps, options.device))
-        with unopened(_cycled(videos, (steps + 2 * _SETTLING_STEPS) * trainer.batch_size), options.work) as paths:
-            batches = (batch["video"] for batch in training_loader(paths, trainer.batch_size, options.device))
+        with unopened(_cycled(videos, clips), options.work) as paths:
+            batches = _prefetched(training_loader(paths, trainer.batch_size, options.device))
             fed.runs.append(_train(trainer, batches, steps, options.device))
             deque(batches, maxlen=0)
     return {
@@ -67,6 +70,21 @@ def _feed(trainer: Trainer, videos: list[Video], options: argparse.Namespace) ->
         "fetch_ms": 1000 * fed.per("fetch_seconds", "items"),
         "clips/s": fed.rate * trainer.batch_size,
     }
+
+
+def _clips_ahead(device: str) -> int:
+    decoding = DecodeOptions(device=device)
+    decoding.check_process()
+    return decoding.runs_ahead
+
+
+def _prefetched(loader: Loader) -> Iterator[torch.Tensor]:
+    """Its batches, once it is as far ahead as it will go. It then loads one for each step, as through a long epoch."""
+    batches = (batch["video"] for batch in loader)
+    first, pictures = next(batches), None
+    while pictures != (pictures := loader.stats["nvdec_pictures"] + loader.stats["cpu_pictures"]):
+        time.sleep(0.5)
+    return itertools.chain([first], batches)
 
 
 def _train(trainer: Trainer, batches: Iterator[torch.Tensor], steps: int, device: str) -> Tally:
