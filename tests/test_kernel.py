@@ -145,9 +145,7 @@ def test_the_reference_agrees_with_swscale_and_torch(tmp_path, mode, size, resiz
 def write_hdr(path, transfer):
     ramp = np.linspace(0, 200, 192)[None, :, None] * np.random.default_rng(0).uniform(0.6, 1, (20, 1, 3)).repeat(8, 0)
     params = f"colorprim=bt2020:colormatrix=bt2020nc:transfer={transfer}"
-    # With B-frames, x265 leaves the decoding time of a lone picture unset.
-    encoding = {"codec": "libx265", "pixel_format": "yuv444p10le", "b_frames": 0, "params": params}
-    return write_video(path, images=[ramp.astype(np.uint8)], **encoding)
+    return write_video(path, images=[ramp.astype(np.uint8)], codec="libx265", pixel_format="yuv444p10le", params=params)
 
 
 @pytest.mark.parametrize("transfer", ["smpte2084", "arib-std-b67"])

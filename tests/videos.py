@@ -65,11 +65,13 @@ def write_video(
     matrix=None,
 ):
     """Encode the frames numbered from `first`, or `images`. `params` are added to x264's or x265's own."""
+    images = [draw(first + n, height, width) for n in range(num_frames)] if images is None else images
+    if codec == "libx265" and len(images) < 3:
+        b_frames = 0  # none would fit, and x265 would take the decoding times from uninitialised memory
     settings = {key: value.format(gop=gop, b=b_frames) for key, value in OPTIONS.get(codec, {}).items()}
     if params:
         settings[f"{codec[3:]}-params"] += f":{params}"
     Path(path).parent.mkdir(parents=True, exist_ok=True)
-    images = [draw(first + n, height, width) for n in range(num_frames)] if images is None else images
     with av.open(str(path), "w", container_options=container_options) as container:
         stream = container.add_stream(codec, Fraction(fps), settings | (options or {}))
         encoder = stream.codec_context
