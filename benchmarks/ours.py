@@ -16,7 +16,7 @@ from torch.utils.data import DataLoader, IterableDataset
 
 import torchvid as tv
 from benchmarks.videos import CORES, describe
-from benchmarks.workers import Batches, PerThread, in_threads, normalized
+from benchmarks.workers import Batches, frame_reader, in_threads, normalized
 from benchmarks.workloads import MEAN, SIZE, STD, Box, Job, Request
 from torchvid.samplers import RandomIndexClips
 from torchvid.transforms import RandomResizedCrop, Transform
@@ -78,18 +78,13 @@ def decode(job: Job) -> AbstractContextManager[Batches]:
 
 
 def video_decoder(job: Job) -> AbstractContextManager[Batches]:
-    """``tv.VideoDecoder`` in threads, as a program for TorchCodec would have it. Cameras' decoders stay open."""
-    kept = PerThread()
+    """``tv.VideoDecoder`` in threads, as a program written for TorchCodec would have it."""
 
-    def read(request: Request) -> torch.Tensor:
-        decoder = kept.decoders.get(request.path)
-        if decoder is None:
-            decoder = tv.VideoDecoder(request.path, device=job.device, transforms=[_ResizedCrop(request.box)])
-            if job.workload.cameras:
-                kept.decoders[request.path] = decoder
-        return normalized(request.frames_from(decoder))
+    def open_decoder(request: Request) -> tv.VideoDecoder:
+        return tv.VideoDecoder(request.path, device=job.device, transforms=[_ResizedCrop(request.box)])
 
-    return in_threads(read, job)
+    frames_of = frame_reader(open_decoder, job)
+    return in_threads(lambda request: normalized(frames_of(request)), job)
 
 
 def training_loader(

@@ -10,7 +10,7 @@ import torch
 from torch.utils.dlpack import from_dlpack
 
 from benchmarks.videos import Video
-from benchmarks.workers import Batches, PerThread, in_processes, in_threads, normalized, resize
+from benchmarks.workers import Batches, PerThread, frame_reader, in_processes, in_threads, normalized, resize
 from benchmarks.workloads import SIZE, Job, Request
 
 _NVDEC_CACHE_CAPACITY = 256
@@ -24,16 +24,14 @@ def torchcodec(job: Job, decoder_transforms: bool = False) -> AbstractContextMan
     """
     from torchcodec.decoders import VideoDecoder, set_nvdec_cache_capacity
 
-    kept = PerThread()
+    def open_decoder(request: Request) -> Any:
+        transforms = _filters(request, crop=not job.workload.cameras) if decoder_transforms else None
+        return VideoDecoder(request.path, device=job.device, seek_mode="approximate", transforms=transforms)
+
+    frames_of = frame_reader(open_decoder, job)
 
     def read(request: Request) -> torch.Tensor:
-        decoder = kept.decoders.get(request.path)
-        if decoder is None:
-            transforms = _filters(request, crop=not job.workload.cameras) if decoder_transforms else None
-            decoder = VideoDecoder(request.path, device=job.device, seek_mode="approximate", transforms=transforms)
-            if job.workload.cameras:
-                kept.decoders[request.path] = decoder
-        frames = request.frames_from(decoder)
+        frames = frames_of(request)
         return frames if decoder_transforms else normalized(resize(request.box.crop(frames)))
 
     if job.device == "cpu":

@@ -38,6 +38,23 @@ class PerThread(threading.local):
         self.decoders: dict[Path | None, Any] = {}
 
 
+def frame_reader(open_decoder: Callable[[Request], Any], job: Job) -> Read:
+    """Reads a request's frames with torchvid's ``VideoDecoder`` or TorchCodec's. Cameras' decoders stay open."""
+    kept = PerThread()
+
+    def read(request: Request) -> torch.Tensor:
+        decoder = kept.decoders.get(request.path)
+        if decoder is None:
+            decoder = open_decoder(request)
+            if job.workload.cameras:
+                kept.decoders[request.path] = decoder
+        batch = decoder.get_frames_played_at(request.times) if request.times else decoder.get_frames_at(request.indices)
+        frames: torch.Tensor = batch.data
+        return frames
+
+    return read
+
+
 def resize(frames: torch.Tensor) -> torch.Tensor:
     """torch's antialiased resize of uint8 frames. The GPU has no kernel for uint8, and returns float16."""
     if frames.is_cuda:

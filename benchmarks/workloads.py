@@ -6,7 +6,7 @@ import random
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 
@@ -41,12 +41,6 @@ class Request:
     box: Box
     times: list[float] | None = None
     """The same frames in seconds, where the workload asks by timestamp."""
-
-    def frames_from(self, decoder: Any) -> torch.Tensor:
-        """Its frames from a ``VideoDecoder``, be that torchvid's or TorchCodec's."""
-        batch = decoder.get_frames_played_at(self.times) if self.times else decoder.get_frames_at(self.indices)
-        frames: torch.Tensor = batch.data
-        return frames
 
 
 @dataclass(frozen=True)

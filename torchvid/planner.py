@@ -45,6 +45,10 @@ class _Group(NamedTuple):
     setup: Setup
     writes: list[Write]
 
+    @property
+    def packet_count(self) -> int:
+        return self.stop - self.entry
+
 
 class Planner:
     """Plans requests for one video. ``cores`` is how many a request has to itself."""
@@ -55,7 +59,7 @@ class Planner:
     def plan(self, wanted: Wanted, min_runs: int = 1) -> Iterator[Run]:
         """Independent runs. They are read as they are asked for, so the first can be decoding meanwhile."""
         groups = self._group(wanted)
-        share = sum(group.stop - group.entry for group in groups) // max(min_runs, self._cores)
+        share = sum(group.packet_count for group in groups) // max(min_runs, self._cores)
         per_run = min(max(share, _MIN_JOINED_PACKETS), _MAX_JOINED_PACKETS)
         reader = self._video.reader
         affordable = 0 if reader.is_remote else _BYTES_PER_READ * len(self._table.ranks) // reader.size
@@ -75,7 +79,7 @@ class Planner:
         stretch = Stretch(cursor.entry, cursor.next_packet, group.stop, group.stop + _CURSOR_LOOKAHEAD)
         selection = self._select([stretch], group.writes, cursor.headers, carries_on=True)
         cursor.headers = selection.headers
-        name, table, setup = self._video.name, self._table, self._table.setup_at(cursor.entry)
+        name, table, setup = self._video.name, self._table, group.setup
         views, threads = pack_views(table, setup.format, wanted.placements), min(self._cores, _MAX_THREADS)
         return Run(name, table, setup, selection.payload, selection.packets, views, group.writes, threads, cursor)
 
@@ -95,12 +99,12 @@ class Planner:
     def _bundle(self, groups: list[_Group], room: int) -> list[list[_Group]]:
         """Neighbouring groups that one decoder could take in turn, with up to ``room`` packets among them."""
         room = 0 if self._table.is_irregular else room
-        bundles, size = [groups[:1]], groups[0].stop - groups[0].entry
+        bundles, size = [groups[:1]], groups[0].packet_count
         for previous, group in pairwise(groups):
-            size += group.stop - group.entry
+            size += group.packet_count
             if size > room or group.setup is not previous.setup or group.entry < previous.stop:
                 bundles.append([])
-                size = group.stop - group.entry
+                size = group.packet_count
             bundles[-1].append(group)
         return bundles
 

@@ -17,14 +17,14 @@ from torchvid.annotations.csvs import (
     rename_in_csv,
     scan_csv,
 )
-from torchvid.annotations.files import error_at, is_http, is_video_name, open_bytes, open_text
+from torchvid.annotations.files import error_at, is_video_name, open_bytes, open_text
 from torchvid.annotations.folders import find_videos, paths_under, rows_of_folder
 from torchvid.annotations.labels import NotClassesError
 from torchvid.annotations.lines import is_id, is_row, rename_in_list, scan_list, unquote
 from torchvid.annotations.lists import has_several_fields, read_list
 from torchvid.annotations.table import Annotations
 from torchvid.annotations.tars import read_tars
-from torchvid.sources.kinds import Location, is_url
+from torchvid.sources.kinds import Location, is_http, is_url
 from torchvid.sources.remote import locate_url
 
 UNREAD_FIELDS = "unread_fields"

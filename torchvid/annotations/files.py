@@ -70,11 +70,13 @@ def videos_among(paths: Iterable[str]) -> list[str]:
     """Those with a video's extension, but for previews: animations named after another video, or named as such."""
     videos = list(filter(is_video_name, paths))
     animations = set(filter(is_animation, videos))
-    others = [video for video in videos if video not in animations] if animations else []
+    if not animations or animations.issuperset(videos):
+        return videos
+    others = [video for video in videos if video not in animations]
     whole, partial = {next(stems(video)) for video in others}, {stem for video in others for stem in stems(video)}
     previews = {
         path
-        for path in (animations if others else ())
+        for path in animations
         if _PREVIEW.search(path) or next(stems(path)) in partial or not whole.isdisjoint(stems(path))
     }
     return [video for video in videos if video not in previews]
@@ -85,11 +87,6 @@ def stems(name: str) -> Iterator[str]:
     while "." in os.path.basename(name)[1:]:
         name = name.rpartition(".")[0]
         yield name
-
-
-def is_http(location: Location) -> bool:
-    """Whether this is a URL in which names are percent-encoded. In those of other storage they are not."""
-    return os.fspath(location).startswith(("http://", "https://"))
 
 
 def folder_of(path: Location) -> str:

@@ -4,10 +4,10 @@ import os
 from collections.abc import Iterator, Sequence
 from urllib.parse import quote, unquote
 
-from torchvid.annotations.files import VIDEO_EXTENSIONS, error_at, is_http, videos_among
+from torchvid.annotations.files import VIDEO_EXTENSIONS, error_at, videos_among
 from torchvid.annotations.labels import Labels
 from torchvid.annotations.table import Annotations, TextColumn
-from torchvid.sources.kinds import Location, is_url
+from torchvid.sources.kinds import Location, is_http, is_url
 from torchvid.sources.remote import locate_url
 
 

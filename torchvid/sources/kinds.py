@@ -44,6 +44,11 @@ def is_url(location: str) -> bool:
     return "://" in location and _URL.match(location) is not None
 
 
+def is_http(location: Location) -> bool:
+    """Whether a web server answers for ``location``. Unlike other storage's, its names are percent-encoded."""
+    return os.fspath(location).startswith(("http://", "https://"))
+
+
 def without_secrets(text: str) -> str:
     """``text`` without the credentials and query strings of the URLs in it."""
     return _QUERY.sub("", _USER_AND_PASSWORD.sub("", text))

@@ -6,7 +6,7 @@ from functools import partial
 from torchvid.errors import NotAVideoError
 from torchvid.sources.file_objects import open_file_object
 from torchvid.sources.http import HttpReader
-from torchvid.sources.kinds import BUFFER_TYPES, Source, TarMember, is_url, source_name
+from torchvid.sources.kinds import BUFFER_TYPES, Source, TarMember, is_http, is_url, source_name
 from torchvid.sources.local import LocalReader
 from torchvid.sources.reader import Reader
 from torchvid.sources.remote import Locator, RemoteReader, locate_file, locate_url
@@ -56,5 +56,4 @@ def _open_location(location: str) -> Reader:
 
 
 def _open_remote(locate: Locator, location: str, name: str) -> Reader:
-    is_http = location.startswith(("http://", "https://"))
-    return (HttpReader if is_http else RemoteReader)(locate, name)
+    return (HttpReader if is_http(location) else RemoteReader)(locate, name)

@@ -98,7 +98,9 @@ def check(
     for position, row in enumerate(rows):
         rows_of_video[row["video"]].append(position)
     findings = crew.map(partial(_examine, rows, deep, crew), list(rows_of_video.items()), "check")
-    report = _report(len(rows), findings, warnings + _list_warnings(rows, findings) if kind is Kind.LIST else [])
+    if kind is Kind.LIST:
+        warnings += _list_warnings(rows, findings)
+    report = _report(len(rows), findings, warnings)
     if write_list is not None:
         bad_rows = set(report.bad_rows)
         _write_list(data, kind, rows, bad_rows, Path(write_list))

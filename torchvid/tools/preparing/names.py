@@ -8,9 +8,8 @@ from collections.abc import Iterable, Iterator
 from itertools import count
 from urllib.parse import unquote
 
-from torchvid.annotations.files import is_http
 from torchvid.sources import source_name
-from torchvid.sources.kinds import is_url
+from torchvid.sources.kinds import is_http, is_url
 
 
 def canonical(location: str) -> str:
