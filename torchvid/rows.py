@@ -18,6 +18,8 @@ class Ticket(NamedTuple):
 class Row(dict[str, Any]):
     """A dict that carries its ticket as an attribute, out of the way of the user's own fields."""
 
+    __slots__ = ("ticket",)
+
     def __init__(self, fields: Mapping[str, Any] | None = None, ticket: Ticket | None = None) -> None:
         super().__init__(fields or {})
         self.ticket = ticket

@@ -39,7 +39,7 @@ class Timeline:
     @property
     def begin(self) -> float:
         """When the first frame starts."""
-        return float(self.pts[0])
+        return self.pts.item(0)
 
     @property
     def duration(self) -> float:

@@ -6,13 +6,12 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-import numpy as np
 import torch
 
 from torchvid.decoding import filling
 from torchvid.decoding.options import DecodeOptions
 from torchvid.decoding.slots import check_out, check_out_shape, check_output_size
-from torchvid.engines import Work
+from torchvid.engines import Scheduler, Work
 from torchvid.engines.scheduler import CursorLost
 from torchvid.errors import VideoError
 from torchvid.index import TableMismatch, Video
@@ -64,9 +63,11 @@ class Fetcher:
         else:
             check_out_shape(check_out(out, dtype, self.options.device), shape)
             device.claim()
-        offsets = np.array(out.stride()[:-3], np.int64) @ np.indices(frames.shape).reshape(frames.ndim, frames.size)
-        addresses = out.data_ptr() + offsets * out.element_size()
-        self.finish(self._start(frames.ravel().tolist(), addresses.tolist(), [out]))
+        addresses = [out.data_ptr()]
+        for length, stride in zip(frames.shape, out.stride(), strict=False):
+            step = stride * dtype.itemsize
+            addresses = [address + position * step for address in addresses for position in range(length)]
+        self.finish(self._start(frames.ravel().tolist(), addresses, [out]))
         return out
 
     def start_each(self, frames: range, spares: Spares) -> Pending:
@@ -119,8 +120,8 @@ class Fetcher:
         first, self._last_frame = min(frames), max(frames)
         if previous is None or first <= previous or len(frames) > _MAX_CARRIED_FRAMES:
             return None
-        ends = table.packet_of_frame[[previous, first, self._last_frame]]
-        entry_before, entry, last_entry = table.entries_for(ends.tolist())
+        ends = map(table.packet_of_frame.item, (previous, first, self._last_frame))
+        entry_before, entry, last_entry = table.entries_for(ends)
         if entry != last_entry or (entry != entry_before and first > previous + 1):
             return None
         if cursor is None or cursor.entry != entry or cursor.is_spent:
@@ -142,11 +143,11 @@ class Fetcher:
     def _submit(self, wanted: Wanted, tensors: list[torch.Tensor], cursor: Cursor | None) -> Pending:
         work = Work(self.stats, hurry=True)
         if wanted.frames:
-            filling.start(self.options.scheduler(), work, self._runs(wanted, cursor), tensors)
+            scheduler = self.options.scheduler()
+            filling.start(scheduler, work, self._runs(scheduler, wanted, cursor), tensors)
         return Pending(wanted, tensors, work, cursor is not None)
 
-    def _runs(self, wanted: Wanted, cursor: Cursor | None) -> Iterator[Run]:
-        scheduler = self.options.scheduler()
+    def _runs(self, scheduler: Scheduler, wanted: Wanted, cursor: Cursor | None) -> Iterator[Run]:
         if cursor is None:
             yield from Planner(self.video, self.stats, scheduler.idle_cores).plan(wanted)
         else:  # its decoder outlasts whatever keeps the cores busy now

@@ -164,8 +164,8 @@ class FrameTable:
         """The seconds for which each frame is shown."""
         if self.durations is not None:
             return self.durations[frames]
-        pts, is_last = self.timeline.pts, frames == len(self) - 1
-        return np.where(is_last, self.timeline.end, pts[np.where(is_last, frames, frames + 1)]) - pts[frames]
+        pts, following = self.timeline.pts, frames + 1
+        return np.where(following == len(pts), self.timeline.end, pts.take(following, mode="clip")) - pts[frames]
 
 
 def ranks_of(shown_order: Indices, packet_count: int) -> Indices:

@@ -73,16 +73,24 @@ class CudaDevice(Device):
 
     @contextmanager
     def aside(self) -> Iterator[None]:
-        # The device comes first, or a new thread would look up its stream on device 0 and start a context there.
-        with torch.cuda.device(self.device), torch.cuda.stream(self._stream):
-            yield
-            self._stream.synchronize()
+        # The device comes first, or a new thread would start a context on device 0.
+        with torch.cuda.device(self.device.index):
+            previous = self._callers_stream()  # torch.cuda.stream does the same, with several times the Python
+            torch.cuda.set_stream(self._stream)
+            try:
+                yield
+                self._stream.synchronize()
+            finally:
+                torch.cuda.set_stream(previous)
 
     def claim(self) -> None:
-        torch.cuda.current_stream(self.device).synchronize()
+        self._callers_stream().synchronize()
 
     def hand_over(self, tensors: Iterable[torch.Tensor]) -> None:
-        stream = torch.cuda.current_stream(self.device)
+        stream = self._callers_stream()
         for tensor in tensors:
             if tensor.device == self.device:
                 tensor.record_stream(stream)
+
+    def _callers_stream(self) -> torch.cuda.Stream:
+        return torch.cuda.current_stream(self.device.index)
