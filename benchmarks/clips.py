@@ -77,8 +77,10 @@ def _timed_pass(batches: Batches, job: Job, count: int, counters: Callable[[], T
     # The last clips go longest first. Workers then finish together, and a short pass runs at an endless one's rate.
     tail = slice(-job.workload.shortest_run(job.device), None)
     requests[tail] = sorted(requests[tail], key=lambda request: -pixels_decoded(request, describe(request.path)))
-    with _on_unopened_files(requests, job) as fresh, clock(job.device, counters) as tally:
-        tally["items"] = sum(len(batch) for batch in batches(fresh))
+    with _on_unopened_files(requests, job) as fresh:
+        time.sleep(0.3 * job.workload.training)  # Until the end of the step that making the copies has slowed.
+        with clock(job.device, counters) as tally:
+            tally["items"] = sum(len(batch) for batch in batches(fresh))
     return tally
 
 
