@@ -88,6 +88,7 @@ class DecodeClips(BatchStage):
             Window(options.runs_ahead, self.prefetch),
             start=lambda rows, hurry: BatchJob(rows, options, self.stats, hurry),
             finish=FailurePolicy(options, self.stats, substitutes).finish,
+            give_way=options.scheduler().give_way,
         )
         try:
             prefetcher.run(self._batches_of_rows(start, substitutes))

@@ -22,8 +22,8 @@ _MIN_BATCHES = 2
 _MAX_EXTRA_BYTES = 1 << 30
 # Jobs stop at once when cancelled, but nothing can interrupt the user's own code upstream.
 _PATIENCE_SECONDS = 1.0
-# A trainer needs the GIL most just after it takes a batch, to launch its forward pass, and hardly at all during the
-# backward pass. So while it is well supplied, the next batch is opened only this far into its step.
+# A trainer needs the GIL most just after it takes a batch, to launch its kernels, and not at all while it waits for
+# them. So while it is well supplied, the next batch is opened only this far into its step.
 _QUIET_SHARE_OF_STEP = 0.4
 _MAX_QUIET_SECONDS = 0.05
 
@@ -36,30 +36,38 @@ class Started(NamedTuple):
 
 
 class Window:
-    """The batches that have been started and not yet handed over, and whether another may join them."""
+    """The batches that have been started and not yet handed over, and whether another may join them.
+
+    It may hold hundreds and is asked at every step, so it keeps totals. Of a finished batch it keeps only numbers.
+    """
 
     def __init__(self, runs_ahead: int, batches: int | None) -> None:
-        self.started: deque[Started] = deque()
-        self._runs_ahead = runs_ahead
+        self.unfinished: deque[BatchJob] = deque()
+        self._runs: deque[int] = deque()
+        self._finished_bytes: deque[int] = deque()
+        self._spare_runs = runs_ahead
         self._batches = batches
-        self._batch_bytes: int | None = None
+        self.batch_bytes = 0
+        """The size of the largest batch of late, or 0 while no job has opened a file."""
 
-    def measure(self) -> None:
-        """Until it has opened a file, a job does not know its size."""
-        self._batch_bytes = max((each.job.nbytes for each in self.started), default=0) or self._batch_bytes
+    def add(self, job: BatchJob) -> None:
+        self.unfinished.append(job)
+        self._runs.append(job.min_runs)
+        self._spare_runs -= job.min_runs
 
-    @property
-    def knows_size(self) -> bool:
-        return self._batch_bytes is not None
+    def finish_oldest(self) -> None:
+        self._finished_bytes.append(self.unfinished.popleft().nbytes)
+        self.batch_bytes = max(self._finished_bytes)
+
+    def remove_oldest(self) -> None:
+        self._spare_runs += self._runs.popleft()
+        self._finished_bytes.popleft()
 
     def has_room(self) -> bool:
         if self._batches is not None:
-            return len(self.started) < self._batches
-        extra = len(self.started) + 1 - _MIN_BATCHES
-        if extra <= 0:
-            return True
-        fits = self._batch_bytes is not None and extra * self._batch_bytes <= _MAX_EXTRA_BYTES
-        return fits and sum(each.job.min_runs for each in self.started) < self._runs_ahead
+            return len(self._runs) < self._batches
+        extra = len(self._runs) + 1 - _MIN_BATCHES
+        return extra <= 0 or (0 < extra * self.batch_bytes <= _MAX_EXTRA_BYTES and self._spare_runs > 0)
 
 
 class Prefetcher:
@@ -73,8 +81,9 @@ class Prefetcher:
         window: Window,
         start: Callable[[list[Any], bool], BatchJob],
         finish: Callable[[Iterator[Started]], Iterator[dict[str, Any]]],
+        give_way: Callable[[], None],
     ) -> None:
-        self._window, self._start, self._finish = window, start, finish
+        self._window, self._start, self._finish, self._give_way = window, start, finish, give_way
         self._lock = threading.RLock()  # entered directly: Ctrl-C can leave a Condition locked
         self._room = threading.Condition(self._lock)
         self._unfinished: SimpleQueue[Started | BaseException | None] = SimpleQueue()
@@ -101,7 +110,7 @@ class Prefetcher:
         batch = _receive(self._finished)
         with self._lock:
             if batch is not None and not self._closed:
-                self._window.started.popleft()
+                self._window.remove_oldest()
                 step, self._taken_at = time.monotonic() - self._taken_at, time.monotonic()
                 quiet = 0 if self._finished.empty() else min(_QUIET_SHARE_OF_STEP * step, _MAX_QUIET_SECONDS)
                 self._quiet_until = self._taken_at + quiet
@@ -114,8 +123,8 @@ class Prefetcher:
             return  # A fork has no threads, and the jobs are its parent's.
         with self._lock:
             self._closed = True
-            while self._window.started:
-                self._window.started.pop().job.cancel()
+            while self._window.unfinished:
+                self._window.unfinished.pop().cancel()
             self._room.notify()
         self._unfinished.put(CancelledError())
         for thread in self._threads:
@@ -135,6 +144,7 @@ class Prefetcher:
             with self._lock:
                 self._room.wait_for(lambda: self._closed or self._window.has_room())
                 self._room.wait_for(lambda: self._closed, self._quiet_until - time.monotonic())
+            self._give_way()
             if self._closed:
                 return
             started = Started(rows, self._start(rows, self._hurry))
@@ -142,18 +152,20 @@ class Prefetcher:
                 if self._closed:
                     started.job.cancel()
                     return
-                self._window.started.append(started)
+                self._window.add(started.job)
             yield started
-            if not self._window.knows_size:
+            if not self._window.batch_bytes:
                 started.job.await_size()
-                with self._lock:
-                    self._window.measure()
+                self._window.batch_bytes = started.job.nbytes
 
     def _finish_all(self, unfinished: SimpleQueue[Started | BaseException | None]) -> Iterator[dict[str, Any]]:
         for batch in self._finish(iter(lambda: _receive(unfinished), None)):
             with self._lock:
-                self._window.measure()
-                self._room.notify()
+                if self._closed:
+                    return
+                self._window.finish_oldest()
+                if self._window.has_room():
+                    self._room.notify()
             yield batch
 
 

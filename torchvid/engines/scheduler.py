@@ -23,7 +23,7 @@ Engine = Literal["auto", "nvdec", "cpu"]
 
 # A CPU core takes several times as long over a run as an engine does, so it can help only with runs that far ahead.
 _RUNS_PER_LANE = 5
-_AMPLE_RUNS_PER_LANE = 1.5  # with more than this queued, planning can pause and leave no engine idle
+_AMPLE_RUNS_PER_THREAD = 1.25  # with more than this queued, planning can pause and leave no engine idle
 _MAX_QUEUED_BYTES = 512 << 20  # of packets that have been read and not yet decoded
 _SMALL_PICTURE = 640 * 480
 _PATIENCE_SECONDS = 2.0
@@ -92,6 +92,10 @@ class Scheduler:
                 self._backlog.add(part, work, cpu_may_help, self._on_nvdec_end)
             self._recruit()
 
+    def give_way(self) -> None:
+        """Call before starting more work. Sleeps while the program needs the GIL and the planners have enough to do."""
+        self._courtesy.give_way(lambda: self._planners.unfinished > self.lanes or self._has_ample_runs())
+
     def stop(self) -> None:
         with self._room:
             self._room.notify_all()
@@ -111,8 +115,13 @@ class Scheduler:
         """
         with self._room:
             self._room.wait_for(lambda: self._queued_runs < _RUNS_PER_LANE * self.lanes or Work.exit_flag[0])
-        self._courtesy.give_way(lambda: self._queued_runs > _AMPLE_RUNS_PER_LANE * self.lanes)
+        self._courtesy.give_way(self._has_ample_runs)
         return self._is_hurried and self._queued_runs < self.lanes
+
+    def _has_ample_runs(self) -> bool:
+        if self._backlog is not None and len(self._backlog) > _AMPLE_RUNS_PER_THREAD * self._backlog.nvdec.threads:
+            return True
+        return self._decoders.unfinished > _AMPLE_RUNS_PER_THREAD * self.cores
 
     def _enter(self, run: Run, work: Work) -> None:
         with self._room:

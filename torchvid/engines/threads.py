@@ -123,15 +123,15 @@ class WaitingPool(Pool):
             self._is_watched = True
 
     def _watch(self) -> None:
-        """While tasks are queued, adds threads for those that are stuck, and so cannot ask for any."""
+        """While tasks keep coming, adds threads for those that are stuck, and so cannot ask for any."""
         while True:
-            running = set(self._began.copy().items())
+            running, cpu_seconds = set(self._began.copy().items()), self._cpu_seconds
             for _ in range(self._NAPS_PER_STALL):  # several, so that running tasks get their turns after such a pause
                 time.sleep(self._STALL_SECONDS / self._NAPS_PER_STALL)
             with self._lock:
                 self._stalled = running & self._began.copy().items()
                 self._resize()
-                if not self._tasks:
+                if not self._tasks and self._cpu_seconds == cpu_seconds:  # starting anew costs more than a look
                     self._is_watched = False
                     return
                 self._wake()
