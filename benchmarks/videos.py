@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from dataclasses import astuple, dataclass
 from fractions import Fraction
 from functools import cache
+from multiprocessing.pool import ThreadPool
 from pathlib import Path
 
 import av
@@ -93,8 +94,9 @@ def unopened(paths: Sequence[Path], work: Path) -> Iterator[list[Path]]:
     """A temporary copy of each path, with its own name and inode, so that no library's cache knows it."""
     with tempfile.TemporaryDirectory(dir=work, prefix="copies-") as folder:
         copies = [Path(folder, f"{number}{path.suffix}") for number, path in enumerate(paths)]
-        with ThreadPoolExecutor(CORES) as pool:
-            list(pool.map(shutil.copyfile, paths, copies))
+        # In chunks. A future for each file is so much garbage that its collection would stall the timed run.
+        with ThreadPool(CORES) as pool:
+            pool.starmap(shutil.copyfile, zip(paths, copies, strict=True))
         yield copies
 
 
