@@ -73,10 +73,9 @@ class WaitingPool(Pool):
     whether everything waits for these tasks, the trainer included.
     """
 
-    _USUAL_SIZE, _MAX_SIZE = 2, 32
+    _MAX_SIZE = 32
     _SECONDS_PER_THREAD = 4e-3  # well above what each further thread adds to the others' wait for the GIL
     _STALL_SECONDS, _NAPS_PER_STALL = 0.05, 2
-    _EXTRA_WHEN_AWAITED = 2  # one then has the GIL while the others read or parse
     _MANY_CLIPS = 8  # such a task is nearly all Python, which a second thread only slows down
 
     def __init__(self, name: str, await_turn: Callable[[], bool]) -> None:
@@ -112,7 +111,8 @@ class WaitingPool(Pool):
 
     def _resize(self) -> None:
         for_waiting = int(self._typical_seconds / self._SECONDS_PER_THREAD)
-        for_python = 1 if self._has_many_clips else self._USUAL_SIZE + self._EXTRA_WHEN_AWAITED * self._is_awaited
+        # When everything waits for them, one thread can have the GIL while another parses, and others read.
+        for_python = 1 if self._has_many_clips or not self._is_awaited else 4 if for_waiting else 2
         stalled = len(self._stalled & self._began.copy().items()) if self._stalled else 0
         self.size = min(for_python + for_waiting + 2 * stalled, self._MAX_SIZE)
 
