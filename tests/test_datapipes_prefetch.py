@@ -2,6 +2,7 @@
 
 import functools
 import gc
+import itertools
 import os
 import signal
 import subprocess
@@ -14,7 +15,8 @@ from torch.utils.data import DataLoader
 from videos import write_video
 
 import torchvid as tv
-from torchvid.datapipes import DecodeClips, prefetch
+from torchvid.datapipes import DecodeClips, prefetch, window
+from torchvid.decoding import BatchJob, DecodeOptions
 
 
 @pytest.fixture(scope="module")
@@ -32,14 +34,14 @@ def our_threads():
     return [thread for thread in threading.enumerate() if thread.name in ("torchvid-start", "torchvid-finish")]
 
 
-def batches_ahead(video, expected, clips=1, **options):
+def batches_ahead(video, expected, clips=1, later_frames=2, **options):
     """How many batches are started beyond the one taken, once at least ``expected`` are."""
     pulled = threading.Semaphore(0)
 
     def batches():
-        while True:
+        for frames in itertools.chain([2], itertools.repeat(later_frames)):
             pulled.release()
-            yield clips * [tv.Clip(video, [0, 1])]
+            yield clips * [tv.Clip(video, frames * [0])]
 
     decoded = iter(DecodeClips(batches(), **options))
     next(decoded)
@@ -60,8 +62,17 @@ def test_it_keeps_enough_runs_in_flight(video):
 @pytest.mark.parametrize("extra", [0, 1])
 def test_large_batches_run_less_far_ahead(video, monkeypatch, extra):
     size = next(iter(endless(video)))["video"].nbytes
-    monkeypatch.setattr(prefetch, "_MAX_EXTRA_BYTES", int((extra + 0.5) * size))
+    monkeypatch.setattr(window, "_MAX_EXTRA_BYTES", int((extra + 0.5) * size))
     assert batches_ahead(video, 2 + extra) == 2 + extra
+
+
+@pytest.mark.parametrize("ragged", [False, True])
+def test_a_small_first_batch_does_not_open_the_window_to_large_ones(video, monkeypatch, ragged):
+    size = next(iter(endless(video)))["video"].nbytes
+    monkeypatch.setattr(window, "_MAX_EXTRA_BYTES", 200 * size)
+    monkeypatch.setattr(DecodeOptions, "runs_ahead", 200)
+    # However slowly the files open, there are at most 32 threads to open them.
+    assert batches_ahead(video, 2, later_frames=400, ragged=ragged) <= 34
 
 
 @pytest.mark.parametrize("wrap", [lambda pipe: pipe, tv.Loader, functools.partial(DataLoader, batch_size=None)])
@@ -73,14 +84,22 @@ def test_a_break_ends_the_threads(video, wrap):
     assert not our_threads()
 
 
-def test_a_break_needs_no_garbage_collector_to_free_prefetched_batches(video):
+@pytest.mark.parametrize("second_row", ["{}", "{}.gone"])
+def test_a_break_needs_no_garbage_collector_to_free_prefetched_batches(video, second_row):
+    def living():
+        return sum(type(each) in (BatchJob, prefetch.Prefetcher) for each in gc.get_objects())
+
+    rows = [tv.Clip(video), tv.Clip(second_row.format(video))] * 50
     gc.collect()
     gc.disable()
     try:
-        before = len(prefetch._running)
-        for _ in range(10):
-            next(iter(endless(video)))
-        assert len(prefetch._running) == before
+        before = living()
+        for _ in range(20):
+            next(iter(tv.videos(rows).batch(2).decode_clips(on_error="mask", prefetch=20)))
+        deadline = time.monotonic() + 20  # for cancelled tasks to leave their queues
+        while living() > before and time.monotonic() < deadline:
+            time.sleep(0.05)
+        assert living() <= before
     finally:
         gc.enable()
 

@@ -8,16 +8,17 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 import torch
-from torch.utils.data import DataLoader, functional_datapipe
+from torch.utils.data import DataChunk, DataLoader, functional_datapipe
 
 from torchvid.arguments import positive_whole
 from torchvid.datapipes.clips import ORDER, Keys, SampleClips
 from torchvid.datapipes.failures import FailurePolicy, Substitutes
 from torchvid.datapipes.foreign import Arrivals, arrival_tickets, as_stage, with_tickets
 from torchvid.datapipes.hosts import upstream
-from torchvid.datapipes.prefetch import Prefetcher, Window
+from torchvid.datapipes.prefetch import Prefetcher
 from torchvid.datapipes.schedule import Start
 from torchvid.datapipes.stage import BatchStage, RowStage, Stage
+from torchvid.datapipes.window import Window
 from torchvid.decoding import BatchJob, DecodeOptions, Stats, ThumbnailChoice, hand_over
 from torchvid.rows import Row, Ticket, as_row
 
@@ -86,9 +87,9 @@ class DecodeClips(BatchStage):
         substitutes = Substitutes.before(self.datapipe)
         prefetcher = _latest_prefetcher[id(self)] = Prefetcher(
             Window(options.runs_ahead, self.prefetch),
+            options.scheduler(),
             start=lambda rows, hurry: BatchJob(rows, options, self.stats, hurry),
             finish=FailurePolicy(options, self.stats, substitutes).finish,
-            give_way=options.scheduler().give_way,
         )
         try:
             prefetcher.run(self._batches_of_rows(start, substitutes))
@@ -118,5 +119,7 @@ def _as_rows(batch: Any, spares: Iterator[Ticket]) -> list[Row]:
             f"decode_clips takes lists of rows, but got a {type(batch).__name__}. Put .batch(n) before it, "
             "or give the DataLoader that feeds it collate_fn=list."
         )
+    if batch and isinstance(batch[0], DataChunk):
+        raise TypeError(f"These rows have been batched twice. {ORDER}")
     tickets = itertools.chain(getattr(batch, "tickets", ()), spares)
     return [as_row(row, ticket) for row, ticket in with_tickets(batch, tickets)]

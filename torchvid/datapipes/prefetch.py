@@ -13,13 +13,13 @@ from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import Any, NamedTuple, TypeVar
 
+from torchvid.datapipes.window import Window
 from torchvid.decoding import BatchJob
+from torchvid.engines import Scheduler
 from torchvid.waiting import NAP_SECONDS
 
 T = TypeVar("T")
 
-_MIN_BATCHES = 2
-_MAX_EXTRA_BYTES = 1 << 30
 # Jobs stop at once when cancelled, but nothing can interrupt the user's own code upstream.
 _PATIENCE_SECONDS = 1.0
 # A trainer needs the GIL most just after it takes a batch, to launch its kernels, and not at all while it waits for
@@ -35,41 +35,6 @@ class Started(NamedTuple):
     job: BatchJob
 
 
-class Window:
-    """The batches that have been started and not yet handed over, and whether another may join them.
-
-    It may hold hundreds and is asked at every step, so it keeps totals. Of a finished batch it keeps only numbers.
-    """
-
-    def __init__(self, runs_ahead: int, batches: int | None) -> None:
-        self.unfinished: deque[BatchJob] = deque()
-        self._runs: deque[int] = deque()
-        self._finished_bytes: deque[int] = deque()
-        self._spare_runs = runs_ahead
-        self._batches = batches
-        self.batch_bytes = 0
-        """The size of the largest batch of late, or 0 while no job has opened a file."""
-
-    def add(self, job: BatchJob) -> None:
-        self.unfinished.append(job)
-        self._runs.append(job.min_runs)
-        self._spare_runs -= job.min_runs
-
-    def finish_oldest(self) -> None:
-        self._finished_bytes.append(self.unfinished.popleft().nbytes)
-        self.batch_bytes = max(self._finished_bytes)
-
-    def remove_oldest(self) -> None:
-        self._spare_runs += self._runs.popleft()
-        self._finished_bytes.popleft()
-
-    def has_room(self) -> bool:
-        if self._batches is not None:
-            return len(self._runs) < self._batches
-        extra = len(self._runs) + 1 - _MIN_BATCHES
-        return extra <= 0 or (0 < extra * self.batch_bytes <= _MAX_EXTRA_BYTES and self._spare_runs > 0)
-
-
 class Prefetcher:
     """One thread pulls batches of rows and starts their jobs, and another finishes the jobs in order.
 
@@ -79,11 +44,11 @@ class Prefetcher:
     def __init__(
         self,
         window: Window,
+        scheduler: Scheduler,
         start: Callable[[list[Any], bool], BatchJob],
         finish: Callable[[Iterator[Started]], Iterator[dict[str, Any]]],
-        give_way: Callable[[], None],
     ) -> None:
-        self._window, self._start, self._finish, self._give_way = window, start, finish, give_way
+        self._window, self._scheduler, self._start, self._finish = window, scheduler, start, finish
         self._lock = threading.RLock()  # entered directly: Ctrl-C can leave a Condition locked
         self._room = threading.Condition(self._lock)
         self._unfinished: SimpleQueue[Started | BaseException | None] = SimpleQueue()
@@ -123,8 +88,7 @@ class Prefetcher:
             return  # A fork has no threads, and the jobs are its parent's.
         with self._lock:
             self._closed = True
-            while self._window.unfinished:
-                self._window.unfinished.pop().cancel()
+            self._window.cancel()
             self._room.notify()
         self._unfinished.put(CancelledError())
         for thread in self._threads:
@@ -144,7 +108,7 @@ class Prefetcher:
             with self._lock:
                 self._room.wait_for(lambda: self._closed or self._window.has_room())
                 self._room.wait_for(lambda: self._closed, self._quiet_until - time.monotonic())
-            self._give_way()
+            self._scheduler.give_way()
             if self._closed:
                 return
             started = Started(rows, self._start(rows, self._hurry))
@@ -154,9 +118,16 @@ class Prefetcher:
                     return
                 self._window.add(started.job)
             yield started
-            if not self._window.batch_bytes:
-                started.job.await_size()
-                self._window.batch_bytes = started.job.nbytes
+            self._await_sizes()
+
+    def _await_sizes(self) -> None:
+        """Starts batches no faster than their videos are opened, which is when their sizes become known."""
+        while True:
+            with self._lock:
+                job = self._window.job_to_await(self._scheduler.planning_threads + 1)
+            if job is None:
+                return
+            job.knows_size.wait()
 
     def _finish_all(self, unfinished: SimpleQueue[Started | BaseException | None]) -> Iterator[dict[str, Any]]:
         for batch in self._finish(iter(lambda: _receive(unfinished), None)):

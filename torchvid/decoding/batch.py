@@ -1,5 +1,6 @@
 """Decodes one batch of rows."""
 
+import itertools
 import logging
 import os
 import threading
@@ -69,12 +70,14 @@ class BatchJob:
         self._started: list[tuple[Work, list[_Slot]]] = []
         self._failures: dict[int, VideoError] = {}
         self._is_cancelled = False
-        self._has_planned = threading.Event()
+        self.knows_size = threading.Event()
+        """Set once enough of its videos have been opened to settle ``nbytes``."""
         groups: dict[Hashable, list[_Slot]] = defaultdict(list)
         for slot in [slot for position in range(len(self._rows)) for slot in self._slots_of(position)]:
             groups[source_key(slot.clip.source)].append(slot)
         self.min_runs = sum(map(self._min_runs, groups.values()))
         """How many engines it can keep busy, as far as is known before its videos are opened."""
+        self._plans_left = itertools.count(len(groups) - 1, -1)  # any thread may draw from it
         for slots in groups.values():
             self._start(slots)
 
@@ -82,10 +85,6 @@ class BatchJob:
     def nbytes(self) -> int:
         """The bytes of pixels allocated so far."""
         return sum(field.nbytes for field in self._fields)
-
-    def await_size(self) -> None:
-        """Wait until a first video has been opened, which as a rule settles ``nbytes``."""
-        self._has_planned.wait()
 
     def done(self) -> bool:
         return all(work.done() for work, _ in self._started)
@@ -112,9 +111,11 @@ class BatchJob:
     def cancel(self) -> None:
         """Stop as soon as possible. Any thread may call this."""
         self._is_cancelled = True
-        self._has_planned.set()
+        self.knows_size.set()
         for work, _ in self._started:
             work.abandon(CancelledError())
+            if isinstance(work.error, VideoError):
+                _without_frames(work.error)
 
     def close(self) -> None:
         """Cancel, and return once nothing more will be written."""
@@ -194,8 +195,10 @@ class BatchJob:
         try:
             self._open_and_submit(work, slots, rescan)
         finally:
-            if not self._has_planned.is_set():
-                self._has_planned.set()
+            if not self.knows_size.is_set() and (
+                next(self._plans_left) == 0 or all(field.is_allocated for field in self._fields)
+            ):
+                self.knows_size.set()
 
     def _open_and_submit(self, work: Work, slots: list[_Slot], rescan: bool) -> None:
         began = time.perf_counter()

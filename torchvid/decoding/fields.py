@@ -41,6 +41,11 @@ class ClipField:
     def nbytes(self) -> int:
         return sum(tensor.nbytes for tensor in (self._tensor, *self._ragged) if tensor is not None)
 
+    @property
+    def is_allocated(self) -> bool:
+        """Whether all rows have their memory, which ragged ones get one by one."""
+        return self._tensor is not None
+
     def place(self, position: int, name: str, request: Request, timeline: Timeline) -> tuple[Wanted, torch.Tensor]:
         """The writes that fill a row's slot, and the tensor that they go to."""
         options = self._options

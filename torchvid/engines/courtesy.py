@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable
 
 _NAP_SECONDS = 1e-3
-# By then a trainer's launches are well ahead of its GPU. A thread that never rests is not waited for again.
+# By then a trainer's launches are well ahead of its GPU. One that is seen never to rest gets no more.
 _PATIENCE_SECONDS = 0.1
 # Its caller stands still, while a native thread launches the kernels and takes the GIL for each saved tensor.
 _BACKWARD_PASS = "_engine_run_backward"

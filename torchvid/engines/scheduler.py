@@ -58,6 +58,11 @@ class Scheduler:
         return self.cores if self._backlog is None else self._backlog.nvdec.threads + self._helpers
 
     @property
+    def planning_threads(self) -> int:
+        """How many videos are opened at once, for now."""
+        return self._planners.size
+
+    @property
     def idle_cores(self) -> int:
         """How many a new request may count on, and at least 1. Beyond these, a decoder's threads only add work."""
         return max(1, self.cores - self._decoders.unfinished)
@@ -94,7 +99,7 @@ class Scheduler:
 
     def give_way(self) -> None:
         """Call before starting more work. Sleeps while the program needs the GIL and the planners have enough to do."""
-        self._courtesy.give_way(lambda: self._planners.unfinished > self.lanes or self._has_ample_runs())
+        self._courtesy.give_way(lambda: self._planners.queued > self.lanes or self._has_ample_runs())
 
     def stop(self) -> None:
         with self._room:

@@ -26,6 +26,11 @@ class Pool:
         self.unfinished = 0
         """Tasks that are queued or running."""
 
+    @property
+    def queued(self) -> int:
+        """Tasks that wait for a thread."""
+        return len(self._tasks)
+
     def submit(self, task: Task) -> None:
         with self._lock:
             self.unfinished += 1
