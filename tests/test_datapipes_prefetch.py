@@ -75,6 +75,40 @@ def test_a_small_first_batch_does_not_open_the_window_to_large_ones(video, monke
     assert batches_ahead(video, 2, later_frames=400, ragged=ragged) <= 34
 
 
+@pytest.mark.parametrize("ahead", [None, 60])
+def test_a_stuck_file_does_not_keep_later_ones_from_being_opened(video, monkeypatch, ahead):
+    monkeypatch.setattr(DecodeOptions, "runs_ahead", 60)
+    last_is_open, waits = threading.Event(), []
+
+    def sampler(number, timeline, rng):
+        if number == 50:
+            last_is_open.set()
+        elif number == 1:
+            waits.append(last_is_open.wait(30))
+        return [0]
+
+    rows = [tv.Clip(video, sampler=functools.partial(sampler, number)) for number in range(51)]
+    assert len(list(tv.videos(rows).batch(1).decode_clips(prefetch=ahead))) == 51
+    assert waits == [True]
+
+
+def test_masked_rows_count_towards_the_memory_of_the_window(video, monkeypatch):
+    size = next(iter(endless(video)))["video"].nbytes
+    monkeypatch.setattr(window, "_MAX_EXTRA_BYTES", 10 * size)
+    monkeypatch.setattr(DecodeOptions, "runs_ahead", 200)
+    pulled = []
+
+    def batches():
+        while True:
+            pulled.append(None)
+            yield [tv.Clip(video, [0, 1]), tv.Clip(video, 50 * [99])]
+
+    decoded = iter(DecodeClips(batches(), ragged=True, on_error="mask"))
+    assert len(list(itertools.islice(decoded, 40))) == 40
+    time.sleep(0.3)
+    assert len(pulled) <= 40 + 2 + 1
+
+
 @pytest.mark.parametrize("wrap", [lambda pipe: pipe, tv.Loader, functools.partial(DataLoader, batch_size=None)])
 def test_a_break_ends_the_threads(video, wrap):
     loader = wrap(endless(video))
@@ -84,12 +118,12 @@ def test_a_break_ends_the_threads(video, wrap):
     assert not our_threads()
 
 
-@pytest.mark.parametrize("second_row", ["{}", "{}.gone"])
-def test_a_break_needs_no_garbage_collector_to_free_prefetched_batches(video, second_row):
+@pytest.mark.parametrize(("source", "indices"), [("{}", [0]), ("{}.gone", [0]), ("{}", [0, 1])])
+def test_a_break_needs_no_garbage_collector_to_free_prefetched_batches(video, source, indices):
     def living():
         return sum(type(each) in (BatchJob, prefetch.Prefetcher) for each in gc.get_objects())
 
-    rows = [tv.Clip(video), tv.Clip(second_row.format(video))] * 50
+    rows = 2 * [tv.Clip(video, [0])] + 50 * [tv.Clip(video, [0]), tv.Clip(source.format(video), indices)]
     gc.collect()
     gc.disable()
     try:

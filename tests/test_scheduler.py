@@ -63,6 +63,14 @@ def test_a_stuck_file_object_holds_up_no_other(data):
     assert frame_numbers(healthy["video"][:, 0]) == 300 * [3]
 
 
+def test_a_sampler_that_runs_a_pipeline_is_told_what_to_use(data):
+    def sampler(timeline, rng):
+        return [len(list(tv.videos([data]).batch(1).decode_clips()))]
+
+    with pytest.raises(RuntimeError, match=r"Use tv\.decode"):
+        list(tv.videos([data]).sample_clips(sampler).batch(1).decode_clips())
+
+
 def test_a_sampler_may_itself_decode(data):
     def sampler(timeline, rng):
         return frame_numbers(tv.decode([tv.Clip(data, [9])])["video"][0])

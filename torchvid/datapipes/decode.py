@@ -81,14 +81,17 @@ class DecodeClips(BatchStage):
     def play(self, start: Start) -> Iterator[Any]:
         options = copy.copy(self.options)  # Each pass settles anew which GPU "cuda" means.
         options.check_process()
+        scheduler = options.scheduler()
+        if scheduler.is_planning_thread():
+            raise RuntimeError("A sampler or transform cannot run a pipeline, which would wait for it. Use tv.decode.")
         # An earlier pass may still be reading the same upstream.
         if (earlier := _latest_prefetcher.get(id(self))) is not None:
             earlier.close(patience=None)
         substitutes = Substitutes.before(self.datapipe)
         prefetcher = _latest_prefetcher[id(self)] = Prefetcher(
-            Window(options.runs_ahead, self.prefetch),
-            options.scheduler(),
-            start=lambda rows, hurry: BatchJob(rows, options, self.stats, hurry),
+            Window(scheduler, options.runs_ahead, self.prefetch),
+            scheduler,
+            start=lambda rows, hurry, on_size: BatchJob(rows, options, self.stats, hurry, on_size=on_size),
             finish=FailurePolicy(options, self.stats, substitutes).finish,
         )
         try:

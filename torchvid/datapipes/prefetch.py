@@ -45,7 +45,7 @@ class Prefetcher:
         self,
         window: Window,
         scheduler: Scheduler,
-        start: Callable[[list[Any], bool], BatchJob],
+        start: Callable[[list[Any], bool, Callable[[], None]], BatchJob],
         finish: Callable[[Iterator[Started]], Iterator[dict[str, Any]]],
     ) -> None:
         self._window, self._scheduler, self._start, self._finish = window, scheduler, start, finish
@@ -111,23 +111,18 @@ class Prefetcher:
             self._scheduler.give_way()
             if self._closed:
                 return
-            started = Started(rows, self._start(rows, self._hurry))
+            started = Started(rows, self._start(rows, self._hurry, self._offer_room))
             with self._lock:
                 if self._closed:
                     started.job.cancel()
                     return
                 self._window.add(started.job)
             yield started
-            self._await_sizes()
 
-    def _await_sizes(self) -> None:
-        """Starts batches no faster than their videos are opened, which is when their sizes become known."""
-        while True:
-            with self._lock:
-                job = self._window.job_to_await(self._scheduler.planning_threads + 1)
-            if job is None:
-                return
-            job.knows_size.wait()
+    def _offer_room(self) -> None:
+        with self._lock:
+            if self._window.has_room():
+                self._room.notify()
 
     def _finish_all(self, unfinished: SimpleQueue[Started | BaseException | None]) -> Iterator[dict[str, Any]]:
         for batch in self._finish(iter(lambda: _receive(unfinished), None)):
@@ -135,8 +130,7 @@ class Prefetcher:
                 if self._closed:
                     return
                 self._window.finish_oldest()
-                if self._window.has_room():
-                    self._room.notify()
+                self._offer_room()
             yield batch
 
 

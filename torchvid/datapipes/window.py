@@ -3,6 +3,7 @@
 from collections import deque
 
 from torchvid.decoding import BatchJob
+from torchvid.engines import Scheduler
 
 _MIN_BATCHES = 2
 _MAX_EXTRA_BYTES = 1 << 30
@@ -14,46 +15,49 @@ class Window:
     It may hold hundreds and is asked at every step, so it keeps totals. Of a finished batch it keeps only numbers.
     """
 
-    def __init__(self, runs_ahead: int, batches: int | None) -> None:
-        self._unfinished: deque[BatchJob] = deque()
-        self._unmeasured: deque[BatchJob] = deque()
-        self._bytes: deque[int] = deque()  # of the batches before those
+    def __init__(self, scheduler: Scheduler, runs_ahead: int, batches: int | None) -> None:
+        self._scheduler, self._spare_runs, self._batches = scheduler, runs_ahead, batches
         self._runs: deque[int] = deque()
-        self._spare_runs = runs_ahead
-        self._batches = batches
-        self._largest = 0
+        self._unfinished: deque[tuple[int, BatchJob]] = deque()
+        self._unmeasured: dict[int, BatchJob] = {}
+        self._bytes: dict[int, int] = {}
+        self._oldest = 0  # batches are numbered in order
+        self._largest = self._last_finished_bytes = 0
 
     def add(self, job: BatchJob) -> None:
-        self._unfinished.append(job)
-        self._unmeasured.append(job)
+        number = self._oldest + len(self._runs)
+        self._unfinished.append((number, job))
+        self._unmeasured[number] = job
         self._runs.append(job.min_runs)
         self._spare_runs -= job.min_runs
 
-    def job_to_await(self, max_unmeasured: int) -> BatchJob | None:
-        """The job whose size must be known before another starts, since any of them may prove far larger."""
-        self._measure()
-        return self._unmeasured[0] if len(self._unmeasured) > (max_unmeasured if self._largest else 0) else None
-
     def finish_oldest(self) -> None:
-        self._unfinished.popleft()
-        self._measure()
+        number, job = self._unfinished.popleft()
+        self._last_finished_bytes = job.nbytes  # Rows that failed get their memory only now, as may those of the next.
+        self._measure(number, job)
 
     def remove_oldest(self) -> None:
         self._spare_runs += self._runs.popleft()
-        self._bytes.popleft()
+        del self._bytes[self._oldest]
+        self._oldest += 1
 
     def cancel(self) -> None:
         self._unmeasured.clear()
         while self._unfinished:
-            self._unfinished.pop().cancel()
+            self._unfinished.pop()[1].cancel()
 
     def has_room(self) -> bool:
         if self._batches is not None:
             return len(self._runs) < self._batches
+        for number, job in list(self._unmeasured.items()):
+            if job.knows_size:
+                self._measure(number, job)
         extra = len(self._runs) + 1 - _MIN_BATCHES
-        return extra <= 0 or (0 < extra * self._largest <= _MAX_EXTRA_BYTES and self._spare_runs > 0)
+        # An unmeasured batch may prove far larger than the rest, so there are only enough to keep the planners busy.
+        is_wanted = self._spare_runs > 0 and len(self._unmeasured) <= self._scheduler.planning_threads + 1
+        return extra <= 0 or (is_wanted and 0 < extra * self._largest <= _MAX_EXTRA_BYTES)
 
-    def _measure(self) -> None:
-        while self._unmeasured and self._unmeasured[0].knows_size.is_set():
-            self._bytes.append(self._unmeasured.popleft().nbytes)
-            self._largest = max(self._bytes) or self._largest
+    def _measure(self, number: int, job: BatchJob) -> None:
+        self._unmeasured.pop(number, None)
+        self._bytes[number] = job.nbytes
+        self._largest = max(self._last_finished_bytes, *self._bytes.values())

@@ -3,10 +3,9 @@
 import itertools
 import logging
 import os
-import threading
 import time
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from concurrent.futures import CancelledError
 from functools import partial
 from typing import Any, NamedTuple
@@ -46,6 +45,7 @@ class BatchJob:
     """Starts decoding at once, in the background. Clips of the same source are planned together.
 
     ``hurry`` says that the consumer is being kept waiting, and ``alone`` that no other batch is being decoded.
+    ``on_size`` is called, from any thread, once ``knows_size`` holds.
     """
 
     def __init__(
@@ -56,11 +56,12 @@ class BatchJob:
         hurry: bool,
         out: Out = None,
         alone: bool = False,
+        on_size: Callable[[], None] = lambda: None,
     ) -> None:
         self._rows = [_with_clip(row) for row in rows]
         if not self._rows:
             raise ValueError("a batch needs at least one row")
-        self._options, self._stats, self._hurry = options, stats, hurry
+        self._options, self._stats, self._hurry, self._on_size = options, stats, hurry, on_size
         self._scheduler = options.scheduler()
         self._fields = self._make_fields(out)
         self._cores = max(self._scheduler.idle_cores // len(self._rows), 1) if alone else 1
@@ -70,8 +71,8 @@ class BatchJob:
         self._started: list[tuple[Work, list[_Slot]]] = []
         self._failures: dict[int, VideoError] = {}
         self._is_cancelled = False
-        self.knows_size = threading.Event()
-        """Set once enough of its videos have been opened to settle ``nbytes``."""
+        self.knows_size = False
+        """Whether enough of its videos have been opened to settle ``nbytes``."""
         groups: dict[Hashable, list[_Slot]] = defaultdict(list)
         for slot in [slot for position in range(len(self._rows)) for slot in self._slots_of(position)]:
             groups[source_key(slot.clip.source)].append(slot)
@@ -111,11 +112,9 @@ class BatchJob:
     def cancel(self) -> None:
         """Stop as soon as possible. Any thread may call this."""
         self._is_cancelled = True
-        self.knows_size.set()
         for work, _ in self._started:
             work.abandon(CancelledError())
-            if isinstance(work.error, VideoError):
-                _without_frames(work.error)
+            work.error = CancelledError()  # The traceback of an earlier one would hold this job, in a cycle.
 
     def close(self) -> None:
         """Cancel, and return once nothing more will be written."""
@@ -195,10 +194,10 @@ class BatchJob:
         try:
             self._open_and_submit(work, slots, rescan)
         finally:
-            if not self.knows_size.is_set() and (
-                next(self._plans_left) == 0 or all(field.is_allocated for field in self._fields)
-            ):
-                self.knows_size.set()
+            is_last = next(self._plans_left) == 0
+            if not self.knows_size and (is_last or all(field.is_allocated for field in self._fields)):
+                self.knows_size = True
+                self._on_size()
 
     def _open_and_submit(self, work: Work, slots: list[_Slot], rescan: bool) -> None:
         began = time.perf_counter()

@@ -67,11 +67,15 @@ class Scheduler:
         """How many a new request may count on, and at least 1. Beyond these, a decoder's threads only add work."""
         return max(1, self.cores - self._decoders.unfinished)
 
+    def is_planning_thread(self) -> bool:
+        """Whether the caller is one, and so must not wait for a plan that is queued behind its own."""
+        return self._planners.is_callers()
+
     def start(self, work: Work, plan: Callable[[], None], clips: int = 1, in_background: bool = True) -> None:
         """Call ``plan``, which reads a video and submits its runs. What it raises becomes the work's error."""
         work.begin_task()
         self._is_hurried = work.hurry
-        if in_background and not (Work.exit_flag[0] or self._planners.is_callers()):
+        if in_background and not (Work.exit_flag[0] or self.is_planning_thread()):
             self._planners.submit(partial(_attempt, work, plan), clips)
         else:
             _attempt(work, plan)

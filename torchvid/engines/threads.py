@@ -97,7 +97,7 @@ class WaitingPool(Pool):
         super().submit(partial(self._run, task, clips))
 
     def is_callers(self) -> bool:
-        """Whether one of its tasks is calling, which must not wait for another that is queued behind it."""
+        """Whether one of its tasks is calling."""
         return threading.get_ident() in self._began
 
     def _run(self, task: Task, clips: int) -> None:
