@@ -118,8 +118,20 @@ def test_a_break_ends_the_threads(video, wrap):
     assert not our_threads()
 
 
+def test_a_break_needs_no_garbage_collector_to_free_prefetched_batches(video):
+    gc.collect()
+    gc.disable()
+    try:
+        before = len(prefetch._running)
+        for _ in range(10):
+            next(iter(endless(video)))
+        assert len(prefetch._running) == before
+    finally:
+        gc.enable()
+
+
 @pytest.mark.parametrize(("source", "indices"), [("{}", [0]), ("{}.gone", [0]), ("{}", [0, 1])])
-def test_a_break_needs_no_garbage_collector_to_free_prefetched_batches(video, source, indices):
+def test_cancelled_batches_need_no_garbage_collector_even_with_failed_rows(video, source, indices):
     def living():
         return sum(type(each) in (BatchJob, prefetch.Prefetcher) for each in gc.get_objects())
 

@@ -10,6 +10,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import suppress
+from functools import partial
 from queue import Empty, SimpleQueue
 from typing import Any, NamedTuple, TypeVar
 
@@ -51,6 +52,7 @@ class Prefetcher:
         self._window, self._scheduler, self._start, self._finish = window, scheduler, start, finish
         self._lock = threading.RLock()  # entered directly: Ctrl-C can leave a Condition locked
         self._room = threading.Condition(self._lock)
+        self._offer_room = partial(_offer_room, self._room, window)  # not a method: a job must not keep this alive
         self._unfinished: SimpleQueue[Started | BaseException | None] = SimpleQueue()
         self._finished: SimpleQueue[dict[str, Any] | BaseException | None] = SimpleQueue()
         self._threads: list[threading.Thread] = []
@@ -119,11 +121,6 @@ class Prefetcher:
                 self._window.add(started.job)
             yield started
 
-    def _offer_room(self) -> None:
-        with self._lock:
-            if self._window.has_room():
-                self._room.notify()
-
     def _finish_all(self, unfinished: SimpleQueue[Started | BaseException | None]) -> Iterator[dict[str, Any]]:
         for batch in self._finish(iter(lambda: _receive(unfinished), None)):
             with self._lock:
@@ -132,6 +129,12 @@ class Prefetcher:
                 self._window.finish_oldest()
                 self._offer_room()
             yield batch
+
+
+def _offer_room(room: threading.Condition, window: Window) -> None:
+    with room:
+        if window.has_room():
+            room.notify()
 
 
 def _send_all(items: Iterator[T], queue: SimpleQueue[T | BaseException | None]) -> None:
