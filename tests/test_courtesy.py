@@ -9,10 +9,8 @@ import torch
 
 from torchvid.engines import courtesy
 
-watches = pytest.mark.skipif(not courtesy.CAN_WATCH, reason="needs Python 3.12")
 
-
-@watches
+@pytest.mark.skipif(not courtesy.CAN_WATCH, reason="needs Python 3.12")
 @pytest.mark.parametrize(
     ("name", "is_busy", "count"), [("trainer", True, 2), ("trainer", False, 1), ("torchvid-other", True, 0)]
 )

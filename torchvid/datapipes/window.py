@@ -34,7 +34,7 @@ class Window:
     def finish_oldest(self) -> None:
         number, job = self._unfinished.popleft()
         self._last_finished_bytes = job.nbytes  # Rows that failed get their memory only now, as may those of the next.
-        self._measure(number, job)
+        self._record(number, self._last_finished_bytes)
 
     def remove_oldest(self) -> None:
         self._spare_runs += self._runs.popleft()
@@ -51,13 +51,13 @@ class Window:
             return len(self._runs) < self._batches
         for number, job in list(self._unmeasured.items()):
             if job.knows_size:
-                self._measure(number, job)
+                self._record(number, job.nbytes)
         extra = len(self._runs) + 1 - _MIN_BATCHES
         # An unmeasured batch may prove far larger than the rest, so there are only enough to keep the planners busy.
         is_wanted = self._spare_runs > 0 and len(self._unmeasured) <= self._scheduler.planning_threads + 1
         return extra <= 0 or (is_wanted and 0 < extra * self._largest <= _MAX_EXTRA_BYTES)
 
-    def _measure(self, number: int, job: BatchJob) -> None:
+    def _record(self, number: int, nbytes: int) -> None:
         self._unmeasured.pop(number, None)
-        self._bytes[number] = job.nbytes
+        self._bytes[number] = nbytes
         self._largest = max(self._last_finished_bytes, *self._bytes.values())

@@ -87,9 +87,6 @@ class BatchJob:
         """The bytes of pixels allocated so far."""
         return sum(field.nbytes for field in self._fields)
 
-    def done(self) -> bool:
-        return all(work.done() for work, _ in self._started)
-
     def failures(self) -> dict[int, VideoError]:
         """Wait, and return the error of each row whose video is bad, by position. Other errors are raised."""
         while self._started:

@@ -45,9 +45,6 @@ class Work:
             step.abandon(CancelledError())
         return step
 
-    def done(self) -> bool:
-        return not self._unfinished
-
     def begin_task(self) -> None:
         with self._lock:
             self._unfinished += 1
