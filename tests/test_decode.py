@@ -114,7 +114,8 @@ def test_decode_is_a_collate_function(videos, workers):
     [
         ({}, r"one shape, but .*\.mp4 gives .* ragged=True"),
         ({"mean": 0.5}, "pass dtype=torch.float32"),
-        ({"mean": (123, 116, 103), "dtype": torch.float32}, "divide both by 255"),
+        ({"mean": (123, 116, 103), "dtype": torch.float32}, "mean is .* divide it by 255"),
+        ({"mean": 0.45, "std": 57, "dtype": torch.float32}, "std is .* divide it by 255"),
         ({"dtype": torch.float64}, "dtype must be one of"),
         ({"layout": "NCHW"}, "layout must be one of"),
         ({"engine": "nvdec"}, "needs device='cuda'"),

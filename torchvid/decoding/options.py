@@ -62,8 +62,9 @@ class DecodeOptions:
             raise ValueError("mean and std apply to floats in 0..1; pass dtype=torch.float32, float16 or bfloat16")
         means = tuple(real("mean", value) for value in _per_channel("mean", 0 if mean is None else mean))
         stds = tuple(positive_real("std", value) for value in _per_channel("std", 1 if std is None else std))
-        if max(means) > 1:
-            raise ValueError(f"mean and std apply to pixels in 0..1, but mean is {mean}; divide both by 255")
+        for name, values in ("mean", means), ("std", stds):
+            if max(values) > 1:
+                raise ValueError(f"mean and std apply to pixels in 0..1, but {name} is {values}; divide it by 255")
         self.look = Look(dtype, means, stds, one_of("hdr", hdr, get_args(Hdr)) == "tone_map")
 
     def check_process(self) -> None:
