@@ -30,6 +30,12 @@ def endless(video, **options):
     return tv.videos([tv.Clip(video, [0, 1])] * 100_000).batch(1).decode_clips(**options)
 
 
+def limit_memory(monkeypatch, video, batches):
+    """Gives the window the memory of that many of ``endless``'s batches, beyond the two that it always holds."""
+    size = next(iter(endless(video)))["video"].nbytes
+    monkeypatch.setattr(window, "_MAX_EXTRA_BYTES", int(batches * size))
+
+
 def our_threads():
     return [thread for thread in threading.enumerate() if thread.name in ("torchvid-start", "torchvid-finish")]
 
@@ -61,15 +67,13 @@ def test_it_keeps_enough_runs_in_flight(video):
 
 @pytest.mark.parametrize("extra", [0, 1])
 def test_large_batches_run_less_far_ahead(video, monkeypatch, extra):
-    size = next(iter(endless(video)))["video"].nbytes
-    monkeypatch.setattr(window, "_MAX_EXTRA_BYTES", int((extra + 0.5) * size))
+    limit_memory(monkeypatch, video, batches=extra + 0.5)
     assert batches_ahead(video, 2 + extra) == 2 + extra
 
 
 @pytest.mark.parametrize("ragged", [False, True])
 def test_a_small_first_batch_does_not_open_the_window_to_large_ones(video, monkeypatch, ragged):
-    size = next(iter(endless(video)))["video"].nbytes
-    monkeypatch.setattr(window, "_MAX_EXTRA_BYTES", 200 * size)
+    limit_memory(monkeypatch, video, batches=200)
     monkeypatch.setattr(DecodeOptions, "runs_ahead", 200)
     # However slowly the files open, there are at most 32 threads to open them.
     assert batches_ahead(video, 2, later_frames=400, ragged=ragged) <= 34
@@ -93,8 +97,7 @@ def test_a_stuck_file_does_not_keep_later_ones_from_being_opened(video, monkeypa
 
 
 def test_masked_rows_count_towards_the_memory_of_the_window(video, monkeypatch):
-    size = next(iter(endless(video)))["video"].nbytes
-    monkeypatch.setattr(window, "_MAX_EXTRA_BYTES", 10 * size)
+    limit_memory(monkeypatch, video, batches=10)
     monkeypatch.setattr(DecodeOptions, "runs_ahead", 200)
     pulled = []
 
