@@ -18,7 +18,7 @@ from benchmarks.training import MODELS, Trainer
 from benchmarks.videos import Video, make, unopened
 from benchmarks.workloads import HD, KINETICS
 from torchvid import Loader
-from torchvid.decoding import DecodeOptions
+from torchvid.batches import DecodeOptions
 
 _SETTLING_STEPS = 16
 """Steps before the clock starts, and batches not yet begun when it stops, so that it sees neither end of the epoch."""

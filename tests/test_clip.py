@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from torchvid import Clip
-from torchvid.clip import resolve
+from torchvid.batches.clip import resolve
 from torchvid.errors import SamplingError, VideoLimitError
 from torchvid.samplers import RandomIndexClips, RegularIndexClips, RegularTimeClips, Selection
 from torchvid.timeline import Timeline

@@ -7,7 +7,7 @@ import time
 import pytest
 import torch
 
-from torchvid.engines import courtesy
+from torchvid.engine import courtesy
 
 
 @pytest.mark.skipif(not courtesy.CAN_WATCH, reason="needs Python 3.12")

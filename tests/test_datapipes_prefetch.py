@@ -15,8 +15,8 @@ from torch.utils.data import DataLoader
 from videos import write_video
 
 import torchvid as tv
+from torchvid.batches import BatchJob, DecodeOptions
 from torchvid.datapipes import DecodeClips, prefetch, window
-from torchvid.decoding import BatchJob, DecodeOptions
 
 
 @pytest.fixture(scope="module")

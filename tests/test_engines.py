@@ -11,7 +11,7 @@ import torch
 from videos import decode_sequentially, frame_numbers, write_video
 
 import torchvid as tv
-from torchvid.engines import Work, get_scheduler
+from torchvid.engine import Work, get_scheduler
 from torchvid.index import Video
 from torchvid.kernel import Look, Placement, records, resolve_device
 from torchvid.planner import Planner, Wanted

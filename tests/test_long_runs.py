@@ -11,7 +11,7 @@ import torch
 from videos import frame_numbers, write_video
 
 import torchvid as tv
-from torchvid.decoder import fetcher
+from torchvid.decoders import fetcher
 from torchvid.index import video as videos
 
 INTERRUPTED_READER = """

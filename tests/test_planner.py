@@ -8,8 +8,8 @@ from kinds import HEVC, MPEG2, OPEN_H264, OPEN_HEVC, VP9
 from videos import frame_numbers, write_video
 
 import torchvid as tv
-from torchvid.engines import Work
-from torchvid.engines.cpu import decode_on_cpu
+from torchvid.engine import Work
+from torchvid.engine.cpu import decode_on_cpu
 from torchvid.index import Video
 from torchvid.kernel import Placement, get_device
 from torchvid.kernel.records import Look

@@ -8,7 +8,7 @@ import pytest
 from videos import frame_numbers, write_video
 
 import torchvid as tv
-from torchvid.decoding import thumbnails
+from torchvid.batches import thumbnails
 
 PATIENCE_SECONDS = 60
 

@@ -7,7 +7,7 @@ import torch
 from videos import decode_sequentially, draw, frame_numbers, write_video
 
 import torchvid as tv
-from torchvid.decoding import thumbnails
+from torchvid.batches import thumbnails
 from torchvid.transforms import Resize
 
 

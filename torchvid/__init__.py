@@ -11,10 +11,10 @@ from torchvid.annotations import (
     read_tars,
     read_ucf101,
 )
-from torchvid.clip import Clip
+from torchvid.batches import decode
+from torchvid.batches.clip import Clip
 from torchvid.datapipes import Videos as videos
-from torchvid.decoder import VideoDecoder, VideoMetadata, probe, thumbnails
-from torchvid.decoding import decode
+from torchvid.decoders import VideoDecoder, VideoMetadata, probe, thumbnails
 from torchvid.errors import (
     ChangedVideoError,
     DamagedVideoError,

@@ -4,13 +4,13 @@ import functools
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from torchvid.datapipes import state
 from torchvid.datapipes.foreign import as_stage
 from torchvid.datapipes.hosts import PipeDataset, upstream
 from torchvid.datapipes.passes import Pass, Progress
-from torchvid.datapipes.schedule import ANY_START, Schedule
 from torchvid.datapipes.stage import Stage
 from torchvid.datapipes.videos import Videos
+from torchvid.epochs import state
+from torchvid.epochs.schedule import ANY_START, Schedule
 
 
 class Loader(PipeDataset):

@@ -1,7 +1,15 @@
 """Rows: the dicts that flow through a pipeline, and the identity that travels with them."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
+
+
+class Indexable(Protocol):
+    """A sequence or a map-style dataset."""
+
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, index: int, /) -> Any: ...
 
 
 class Ticket(NamedTuple):

@@ -13,8 +13,8 @@ import torch
 
 from torchvid import tools
 from torchvid.cli import text
-from torchvid.decoder import VideoDecoder, probe, thumbnails
-from torchvid.engines import Engine
+from torchvid.decoders import VideoDecoder, probe, thumbnails
+from torchvid.engine import Engine
 from torchvid.errors import VideoError
 from torchvid.samplers import RandomIndexClips, UniformFrames
 from torchvid.tools.files import whole_file

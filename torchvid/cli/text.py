@@ -5,7 +5,7 @@ from datetime import timedelta
 
 from tqdm import tqdm
 
-from torchvid.decoder import VideoMetadata
+from torchvid.decoders import VideoMetadata
 from torchvid.tools import BenchReport, CheckReport, PrepareReport
 
 _SHOWN = 5

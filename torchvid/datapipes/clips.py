@@ -7,7 +7,7 @@ from typing import Any
 
 from torch.utils.data import DataLoader, default_collate, functional_datapipe
 
-from torchvid.clip import Clip, Seed
+from torchvid.batches.clip import Clip, Seed
 from torchvid.datapipes.foreign import as_stage
 from torchvid.datapipes.hosts import upstream
 from torchvid.datapipes.stage import RowStage

@@ -11,15 +11,15 @@ import torch
 from torch.utils.data import DataChunk, DataLoader, functional_datapipe
 
 from torchvid.arguments import positive_whole
+from torchvid.batches import BatchJob, DecodeOptions, Stats, ThumbnailChoice, hand_over
 from torchvid.datapipes.clips import ORDER, Keys, SampleClips
 from torchvid.datapipes.failures import FailurePolicy, Substitutes
 from torchvid.datapipes.foreign import Arrivals, arrival_tickets, as_stage, with_tickets
 from torchvid.datapipes.hosts import upstream
 from torchvid.datapipes.prefetch import Prefetcher
-from torchvid.datapipes.schedule import Start
 from torchvid.datapipes.stage import BatchStage, RowStage, Stage
 from torchvid.datapipes.window import Window
-from torchvid.decoding import BatchJob, DecodeOptions, Stats, ThumbnailChoice, hand_over
+from torchvid.epochs.schedule import Start
 from torchvid.rows import Row, Ticket, as_row
 
 # By the id of its stage, which must stay picklable.

@@ -8,10 +8,10 @@ from typing import Any
 from torch.utils.data import DataLoader, IterDataPipe, default_convert, get_worker_info
 from torch.utils.data.datapipes.iter import IterableWrapper, ShardingFilter
 
-from torchvid.datapipes.cursor import Cursor
 from torchvid.datapipes.hosts import unwrap, upstream
-from torchvid.datapipes.schedule import Ranks, Start
 from torchvid.datapipes.stage import BatchStage, Origin, Stage
+from torchvid.epochs.cursor import Cursor
+from torchvid.epochs.schedule import Ranks, Start
 from torchvid.rows import Row, Ticket
 
 

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 from torch.utils.data import get_worker_info
 
-from torchvid.datapipes.cursor import Claim
-from torchvid.datapipes.schedule import Position, Schedule
+from torchvid.epochs.cursor import Claim
+from torchvid.epochs.schedule import Position, Schedule
 
 if TYPE_CHECKING:
     from torchvid.datapipes.stage import Stage

@@ -14,9 +14,9 @@ from functools import partial
 from queue import Empty, SimpleQueue
 from typing import Any, NamedTuple, TypeVar
 
+from torchvid.batches import BatchJob
 from torchvid.datapipes.window import Window
-from torchvid.decoding import BatchJob
-from torchvid.engines import Scheduler
+from torchvid.engine import Scheduler
 from torchvid.waiting import NAP_SECONDS
 
 T = TypeVar("T")

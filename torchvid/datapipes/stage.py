@@ -16,10 +16,10 @@ from torch.utils.data import DataLoader, IterDataPipe, default_collate
 from torch.utils.data.datapipes.datapipe import DataChunk
 from torch.utils.data.datapipes.iter import Batcher, Mapper
 
-from torchvid.datapipes.cursor import Cursor
 from torchvid.datapipes.hosts import fetcher_in_the_making, host_of, prepared_by_accelerate, upstream
 from torchvid.datapipes.passes import Pass
-from torchvid.datapipes.schedule import ANY_START, Ranks, Schedule, Start
+from torchvid.epochs.cursor import Cursor
+from torchvid.epochs.schedule import ANY_START, Ranks, Schedule, Start
 from torchvid.rows import Row, Ticket
 
 _OUR_FUNCTIONS = {"sample_clips", "sample_thumbnails", "transform_clips", "decode_clips"}

@@ -2,22 +2,14 @@
 
 import dataclasses
 from collections.abc import Iterator, Mapping
-from typing import Any, Protocol, Self
+from typing import Any, Self
 
 from torch.utils.data import IterableDataset
 
-from torchvid.datapipes.cursor import Cursor
-from torchvid.datapipes.schedule import Ranks, Schedule, Start
 from torchvid.datapipes.stage import Origin
-from torchvid.rows import Ticket, as_row
-
-
-class Indexable(Protocol):
-    """A sequence or a map-style dataset."""
-
-    def __len__(self) -> int: ...
-
-    def __getitem__(self, index: int, /) -> Any: ...
+from torchvid.epochs.cursor import Cursor
+from torchvid.epochs.schedule import Ranks, Schedule, Start
+from torchvid.rows import Indexable, Ticket, as_row
 
 
 @dataclasses.dataclass(repr=False)

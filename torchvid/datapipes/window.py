@@ -2,8 +2,8 @@
 
 from collections import deque
 
-from torchvid.decoding import BatchJob
-from torchvid.engines import Scheduler
+from torchvid.batches import BatchJob
+from torchvid.engine import Scheduler
 
 _MIN_BATCHES = 2
 _MAX_EXTRA_BYTES = 1 << 30

@@ -14,8 +14,8 @@ import torch
 
 from torchvid.annotations import read_dataset
 from torchvid.arguments import whole
-from torchvid.decoding.options import one_of
-from torchvid.engines import Engine, share_of_cores
+from torchvid.batches.options import one_of
+from torchvid.engine import Engine, share_of_cores
 from torchvid.errors import VideoError
 from torchvid.index import Video
 from torchvid.sources import source_name

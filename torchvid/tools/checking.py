@@ -14,8 +14,8 @@ from torchvid.annotations import Annotations, copy_annotations
 from torchvid.annotations.dataset import UNREAD_FIELDS, Kind, kind_of, read_with_warnings
 from torchvid.annotations.labels import label_texts
 from torchvid.annotations.lines import rename_in_list
-from torchvid.decoder.metadata import metadata_of
-from torchvid.decoding.filling import with_true_table
+from torchvid.batches.filling import with_true_table
+from torchvid.decoders.metadata import metadata_of
 from torchvid.errors import MissingVideoError, SamplingError, VideoError
 from torchvid.index import Video
 from torchvid.sources import Source

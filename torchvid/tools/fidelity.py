@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from torchvid.decoder import VideoDecoder
+from torchvid.decoders import VideoDecoder
 from torchvid.sources import Source
 from torchvid.transforms import Resize
 

@@ -9,7 +9,7 @@ from typing import TypeVar
 from tqdm import tqdm
 
 from torchvid.arguments import positive_whole
-from torchvid.engines import share_of_cores
+from torchvid.engine import share_of_cores
 from torchvid.errors import VideoError
 from torchvid.waiting import result_of
 

@@ -7,8 +7,8 @@ import torch
 
 from torchvid.annotations import read_dataset
 from torchvid.arguments import positive_whole
+from torchvid.batches import decode
 from torchvid.datapipes import Videos
-from torchvid.decoding import decode
 from torchvid.errors import VideoError
 from torchvid.frames import FrameBatch, strips_of
 from torchvid.samplers import RandomIndexClips, Sampler

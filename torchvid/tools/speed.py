@@ -11,7 +11,7 @@ import torch
 
 from torchvid.arguments import positive_real, positive_whole
 from torchvid.datapipes import Videos
-from torchvid.engines import Engine, share_of_cores
+from torchvid.engine import Engine, share_of_cores
 from torchvid.loader import Loader
 from torchvid.samplers import RandomIndexClips
 from torchvid.transforms import RandomHorizontalFlip, RandomResizedCrop

@@ -11,7 +11,7 @@ import av
 from av.container import InputContainer, OutputContainer
 from av.video.frame import PictureType
 
-from torchvid.decoding.filling import with_true_table
+from torchvid.batches.filling import with_true_table
 from torchvid.errors import VideoError
 from torchvid.index import FrameTable, Orientation, PictureFormat, Video
 from torchvid.index.ffmpeg import BlockFile, open_stream

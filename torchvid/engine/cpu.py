@@ -11,7 +11,7 @@ from functools import cache
 import av
 
 from torchvid import native
-from torchvid.engines.work import Work
+from torchvid.engine.work import Work
 from torchvid.errors import DamagedVideoError
 from torchvid.index.ffmpeg import open_decoder
 from torchvid.kernel import Device

@@ -9,11 +9,10 @@ from typing import Any
 
 from torch.utils.data import get_worker_info
 
-from torchvid.clip import Clip
-from torchvid.datapipes.cursor import non_negative
-from torchvid.datapipes.schedule import Position, Schedule
-from torchvid.datapipes.videos import Indexable
-from torchvid.rows import Row, as_row
+from torchvid.batches.clip import Clip
+from torchvid.epochs.cursor import non_negative
+from torchvid.epochs.schedule import Position, Schedule
+from torchvid.rows import Indexable, Row, as_row
 from torchvid.sources import TarMember, source_name
 
 VERSION = 1

@@ -13,14 +13,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from torchvid.clip import Clip, Request, resolve
-from torchvid.decoding.collate import collate, map_tensors
-from torchvid.decoding.fields import FACTS, ClipField
-from torchvid.decoding.filling import INTERRUPTED_WAIT_SECONDS
-from torchvid.decoding.options import DecodeOptions
-from torchvid.decoding.slots import check_out, merge
-from torchvid.decoding.thumbnails import ThumbnailChoice, ThumbnailFinder
-from torchvid.engines import Work
+from torchvid.batches.clip import Clip, Request, resolve
+from torchvid.batches.collate import collate, map_tensors
+from torchvid.batches.fields import FACTS, ClipField
+from torchvid.batches.filling import INTERRUPTED_WAIT_SECONDS
+from torchvid.batches.options import DecodeOptions
+from torchvid.batches.slots import check_out, merge
+from torchvid.batches.thumbnails import ThumbnailChoice, ThumbnailFinder
+from torchvid.engine import Work
 from torchvid.errors import VideoError
 from torchvid.index import TableMismatch, Video
 from torchvid.kernel import get_device

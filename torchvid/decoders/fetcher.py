@@ -8,11 +8,11 @@ from dataclasses import dataclass
 
 import torch
 
-from torchvid.decoding import filling
-from torchvid.decoding.options import DecodeOptions
-from torchvid.decoding.slots import check_out, check_out_shape, check_output_size
-from torchvid.engines import Scheduler, Work
-from torchvid.engines.scheduler import CursorLost
+from torchvid.batches import filling
+from torchvid.batches.options import DecodeOptions
+from torchvid.batches.slots import check_out, check_out_shape, check_output_size
+from torchvid.engine import Scheduler, Work
+from torchvid.engine.scheduler import CursorLost
 from torchvid.errors import VideoError
 from torchvid.index import TableMismatch, Video
 from torchvid.index.table import Indices

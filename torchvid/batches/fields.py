@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from torchvid.clip import Clip, Request, resolve
-from torchvid.decoding.options import DecodeOptions
-from torchvid.decoding.slots import check_out_shape, check_output_size, shape_of, wanted_in
+from torchvid.batches.clip import Clip, Request, resolve
+from torchvid.batches.options import DecodeOptions
+from torchvid.batches.slots import check_out_shape, check_output_size, shape_of, wanted_in
 from torchvid.errors import VideoError
 from torchvid.kernel import Device
 from torchvid.planner import Wanted

@@ -10,11 +10,11 @@ from typing import Literal
 
 import torch
 
-from torchvid.engines.backlog import Backlog, Job
-from torchvid.engines.courtesy import Courtesy
-from torchvid.engines.cpu import decode_on_cpu
-from torchvid.engines.threads import Pool, WaitingPool
-from torchvid.engines.work import Work
+from torchvid.engine.backlog import Backlog, Job
+from torchvid.engine.courtesy import Courtesy
+from torchvid.engine.cpu import decode_on_cpu
+from torchvid.engine.threads import Pool, WaitingPool
+from torchvid.engine.work import Work
 from torchvid.index import FrameTable, PictureFormat
 from torchvid.kernel import get_device
 from torchvid.runs import Run

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 
 from torchvid.arguments import positive_whole
-from torchvid.decoding import filling
-from torchvid.engines import Scheduler, Work
+from torchvid.batches import filling
+from torchvid.engine import Scheduler, Work
 from torchvid.index import Video
 from torchvid.index.table import Indices
 from torchvid.kernel import HISTOGRAMS

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 import torch
 
-from torchvid.engines import Scheduler, Work
+from torchvid.engine import Scheduler, Work
 from torchvid.index import TableMismatch, Video
 from torchvid.runs import Run
 

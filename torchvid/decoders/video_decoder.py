@@ -11,13 +11,13 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 
-from torchvid.decoder import lookup
-from torchvid.decoder.fetcher import Fetcher
-from torchvid.decoder.framing import choose_framing
-from torchvid.decoder.metadata import VideoMetadata, metadata_of
-from torchvid.decoder.read_ahead import ReadAhead
-from torchvid.decoding.options import DecodeOptions, Hdr, one_of
-from torchvid.engines import Engine
+from torchvid.batches.options import DecodeOptions, Hdr, one_of
+from torchvid.decoders import lookup
+from torchvid.decoders.fetcher import Fetcher
+from torchvid.decoders.framing import choose_framing
+from torchvid.decoders.metadata import VideoMetadata, metadata_of
+from torchvid.decoders.read_ahead import ReadAhead
+from torchvid.engine import Engine
 from torchvid.frames import Frame, FrameBatch
 from torchvid.index import FrameTable, Video
 from torchvid.index.table import Indices

@@ -9,9 +9,9 @@ from itertools import islice
 
 import torch
 
-from torchvid.engines.nvdec import Nvdec
-from torchvid.engines.pace import Pace, cpu_seconds, nvdec_seconds
-from torchvid.engines.work import Work
+from torchvid.engine.nvdec import Nvdec
+from torchvid.engine.pace import Pace, cpu_seconds, nvdec_seconds
+from torchvid.engine.work import Work
 from torchvid.runs import Run
 
 _CANDIDATES = 24

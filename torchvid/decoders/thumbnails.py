@@ -3,10 +3,10 @@
 from typing import Any
 
 from torchvid.arguments import whole
-from torchvid.decoder.video_decoder import VideoDecoder
-from torchvid.decoding.filling import with_true_table
-from torchvid.decoding.thumbnails import ThumbnailFinder
-from torchvid.engines import Work
+from torchvid.batches.filling import with_true_table
+from torchvid.batches.thumbnails import ThumbnailFinder
+from torchvid.decoders.video_decoder import VideoDecoder
+from torchvid.engine import Work
 from torchvid.frames import FrameBatch
 from torchvid.sources import Source
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from torchvid.decoder.fetcher import Fetcher, Pending
+from torchvid.decoders.fetcher import Fetcher, Pending
 from torchvid.errors import VideoError
 from torchvid.kernel import Spares, get_device
 

@@ -8,7 +8,7 @@ import torch
 from torch.utils.data import get_worker_info
 
 from torchvid.arguments import positive_real, positive_whole, real
-from torchvid.engines import Engine, Scheduler, get_scheduler, share_of_cores
+from torchvid.engine import Engine, Scheduler, get_scheduler, share_of_cores
 from torchvid.kernel import Look, resolve_device
 
 Layout = Literal["TCHW", "CTHW", "THWC"]

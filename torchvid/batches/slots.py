@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import torch
 
 from torchvid import limits
-from torchvid.clip import Request
+from torchvid.batches.clip import Request
 from torchvid.errors import VideoLimitError
 from torchvid.kernel import Look, Placement
 from torchvid.planner import Wanted

@@ -6,8 +6,8 @@ from typing import NamedTuple
 from torch.utils.data import get_worker_info
 
 from torchvid.arguments import whole
-from torchvid.datapipes.schedule import Position, Start
-from torchvid.datapipes.shared import SharedValue
+from torchvid.epochs.schedule import Position, Start
+from torchvid.epochs.shared import SharedValue
 
 # An entry outlives its pass only if a worker was shut down before it began.
 _REMEMBERED_PASSES = 8

@@ -1,0 +1,7 @@
+"""One video at a time, under TorchCodec's names."""
+
+from torchvid.decoders.metadata import VideoMetadata, probe
+from torchvid.decoders.thumbnails import thumbnails
+from torchvid.decoders.video_decoder import VideoDecoder
+
+__all__ = ["VideoDecoder", "VideoMetadata", "probe", "thumbnails"]
