@@ -114,6 +114,7 @@ def thumbnails(setting: Setting, path: Path, video: Video) -> Frames:
             graph.vpush(frame)
             with contextlib.suppress(av.BlockingIOError, av.EOFError):
                 chosen = graph.vpull()
+    assert chosen.time is not None
     data = torch.from_numpy(chosen.to_ndarray(format="rgb24")).permute(2, 0, 1)
     return Frames(len(video.times), data[None], _indices(video, [chosen.time]))
 

@@ -28,14 +28,14 @@ def carry_sound(source: InputContainer, output: OutputContainer, delay: Fraction
 
 def _packets(source: InputContainer, tracks: dict[int, "_Track"]) -> Iterator["av.Packet[Any]"]:
     for packet in _demux(source, [source.streams[index] for index in tracks]):
-        yield from tracks[packet.stream.index].take(packet)
+        yield from tracks[packet.stream_index].take(packet)
     for track in tracks.values():
         yield from track.take(None)
 
 
 def _demux(source: InputContainer, streams: list[av.stream.Stream]) -> Iterator["av.Packet[Any]"]:
     with suppress(av.FFmpegError):  # as for the pictures, the file ends where the demuxer gives up
-        yield from (packet for packet in source.demux(streams) if packet.size)
+        yield from (packet for packet in source.demux(*streams) if packet.size)
 
 
 class _Track:
@@ -77,7 +77,8 @@ class _Track:
 
     def _stamp(self, packet: "av.Packet[Any]") -> "av.Packet[Any]":
         """Count in samples. Where times are missing or restart they carry on, as those of the frames do."""
-        unit, sample = Fraction(packet.time_base), Fraction(1, self._context.sample_rate)
+        unit = Fraction(packet.time_base.numerator, packet.time_base.denominator)
+        sample = Fraction(1, self._context.sample_rate)
         duration = max((packet.duration or 0) * unit, sample)
         last_start, last_end = self._previous or (None, self._delay)
         start = last_end if packet.pts is None else packet.pts * unit + self._delay

@@ -96,7 +96,7 @@ def _encode(
     for index, (original, source) in enumerate(all_pictures(video, threads)):
         crew.checkpoint()
         picture = scale(original, source)
-        picture.pts, picture.time_base = index, 1 / Fraction(context.framerate)
+        picture.pts, picture.time_base = index, Fraction(context.framerate.denominator, context.framerate.numerator)
         # Only the last packet has a duration of its own in MP4, so the last frame must be decoded last.
         picture.pict_type = PictureType.P if index == len(video.table) - 2 else PictureType.NONE
         yield from stream.encode(picture)
