@@ -20,6 +20,7 @@ from benchmarks.workloads import MEAN, STD, Job, Request, pixels_decoded
 CONTENDERS: dict[str, Callable[[Job], AbstractContextManager[Batches]]] = {
     "torchvid": ours.loader,
     "torchvid-nvdec": partial(ours.loader, engine="nvdec"),
+    "torchvid-cpu-engine": partial(ours.loader, engine="cpu"),
     "torchvid-dataloader": ours.dataloader,
     "torchvid-decode": ours.decode,
     "torchvid-videodecoder": ours.video_decoder,

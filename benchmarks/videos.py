@@ -39,7 +39,7 @@ class Spec:
     height: int
     kbps: int
     frames: int = 300
-    """Rounded up to whole repeats of the part that is encoded: the fewest groups that hold 100 frames."""
+    """The fewest groups that hold 100 frames are encoded, and repeat up to the end of the group with this frame."""
     group: int = 150
     """Frames from one keyframe to the next."""
     codec: str = "h264"
@@ -134,7 +134,10 @@ def _texture(spec: Spec) -> Iterator[av.VideoFrame]:
     for shift in itertools.count(0, step):
         luma = np.roll(planes[0], (shift, 2 * shift), (0, 1))
         chroma = np.roll(planes[1:, ::2, ::2], (shift // 2, shift), (1, 2))
-        yield av.VideoFrame.from_ndarray(np.append(luma, chroma).reshape(-1, spec.width), format="yuv420p")
+        frame = av.VideoFrame(spec.width, spec.height, "yuv420p")  # from_ndarray refuses odd sizes.
+        for plane, pixels in zip(frame.planes, [luma, *chroma], strict=True):
+            plane.update(np.pad(pixels, ((0, 0), (0, plane.line_size - plane.width))).tobytes())
+        yield frame
 
 
 def _encode(pictures: Iterator[av.VideoFrame], spec: Spec, path: Path) -> None:
@@ -160,8 +163,9 @@ def _repeat(part: Path, length: int, spec: Spec, path: Path) -> None:
         stream = target.add_stream_from_template(source.streams.video[0], opaque=True)
         stream.time_base = Fraction(1, spec.fps)
         packets = [packet for packet in source.demux() if packet.size]
+        end = spec.group * -(-spec.frames // spec.group)
         for start in range(0, spec.frames, length):
-            for original in packets:
+            for original in packets[: end - start]:
                 assert original.pts is not None and original.dts is not None
                 packet = av.Packet(bytes(original))
                 packet.pts = start + round(original.pts * original.time_base * spec.fps)

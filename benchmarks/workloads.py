@@ -1,6 +1,7 @@
 """The workloads: which files, and which frames and boxes every contender is asked for."""
 
 import bisect
+import itertools
 import math
 import random
 from collections.abc import Sequence
@@ -51,6 +52,8 @@ class Workload:
     num_frames: int = 16
     stride: int | None = 4
     """None spreads the frames over the whole video."""
+    jitter: bool = False
+    """Without a stride, draws one frame from each of equal segments."""
     clips_per_worker: int = 4
     """In the shortest run. It also scales the batches, which are smaller where clips are slow."""
     cameras: bool = False
@@ -74,7 +77,11 @@ class Workload:
     def _request(self, videos: Sequence[Video], number: int) -> Request:
         video = videos[number % len(videos)]
         last = len(video.times) - 1
-        if self.stride is None:
+        if self.stride is None and self.jitter:
+            rng = random.Random(f"frames of clip {number}")  # Apart from the draws of its box.
+            edges = [len(video.times) * i // self.num_frames for i in range(self.num_frames + 1)]
+            indices = [rng.randrange(start, end) for start, end in itertools.pairwise(edges)]
+        elif self.stride is None:
             indices = [round(last * i / (self.num_frames - 1)) for i in range(self.num_frames)]
         else:
             # Steps of the golden ratio cover the starts evenly, so runs of any length are equally hard.
@@ -146,7 +153,8 @@ CLIPS = {
     "clips-no-b": Workload([replace(_SD, codec="h264-no-b")]),
     "clips-hevc": Workload([replace(_SD, codec="hevc")]),
     "clips-vp9": Workload([replace(_SD, codec="vp9", container="webm", fps=25)]),
-    "clips-mpeg4": Workload([Spec(320, 240, 500, 216, 12, "mpeg4", "avi", fps=25, scene=_SD.scene)]),
+    "ucf101": Workload([Spec(320, 240, 400, 240, 12, "mpeg4", "avi", fps=25, scene=_SD.scene)]),
+    "ssv2": Workload([Spec(427, 240, 138, 47, 47, "vp9", "webm", fps=12, scene=_SD.scene)], stride=None, jitter=True),
     "clips-tiny": Workload([TINY]),
     "clips-4k": Workload([Spec(3840, 2160, 15000, frames=240, group=120)], clips_per_worker=1),
 }

@@ -3,6 +3,9 @@
 import json
 import subprocess
 import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,6 +13,7 @@ import av
 import pytest
 import torch
 
+from benchmarks import overhead
 from benchmarks.checking import Sample, mismatch, shrink
 from benchmarks.videos import ENCODERS, Spec, make, unopened
 from benchmarks.workloads import CLIPS, TINY, Box
@@ -49,6 +53,30 @@ def test_a_video_has_the_stated_structure(codec, work):
     assert has_b_frames == (codec in ("h264", "hevc"))
 
 
+@pytest.mark.parametrize(
+    ("name", "codec", "width", "fps", "count", "group", "kilobytes"),
+    [("ucf101", "mpeg4", 320, 25, 240, 12, 500), ("ssv2", "vp9", 427, 12, 47, 47, 80)],
+)
+def test_files_are_like_those_of_their_dataset(name, codec, width, fps, count, group, kilobytes, work):
+    (video,) = make(CLIPS[name].specs, None, work)
+    with av.open(video.path) as container:
+        assert container.streams.video[0].codec_context.name == codec
+    frames = decode(video.path)
+    assert {(frame.width, frame.height) for frame in frames} == {(width, 240)}
+    assert video.times == pytest.approx([index / fps for index in range(count)], abs=1e-3)
+    assert video.keyframes == tuple(range(0, count, group))
+    assert not any(frame.pict_type == av.video.frame.PictureType.B for frame in frames)
+    assert video.path.stat().st_size / 1000 == pytest.approx(kilobytes, rel=0.3)
+
+
+def test_ssv2_asks_everyone_for_the_same_frame_of_each_segment(work):
+    videos = make(CLIPS["ssv2"].specs, None, work)
+    requests = CLIPS["ssv2"].requests(videos, 50)
+    assert CLIPS["ssv2"].requests(videos, 10) == requests[:10]
+    segments = [set(indices) for indices in zip(*(request.indices for request in requests), strict=True)]
+    assert segments == [set(range(47 * i // 16, 47 * (i + 1) // 16)) for i in range(16)]
+
+
 def test_copies_are_distinct_files(work):
     (video,) = make([TINY], None, work)
     with unopened([video.path] * 3, work) as copies:
@@ -82,6 +110,39 @@ def test_every_interface_returns_the_frames_and_a_failing_contender_stops_nothin
     assert failed["contender"] == "torchvid-nvdec" and "Traceback" in failed["error"]
     assert [(row["contender"], row.get("error"), row["mismatch"]) for row in rows] == [(n, None, None) for n in ours]
     assert 16 <= rows[0]["pictures/clip"] <= TINY.frames
+
+
+def test_the_datasets_workloads_return_the_frames(run):
+    rows = run("benchmarks", "ucf101", "ssv2", "--contenders", "torchvid-cpu-engine", *QUICK)
+    assert [(row["workload"], row["mismatch"]) for row in rows] == [("ucf101", None), ("ssv2", None)]
+
+
+def test_overhead(run):
+    (row,) = run("benchmarks.overhead", "--clips", "32")
+    assert row["calls/clip"] > 1
+    assert 0 < row["python_threads_ms/clip"] < 1.1 * row["process_ms/clip"]  # the clocks are read in turn
+
+
+def test_overhead_counts_threads_that_end_and_threads_that_last():
+    def busy():
+        start = time.thread_time()
+        for _ in range(1000):
+            len(())
+        while time.thread_time() < start + 0.1:
+            sum(range(100_000))
+
+    def in_two_threads():
+        brief = threading.Thread(target=busy)
+        brief.start()
+        brief.join()
+        lasting.submit(busy).result()
+
+    for meter, amount in (overhead.counting_calls, 2000), (overhead.timing_python_threads, 0.2):
+        with meter() as read, ThreadPoolExecutor(1) as lasting:
+            in_two_threads()
+            before = read()
+            in_two_threads()
+            assert amount <= read() - before < 2 * amount
 
 
 def test_samplers(run, work):
