@@ -23,7 +23,7 @@ class NotAVideoError(VideoError):
 
 
 class NoVideoStreamError(NotAVideoError):
-    """The container is sound but holds no video."""
+    """The container is intact but holds no video."""
 
 
 class DamagedVideoError(VideoError):
@@ -43,7 +43,7 @@ class VideoLimitError(VideoError):
 
 
 class SamplingError(VideoError):
-    """The video is sound but lacks the frames or the pixels that a clip asks for."""
+    """The video is intact but lacks the frames or the pixels that a clip asks for."""
 
 
 class StorageError(OSError):

@@ -22,7 +22,7 @@ _NO_VALUE = ("na", "n/a", "#n/a", "nan", "null", "none")
 
 
 class NotClassesError(AnnotationError):
-    """The labels may be sound as data, but some are missing or are numbers that no class has."""
+    """The labels may be readable as data, but some are missing or are numbers that no class has."""
 
 
 class Labels:

@@ -92,7 +92,7 @@ def _nvdec_refusal(video: str) -> str:
 @click.argument("data")
 @_root
 @click.option("--deep", is_flag=True, help="Decode every frame.")
-@click.option("--write-list", metavar="FILE", help="Write the rows that are sound to a new file.")
+@click.option("--write-list", metavar="FILE", help="Write the good rows to a new file.")
 @_threads
 @_json
 def check_command(data: str, as_json: bool, **options: Any) -> None:

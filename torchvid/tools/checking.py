@@ -1,4 +1,4 @@
-"""``check``: finds a dataset's bad videos, and sums up the sound ones."""
+"""``check``: finds a dataset's bad videos, and sums up the good ones."""
 
 import os
 from collections import Counter, defaultdict
@@ -85,7 +85,7 @@ def check(
         data: A folder, a list, a CSV file, tar shards or one video.
         root: Where a list's relative paths start. By default, its own folder.
         deep: Also decode every frame, which finds damage within the pictures.
-        write_list: A new file for the sound rows: a copy of the list or CSV file, or a list of the folder.
+        write_list: A new file for the good rows: a copy of the list or CSV file, or a list of the folder.
         num_threads: By default, one for each core.
     """
     crew, kind = Crew(num_threads), kind_of(os.fspath(data))
@@ -178,9 +178,9 @@ def _write_list(data: Location, kind: Kind, rows: Annotations, bad_rows: Contain
         if kind is Kind.LIST:
             copy_annotations(data, draft, lambda row, video: None if row in bad_rows else video)
         else:
-            sound = (row for position, row in enumerate(rows) if position not in bad_rows)
+            good = (row for position, row in enumerate(rows) if position not in bad_rows)
             texts = label_texts(rows.classes)
-            lines = (_line(row["video"], texts[row["label"]] if texts else None, path.parent) for row in sound)
+            lines = (_line(row["video"], texts[row["label"]] if texts else None, path.parent) for row in good)
             draft.write_text("".join(lines), "utf-8")
 
 
