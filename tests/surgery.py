@@ -37,6 +37,51 @@ def set_edits(path, *edits):
     return edit_box(path, "moov/trak/edts/elst", lambda _: struct.pack(">II", 0, len(edits)) + entries)
 
 
+def _chunk(name, body):
+    return struct.pack("<4sI", name, len(body)) + body + bytes(len(body) % 2)
+
+
+def _chunks(data):
+    while data:
+        name, size = struct.unpack_from("<4sI", data)
+        yield name, data[8 : 8 + size]
+        data = data[8 + size + size % 2 :]
+
+
+def to_open_dml(path, parts=3):
+    """Spread an AVI file that FFmpeg wrote over several RIFF chunks, as it does itself beyond 1 GiB."""
+    data = path.read_bytes()
+    start, end = data.index(b"movi") - 8, data.rindex(b"idx1")
+    head, packets = bytearray(data[:start]), list(_chunks(data[start + 12 : end]))
+    old_index = list(struct.iter_unpack("<4sIII", data[end + 8 :]))
+    indexes = {name: [] for name in sorted({name for name, _ in packets})}
+    result = b""
+    for numbers in np.array_split(range(len(packets)), parts):
+        opening = b"AVIX" if result else head[8:]
+        origin = len(result) + 8 + len(opening) + 8
+        movi, entries = b"movi", {name: [] for name in indexes}
+        for number in numbers:
+            (name, body), is_key = packets[number], old_index[number][1] & 0x10
+            entries[name].append(struct.pack("<II", len(movi) + 8, len(body) | (not is_key) << 31))
+            movi += _chunk(name, body)
+        for name, own in entries.items():
+            index = _chunk(b"ix" + name[:2], struct.pack("<HBBI4sQ4x", 2, 0, 1, len(own), name, origin) + b"".join(own))
+            indexes[name].append(struct.pack("<QII", origin + len(movi), len(index), len(own)))
+            movi += index
+        ending = b"" if result else _chunk(b"idx1", data[end + 8 :][: 16 * len(numbers)])
+        result += _chunk(b"RIFF", bytes(opening) + _chunk(b"LIST", movi) + ending)
+    result = bytearray(result)
+    for name, own in indexes.items():  # FFmpeg leaves room for these, marked as padding
+        at = head.index(struct.pack("<HBBI4s", 4, 0, 0, 0, name))
+        index = struct.pack("<HBBI4s12x", 4, 0, 0, len(own), name) + b"".join(own)
+        result[at - 8 : at - 4], result[at : at + len(index)] = b"indx", index
+    at = head.index(b"odmldmlh")
+    result[at - 8 : at - 4] = b"LIST"
+    struct.pack_into("<I", result, at + 12, sum(name.endswith(b"dc") for name, _ in packets))
+    path.write_bytes(result)
+    return path
+
+
 def replace_bytes(path, pattern, replacement):
     data, count = re.subn(pattern, replacement, path.read_bytes())
     assert count

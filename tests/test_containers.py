@@ -98,3 +98,77 @@ def test_only_a_whole_file_is_opened_without_the_demuxer(name, tmp_path, monkeyp
     monkeypatch.delattr("av.open")
     with Video(data) as video:
         assert len(video.table) == 40
+
+
+def write_with_sound(path, frames=40, padding=0):
+    """MPEG-4 video, with zeros after each picture, as the second stream after uncompressed sound."""
+    with av.open(str(encode(path.with_name("silent.avi"), frames, **MPEG4))) as silent, av.open(str(path), "w") as copy:
+        sound = copy.add_stream("pcm_s16le", 6000, layout="mono")
+        video = copy.add_stream_from_template(silent.streams.video[0])
+        video.time_base, video.codec_context.framerate = Fraction(1, 30), 30
+        for number, picture in enumerate(filter(bytes, silent.demux(video=0))):
+            samples = av.AudioFrame.from_ndarray(np.zeros((1, 200), np.int16), layout="mono")
+            samples.sample_rate, samples.pts = 6000, 200 * number
+            packet = surgery.with_data(picture, bytes(picture) + bytes(padding))
+            packet.stream = video
+            copy.mux([*sound.encode(samples), packet])
+    return path
+
+
+@pytest.mark.parametrize("name", ["a.mkv", "a.avi"])
+def test_large_file(name, tmp_path):
+    path = write_with_sound(tmp_path / name, padding=1 << 20)
+    assert path.stat().st_size > 32 << 20
+    assert is_listed_alike(path)
+
+
+def test_unstated_rate_of_packets_too_large_for_ffmpeg_to_guess_it(tmp_path):
+    def enlarge(packets):
+        return [surgery.with_data(packets[0], bytes(packets[0]) + bytes(6_000_000)), *packets[1:]]
+
+    path = copied(enlarge, "webm", num_frames=20, fps=25, **VP8)(tmp_path / "a.webm")
+    default_duration, void = b"\x23\xe3\x83\x84", b"\xec\x20\x00\x04"
+    path.write_bytes(path.read_bytes().replace(default_duration, void, 1))
+    assert not is_listed_alike(path)
+
+
+@pytest.mark.parametrize(("number", "is_listed"), [(0, False), (20, True)])
+def test_reordered_packets_too_large_for_ffmpeg_to_find_the_start(number, is_listed, tmp_path):
+    def enlarge(packets):
+        filler = b"\x0c" + b"\xff" * 6_000_000 + b"\x80"
+        packets[number] = surgery.with_data(packets[number], bytes(packets[number]) + len(filler).to_bytes(4) + filler)
+        return packets
+
+    assert is_listed_alike(copied(enlarge, "mkv")(tmp_path / "a.mkv")) == is_listed
+
+
+@pytest.mark.parametrize("parts", [1, 3])
+@pytest.mark.parametrize("padding", [0, 10_001])  # FFmpeg states a bit rate only where packets fill the file
+def test_open_dml(parts, padding, tmp_path):
+    def demuxed():
+        with av.open(str(path)) as container:
+            return [(bytes(packet), packet.dts, packet.is_keyframe) for packet in container.demux(video=0)]
+
+    path = write_with_sound(tmp_path / "a.avi", padding=padding)
+    packets = demuxed()
+    assert is_listed_alike(surgery.to_open_dml(path, parts))
+    assert demuxed() == packets
+
+
+@pytest.mark.parametrize(
+    ("name", "offset"),
+    [(b"indx", 12), (b"indx", 32), (b"ix00", 36), (b"ix01", 10), (b"ix01", 12), (b"ix01", 20), (b"ix01", 32)],
+    ids=["index count", "index place", "sound size", "field index", "entry count", "origin", "packet place"],
+)
+def test_open_dml_index_must_match_the_chunks(name, offset, tmp_path):
+    path = surgery.to_open_dml(write_with_sound(tmp_path / "a.avi"))
+    data = bytearray(path.read_bytes())
+    data[data.rindex(name) + offset] ^= 1
+    path.write_bytes(data)
+    assert not is_listed_alike(path)
+
+
+def test_open_dml_without_its_last_part(tmp_path):
+    path = surgery.to_open_dml(write_with_sound(tmp_path / "a.avi"))
+    path.write_bytes(path.read_bytes().rpartition(b"RIFF")[0])
+    assert not is_listed_alike(path)

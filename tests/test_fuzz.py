@@ -12,6 +12,7 @@ from pathlib import Path
 
 import av
 import pytest
+import surgery
 from conftest import missing
 from kinds import KINDS
 
@@ -60,7 +61,9 @@ def test_parsers_under_sanitizers(folder):
     sources = [TESTS / "native" / "fuzz_parsers.cpp", *(SOURCES / "parse").glob("*.cpp")]
     flags = ["-std=c++20", "-O1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-D_GLIBCXX_ASSERTIONS"]
     subprocess.run([compiler, *flags, "-I", SOURCES, *sources, "-o", folder / "fuzz_parsers"], check=True)
-    contents = [content for name in ORIGINALS for content in parser_inputs(folder / "originals" / name)]
+    open_dml = surgery.to_open_dml(KINDS["mpeg4.avi"].make(folder / "open_dml.avi"))
+    paths = [*(folder / "originals" / name for name in ORIGINALS), open_dml]
+    contents = [content for path in paths for content in parser_inputs(path)]
     inputs = [folder / f"input_{number}" for number in range(len(contents))]
     for path, content in zip(inputs, contents, strict=True):
         path.write_bytes(content)

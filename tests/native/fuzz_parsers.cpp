@@ -2,6 +2,7 @@
 // Usage: fuzz_parsers SEED ROUNDS FILE...
 // A file holds a codec (0 for a container) and a length size, a byte each, and then pieces, each after a 4-byte length:
 // a moov box or a whole Matroska or AVI file, or a configuration record followed by packets.
+#include <algorithm>
 #include <cstdio>
 #include <cstdlib>
 #include <fstream>
@@ -82,13 +83,45 @@ void parse_box(Bytes moov) try {
 } catch (const std::length_error&) {
 }
 
+// Each read is a fresh allocation that frees the one before, so that the use of stale bytes is seen.
+class CopyingSource : public ByteSource {
+ public:
+  explicit CopyingSource(Bytes file) : file_(file) {}
+
+  int64_t size() const override { return file_.size(); }
+
+  Bytes at(int64_t offset, int64_t size) override {
+    require(offset >= last_offset_, "reads go forwards");
+    require(size >= 0 && offset + size <= std::ssize(file_), "a read lies within the file");
+    last_offset_ = offset;
+    return copy_ = Buffer(file_.begin() + offset, file_.begin() + offset + size);
+  }
+
+ private:
+  Bytes file_;
+  Buffer copy_;
+  int64_t last_offset_ = 0;
+};
+
 void list_packets(Bytes file) {
-  for (const auto& listing : {list_matroska(file, true), list_avi(file)}) {
-    if (!listing) continue;
-    require(!listing->spans.empty() && listing->spans.size() == listing->ticks.size(), "each packet has a time");
-    require(listing->track.tick_numerator > 0 && listing->track.tick_denominator > 0, "a tick has a length");
-    for (const auto [offset, size] : listing->spans)
+  for (const bool is_avi : {false, true}) {
+    CopyingSource source(file);
+    size_t visits = 0;
+    Listing first;
+    const PacketVisitor visit = [&](const Listing& so_far, Bytes packet) {
+      require(so_far.spans.size() == ++visits, "each packet is visited once");
+      const auto [offset, size] = so_far.spans.back();
       require(offset >= 0 && size > 0 && offset + size <= std::ssize(file), "a packet lies within the file");
+      require(std::ranges::equal(packet, file.subspan(offset, size)), "a packet is what its span holds");
+      if (visits == 1) first = so_far;
+    };
+    const auto listing = is_avi ? list_avi(source, visit) : list_matroska(source, true, visit);
+    if (!listing) continue;
+    require(visits > 0 && listing->spans.size() == visits, "every packet is visited");
+    require(listing->ticks.size() == visits && listing->durations.size() == visits, "each packet has a time");
+    require(listing->track.tick_numerator > 0 && listing->track.tick_denominator > 0, "a tick has a length");
+    require(listing->track.codec == first.track.codec && listing->configuration == first.configuration,
+            "the codec is known by the first packet");
   }
 }
 

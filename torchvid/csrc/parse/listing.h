@@ -1,6 +1,7 @@
-// Lists the video packets of an ordinary Matroska, WebM or AVI file that is wholly in memory.
+// Lists the video packets of an ordinary Matroska, WebM or AVI file of any size, in one pass.
 #pragma once
 
+#include <functional>
 #include <optional>
 
 #include "codec.h"
@@ -22,18 +23,35 @@ struct ListedTrack {
   int64_t range = 0, primaries = 2, transfer = 2, matrix = 2;  // FFmpeg's codes
 };
 
+// A file. The listers make many small reads, each starting no earlier than the last, so it should read ahead.
+class ByteSource {
+ public:
+  virtual ~ByteSource() = default;
+  virtual int64_t size() const = 0;
+  // Exactly these bytes, valid until the next call. The caller has checked that they lie within the file.
+  virtual Bytes at(int64_t offset, int64_t size) = 0;
+};
+
 struct Listing {
   ListedTrack track;
-  Bytes configuration;      // points into the file
+  Buffer configuration;
   std::vector<Span> spans;  // none is empty, and there is at least one
   std::vector<int64_t> ticks, durations;
 };
 
-// Each says what FFmpeg's demuxer would, or nothing if the file is at all out of the ordinary.
-std::optional<Listing> list_matroska(Bytes file, bool rounds_durations);  // to the nearest tick, or else down
-std::optional<Listing> list_avi(Bytes file);
+// Called for each video packet in order, while its bytes are in memory. The codec and the configuration are final by
+// the first call, and so_far.spans.back() is this packet. The file may yet turn out to be unusual.
+using PacketVisitor = std::function<void(const Listing& so_far, Bytes packet)>;
 
-struct Unusual {};  // thrown and caught within those two
+// Each says what FFmpeg's demuxer would, or nothing if the file is at all out of the ordinary. Whatever `file` or
+// `visit` throws passes through, except Unusual. Durations are rounded to the nearest tick, or else down.
+std::optional<Listing> list_matroska(ByteSource& file, bool rounds_durations, const PacketVisitor& visit);
+std::optional<Listing> list_avi(ByteSource& file, const PacketVisitor& visit);
+
+struct Unusual {};  // makes those two return nothing
+
+// The most that they ask of a ByteSource at once.
+inline constexpr int64_t kLargestListedPacket = 256 << 20, kLargestListedHeader = 16 << 20;
 
 inline void expect(bool is_ordinary) {
   if (!is_ordinary) throw Unusual();

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <bit>
 #include <string_view>
+#include <utility>
 
 #include "parse/listing.h"
 
@@ -25,6 +26,7 @@ enum Id : uint64_t {
 // clang-format on
 
 constexpr int64_t kNanoseconds = 1'000'000'000, kLongestSide = 1 << 16;
+constexpr size_t kFewestPackets = 18;  // from which FFmpeg can tell a rate, and more than any codec reorders
 
 // A variable-length integer, with the bit that marks its length.
 uint64_t read_marked(ByteReader& reader) {
@@ -36,15 +38,40 @@ uint64_t read_marked(ByteReader& reader) {
 
 uint64_t unmarked(uint64_t value) { return value ^ std::bit_floor(value); }
 
+struct Element {
+  uint64_t id;
+  Span body;
+};
+
+// `start` holds the first bytes of `room`, which is what remains of the parent.
+Element read_element(Bytes start, Span room) {
+  ByteReader reader(start);
+  const uint64_t id = read_marked(reader), size = read_marked(reader);
+  const int64_t header = start.size() - reader.rest().size(), most = room.size - header;
+  const bool is_unsized = std::has_single_bit(size + 1);
+  expect(is_unsized ? id == kSegment : std::cmp_less_equal(unmarked(size), most));
+  return {id, {room.offset + header, is_unsized ? most : static_cast<int64_t>(unmarked(size))}};
+}
+
+bool is_filler(uint64_t id) { return id == kVoid || id == kChecksum; }
+
 template <typename Visit>
 void for_each_element(Bytes parent, Visit visit) {
-  for (ByteReader reader(parent); !reader.rest().empty();) {
-    const uint64_t id = read_marked(reader), size = read_marked(reader);
-    const bool is_unsized = std::has_single_bit(size + 1);
-    expect(!is_unsized || id == kSegment);
-    const Bytes body = reader.take(is_unsized ? reader.rest().size() : unmarked(size));
-    expect(reader.ok());
-    if (id != kVoid && id != kChecksum) visit(id, body);
+  while (!parent.empty()) {
+    const auto [id, body] = read_element(parent, {0, std::ssize(parent)});
+    if (!is_filler(id)) visit(id, parent.subspan(body.offset, body.size));
+    parent = parent.subspan(body.offset + body.size);
+  }
+}
+
+// Says where each body lies, without fetching it.
+template <typename Visit>
+void for_each_element(ByteSource& file, Span parent, Visit visit) {
+  constexpr int64_t kLongestHeader = 12;
+  for (int64_t at = parent.offset, end = at + parent.size; at < end;) {
+    const auto [id, body] = read_element(file.at(at, std::min(kLongestHeader, end - at)), {at, end - at});
+    if (!is_filler(id)) visit(id, body);
+    at = body.offset + body.size;
   }
 }
 
@@ -114,18 +141,15 @@ void read_video(Bytes video, ListedTrack& track) {
 
 class Lister {
  public:
-  Lister(Bytes file, bool rounds_durations) : file_(file), rounds_durations_(rounds_durations) {}
+  Lister(ByteSource& file, bool rounds_durations, const PacketVisitor& visit)
+      : file_(file), rounds_durations_(rounds_durations), visit_(visit) {}
 
   Listing list() {
-    expect_only(file_, {kEbml, kSegment});
-    const Bytes segment = required(file_, kSegment);
-    expect_only(segment, {kInfo, kTracks, kCluster, kSeekHead, kCues, kTags, kChapters});
-    listing_.track.tick_numerator = integer_or(required(segment, kInfo), kTimestampScale, 1'000'000);
-    listing_.track.tick_denominator = listing_.track.period_denominator = kNanoseconds;
-    expect(listing_.track.tick_numerator > 0);
-    for_each_element(segment, [&](uint64_t id, Bytes body) {
-      if (id == kTracks) read_tracks(body);
-      if (id == kCluster) read_cluster(body);
+    bool has_segment = false;
+    for_each_element(file_, {0, file_.size()}, [&](uint64_t id, Span body) {
+      if (id == kEbml) return;
+      expect(id == kSegment && !std::exchange(has_segment, true));
+      read_segment(body);
     });
     expect(!listing_.spans.empty());
     if (!listing_.track.period_numerator) infer_period();
@@ -133,6 +157,28 @@ class Lister {
   }
 
  private:
+  Bytes fetch(Span header) {
+    expect(header.size <= kLargestListedHeader);
+    return file_.at(header.offset, header.size);
+  }
+
+  void read_segment(Span segment) {
+    for_each_element(file_, segment, [&](uint64_t id, Span body) {
+      if (id == kInfo) return read_info(fetch(body));
+      if (id == kTracks) return read_tracks(fetch(body));
+      if (id == kCluster) return read_cluster(body);
+      expect(id == kSeekHead || id == kCues || id == kTags || id == kChapters);
+    });
+  }
+
+  void read_info(Bytes info) {
+    ListedTrack& track = listing_.track;
+    expect(track.tick_numerator == 0);
+    track.tick_numerator = integer_or(info, kTimestampScale, 1'000'000);
+    track.tick_denominator = track.period_denominator = kNanoseconds;
+    expect(track.tick_numerator > 0);
+  }
+
   void read_tracks(Bytes tracks) {
     constexpr int64_t kVideoTrack = 1, kAudioTrack = 2, kSubtitleTrack = 17;
     constexpr size_t kMostTracks = 64;
@@ -157,60 +203,105 @@ class Lister {
     ListedTrack& track = listing_.track;
     track.stream_index = numbers_.size(), track.codec = codec;
     track.period_numerator = integer_or(entry, kDefaultDuration, 0);
-    if (codec != Codec::kVp9) listing_.configuration = child(entry, kCodecPrivate).value_or(Bytes());
+    expect(track.period_numerator || codec == Codec::kVp8 || codec == Codec::kVp9);  // see infer_period
+    if (codec != Codec::kVp9) append(listing_.configuration, child(entry, kCodecPrivate).value_or(Bytes()));
     read_video(required(entry, kVideo), track);
   }
 
-  void read_cluster(Bytes cluster) {
+  void read_cluster(Span cluster) {
+    expect(listing_.track.tick_numerator > 0);
     int64_t start = -1;
-    for_each_element(cluster, [&](uint64_t id, Bytes body) {
+    for_each_element(file_, cluster, [&](uint64_t id, Span body) {
       if (id == kTimestamp) {
-        start = integer(body);
+        start = integer(fetch(body));
       } else if (id == kSimpleBlock) {
-        read_block(body, start, 0);
+        if (read_block(body, start)) add_duration(0);
       } else if (id == kBlockGroup) {
-        expect_only(body, {kBlock, kBlockDuration, kReferenceBlock, kDiscardPadding});
-        read_block(required(body, kBlock), start, integer_or(body, kBlockDuration, 0));
+        read_group(body, start);
       } else {
         expect(id == kPosition || id == kPrevSize);
       }
     });
   }
 
-  void read_block(Bytes block, int64_t cluster_start, int64_t duration) {
+  void read_group(Span group, int64_t cluster_start) {
+    std::optional<bool> is_video;
+    std::optional<int64_t> duration;
+    for_each_element(file_, group, [&](uint64_t id, Span body) {
+      if (id == kBlock) {
+        expect(!is_video.has_value());
+        is_video = read_block(body, cluster_start);
+      } else if (id == kBlockDuration) {
+        expect(!duration.has_value());
+        duration = integer(fetch(body), kNanoseconds);
+      } else {
+        expect(id == kReferenceBlock || id == kDiscardPadding);
+      }
+    });
+    expect(is_video.has_value());
+    if (*is_video) add_duration(duration.value_or(0));
+  }
+
+  // Whether it belongs to the video.
+  bool read_block(Span block, int64_t cluster_start) {
+    constexpr int64_t kLongestHeader = 11;
     constexpr uint64_t kLacing = 6;
-    ByteReader reader(block);
+    const Bytes start = file_.at(block.offset, std::min(kLongestHeader, block.size));
+    ByteReader reader(start);
     const int64_t number = unmarked(read_marked(reader));
-    expect(is_track(number));
-    if (number != video_number_) return;
+    expect(is_track(number) && block.size <= kLargestListedPacket);
+    if (number != video_number_) return false;
     const int64_t time = cluster_start + static_cast<int16_t>(reader.big_endian(2));
     const bool is_laced = reader.big_endian(1) & kLacing;
+    const int64_t header = start.size() - reader.rest().size();
+    const Span packet{block.offset + header, block.size - header};
+    expect(cluster_start >= 0 && time >= 0 && !is_laced && packet.size > 0);
+    listing_.spans.push_back(packet);
+    listing_.ticks.push_back(time);
+    if (!listing_.track.period_numerator) expect_equal_step();
+    expect_within_probe();
+    visit_(listing_, file_.at(packet.offset, packet.size));
+    return true;
+  }
+
+  void add_duration(int64_t duration) {
     const int64_t period = listing_.track.period_numerator, tick = listing_.track.tick_numerator;
     if (!duration) duration = period / tick + (rounds_durations_ && period % tick >= tick - period % tick);
     expect((duration > 0) == (period > 0));
-    expect(cluster_start >= 0 && time >= 0 && !is_laced && !reader.rest().empty());
-    listing_.spans.push_back({reader.rest().data() - file_.data(), std::ssize(reader.rest())});
-    listing_.ticks.push_back(time);
     listing_.durations.push_back(duration);
+  }
+
+  // FFmpeg learns the start time and guesses a rate from the file's first megabytes, which must hold enough packets.
+  void expect_within_probe() const {
+    constexpr int64_t kProbedBytes = 5'000'000;
+    const Codec codec = listing_.track.codec;
+    const bool needs_many = codec == Codec::kH264 || codec == Codec::kHevc || !listing_.track.period_numerator;
+    const size_t needed = needs_many ? kFewestPackets : codec == Codec::kMpeg4 ? 2 : 1;
+    expect(listing_.spans.size() > needed || listing_.spans.back().offset < kProbedBytes);
+  }
+
+  // Checked at each packet, so that a large file is not read to its end for nothing.
+  void expect_equal_step() const {
+    const auto& ticks = listing_.ticks;
+    expect(ticks.size() < 2 || ticks.back() - ticks[ticks.size() - 2] == ticks[1] - ticks[0]);
   }
 
   // FFmpeg guesses a rate that is not stated. Its guess is plain only for enough equal steps, in a codec with no clock.
   void infer_period() {
-    constexpr size_t kFewestPackets = 18;
     constexpr int64_t kShortestStep = 3;
     ListedTrack& track = listing_.track;
     const auto& ticks = listing_.ticks;
-    expect((track.codec == Codec::kVp8 || track.codec == Codec::kVp9) && ticks.size() >= kFewestPackets);
+    expect(ticks.size() >= kFewestPackets);
     const int64_t step = ticks[1] - ticks[0];
     expect(step >= kShortestStep && step <= kNanoseconds);
-    for (size_t i = 1; i < ticks.size(); ++i) expect(ticks[i] - ticks[i - 1] == step);
     track.period_numerator = step * track.tick_numerator;
   }
 
   bool is_track(int64_t number) const { return std::ranges::find(numbers_, number) != numbers_.end(); }
 
-  Bytes file_;
+  ByteSource& file_;
   bool rounds_durations_;
+  const PacketVisitor& visit_;
   Listing listing_;
   std::vector<int64_t> numbers_;
   int64_t video_number_ = 0;
@@ -218,8 +309,8 @@ class Lister {
 
 }  // namespace
 
-std::optional<Listing> list_matroska(Bytes file, bool rounds_durations) try {
-  return Lister(file, rounds_durations).list();
+std::optional<Listing> list_matroska(ByteSource& file, bool rounds_durations, const PacketVisitor& visit) try {
+  return Lister(file, rounds_durations, visit).list();
 } catch (const Unusual&) {
   return std::nullopt;
 }
