@@ -4,6 +4,7 @@ import hashlib
 import importlib.util
 import os
 import platform
+import subprocess
 import sys
 from pathlib import Path
 
@@ -13,10 +14,9 @@ from torch.utils import cpp_extension
 
 CSRC = Path("torchvid/csrc")
 HEADERS = sorted(CSRC.rglob("*.h"))
-# Turing, Ampere (which also serves Ada) and Hopper. Later cards compile the last one's PTX.
-ARCHITECTURES = [f"-gencode=arch=compute_{n},code=sm_{n}" for n in (75, 80, 90)] + [
-    "-gencode=arch=compute_90,code=compute_90"
-]
+CUDA_SOURCES = [CSRC / "python/cuda_module.cpp", *CSRC.glob("cuda/*.cpp"), *CSRC.glob("cuda/*.cu")]
+# Turing, Ampere (which also serves Ada), Hopper, and Blackwell's two families.
+ARCHITECTURES = (75, 80, 90, 100, 120)
 # The compiler's own dependency files miss the headers of .cu files, so a changed header changes every command line.
 HEADERS_DIGEST = "-DTORCHVID_HEADERS=0x" + hashlib.sha256(b"".join(map(Path.read_bytes, HEADERS))).hexdigest()[:8]
 CXX_FLAGS = [
@@ -35,10 +35,7 @@ def library(name: str, sources: list[Path], **settings: object) -> Extension:
 
 
 def cpu_library() -> Extension:
-    sources = [
-        CSRC / "cpu_module.cpp",
-        *(path for part in ("ffmpeg", "kernel", "parse") for path in CSRC.glob(f"{part}/*.cpp")),
-    ]
+    sources = [path for path in CSRC.rglob("*.cpp") if path not in CUDA_SOURCES]
     # GCC clips with its minimum and maximum instructions only under these. The kernel never meets a NaN.
     flags = [*CXX_FLAGS, "-ffinite-math-only", "-fno-signed-zeros"]
     return library("_cpu", sources, include_dirs=[str(CSRC.resolve())], extra_compile_args={"cxx": flags})
@@ -52,6 +49,14 @@ def find_cuda_toolkit() -> Path | None:
     return next((folder for folder in candidates if (folder / "bin/nvcc").exists()), None)
 
 
+def architecture_flags(toolkit: Path) -> list[str]:
+    """Code for each of ARCHITECTURES that the toolkit knows. Later cards compile the last one's PTX."""
+    known = subprocess.check_output([toolkit / "bin/nvcc", "--list-gpu-code"], text=True).split()
+    numbers = [number for number in ARCHITECTURES if f"sm_{number}" in known]
+    targets = [*((number, "sm") for number in numbers), (numbers[-1], "compute")]
+    return [f"-gencode=arch=compute_{number},code={kind}_{number}" for number, kind in targets]
+
+
 def cuda_library(toolkit: Path) -> Extension:
     # CUDAExtension refuses to run under a CPU build of torch, and nothing here needs torch's CUDA libraries.
     cpp_extension.CUDA_HOME = str(toolkit)
@@ -59,13 +64,13 @@ def cuda_library(toolkit: Path) -> Extension:
     glibc_flags = ["-U_GNU_SOURCE", "-D_DEFAULT_SOURCE"] if is_new_glibc else []  # nvcc 13.0 fails without them
     return library(
         "_cuda",
-        [CSRC / "cuda_module.cpp", *CSRC.glob("cuda/*.cpp"), *CSRC.glob("cuda/*.cu")],
+        CUDA_SOURCES,
         include_dirs=[str(CSRC.resolve()), str(toolkit / "include")],
         library_dirs=[str(toolkit / "lib64"), str(toolkit / "lib")],
         libraries=["cudart_static", "dl", "rt", "pthread"],
         extra_compile_args={
             "cxx": CXX_FLAGS,
-            "nvcc": ["-std=c++17", "-O3", HEADERS_DIGEST, *ARCHITECTURES, *glibc_flags],
+            "nvcc": ["-std=c++17", "-O3", HEADERS_DIGEST, *architecture_flags(toolkit), *glibc_flags],
         },
         extra_link_args=["-Wl,--exclude-libs,ALL"],
     )

@@ -11,7 +11,7 @@ from benchmarks.harness import common_options
 from benchmarks.videos import make, unopened
 from benchmarks.workloads import HD, KINETICS
 from torchvid import probe
-from torchvid.index import Video
+from torchvid.engine import Video
 from torchvid.tools.fidelity import fidelity
 from torchvid.tools.parallel import Crew
 from torchvid.tools.preparing.recipe import Recipe
@@ -52,8 +52,7 @@ def main() -> None:
 def _encode(source: Path, recipe: Recipe, path: Path) -> float:
     """Returns the seconds that it took with one thread."""
     began = time.perf_counter()
-    with Video(source) as video:
-        transcode(video, path, recipe, Crew(1))
+    transcode(Video(source), path, recipe, Crew(1))
     return time.perf_counter() - began
 
 

@@ -1,8 +1,7 @@
 """torchvid's own Matroska and AVI readers give the table that FFmpeg's demuxer leads to, or leave the file to it."""
 
 import os
-from contextlib import closing
-from dataclasses import fields
+from contextlib import suppress
 from fractions import Fraction
 from pathlib import Path
 
@@ -12,10 +11,9 @@ import pytest
 import surgery
 from kinds import AV1, HEVC, KINDS, VP8, VP9, copied, encode
 
-from torchvid.index import Video
-from torchvid.index.listing import read_listed_table
-from torchvid.index.scan import scan_table
-from torchvid.sources import open_source
+import torchvid as tv
+from torchvid.engine import Video
+from torchvid.engine.native import cpu
 
 SUFFIXES = (".mkv", ".webm", ".avi")
 FOOTAGE = sorted(Path(folder).iterdir()) if (folder := os.environ.get("TORCHVID_FOOTAGE")) else []
@@ -39,19 +37,21 @@ MORE = {
 
 
 def contents(table):
-    found = {field.name: getattr(table, field.name) for field in fields(table)}
-    timeline, store = found.pop("timeline"), found.pop("store")
-    found |= {"pts": timeline.pts, "end": timeline.end, "keyframes": timeline.keyframes, **vars(store)}
-    if table.stream.codec.has_parameter_sets:  # decoders are given the setups' headers, and never this
-        found["stream"] = table.stream._replace(extradata=None)
+    timeline, frames = table.timeline, np.arange(len(table))
+    found = table.description._asdict() | table.packets._asdict() | vars(timeline)
+    found |= {"durations": table.durations_of(frames), "decoder": cpu.decoder_settings(table.handle, 0, 0, 1)}
+    del found["is_demuxed"]
     return {name: value.tolist() if isinstance(value, np.ndarray) else value for name, value in found.items()}
 
 
 def is_listed_alike(path):
-    with closing(open_source(path)) as reader:
-        if (table := read_listed_table(reader, None)) is not None:
-            assert contents(table) == contents(scan_table(reader, None))
-        return table is not None
+    listed = (video := Video(path)).table
+    if listed.description.is_demuxed:
+        return False
+    video.rescan()
+    assert video.table.description.is_demuxed
+    assert contents(listed) == contents(video.table)
+    return True
 
 
 @pytest.mark.parametrize("name", [name for name in KINDS if name.endswith(SUFFIXES)])
@@ -79,8 +79,9 @@ def test_mpeg4_b_pictures_are_ordered_without_decoding_unless_their_times_are_wr
         return surgery.numbered([*packets[:7], surgery.with_data(packets[2], bytes(packets[2])), *packets[7:]])
 
     path = copied(splice if is_spliced else surgery.numbered, "avi", codec="mpeg4", b_frames=2)(tmp_path / "a.avi")
-    with Video(path) as video, av.open(str(path)) as container:
-        assert video.table.is_irregular == is_spliced
+    video = Video(path)
+    with av.open(str(path)) as container:
+        assert video.table.description.is_irregular == is_spliced
         assert len(video.table) == len(list(container.decode(video=0)))
 
 
@@ -94,10 +95,10 @@ def test_footage(path):
 def test_only_a_whole_file_is_opened_without_the_demuxer(name, tmp_path, monkeypatch):
     data = KINDS[name].make(tmp_path / name).read_bytes()
     for size in range(1, len(data), 97):
-        assert read_listed_table(open_source(data[:size]), None) is None
+        with suppress(tv.VideoError):
+            assert Video(data[:size]).table.description.is_demuxed
     monkeypatch.delattr("av.open")
-    with Video(data) as video:
-        assert len(video.table) == 40
+    assert len(Video(data).table) == 40
 
 
 def write_with_sound(path, frames=40, padding=0):

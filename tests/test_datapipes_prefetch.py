@@ -2,6 +2,7 @@
 
 import functools
 import gc
+import io
 import itertools
 import os
 import signal
@@ -9,6 +10,7 @@ import subprocess
 import sys
 import threading
 import time
+from pathlib import Path
 
 import pytest
 from torch.utils.data import DataLoader
@@ -49,7 +51,7 @@ def batches_ahead(video, expected, clips=1, later_frames=2, **options):
             pulled.release()
             yield clips * [tv.Clip(video, frames * [0])]
 
-    decoded = iter(DecodeClips(batches(), **options))
+    decoded = iter(DecodeClips(batches(), num_threads=2, **options))
     next(decoded)
     # Besides the one taken, one more is pulled and waits for room.
     assert all(pulled.acquire(timeout=60) for _ in range(expected + 2))
@@ -59,7 +61,7 @@ def batches_ahead(video, expected, clips=1, later_frames=2, **options):
 
 
 def test_it_keeps_enough_runs_in_flight(video):
-    runs_ahead = max(2, endless(video).options.runs_ahead)
+    runs_ahead = max(2, endless(video, num_threads=2).options.runs_ahead)
     assert batches_ahead(video, runs_ahead) == runs_ahead
     assert batches_ahead(video, runs_ahead, clips=4) == runs_ahead
     assert batches_ahead(video, 5, prefetch=5) == 5
@@ -84,14 +86,15 @@ def test_a_stuck_file_does_not_keep_later_ones_from_being_opened(video, monkeypa
     monkeypatch.setattr(DecodeOptions, "runs_ahead", 60)
     last_is_open, waits = threading.Event(), []
 
-    def sampler(number, timeline, rng):
-        if number == 50:
-            last_is_open.set()
-        elif number == 1:
-            waits.append(last_is_open.wait(30))
-        return [0]
+    class File(io.BytesIO):
+        def read(self, size=-1):
+            if self is rows[50].source:
+                last_is_open.set()
+            elif self is rows[1].source and not waits:
+                waits.append(last_is_open.wait(30))
+            return super().read(size)
 
-    rows = [tv.Clip(video, sampler=functools.partial(sampler, number)) for number in range(51)]
+    rows = [tv.Clip(File(Path(video).read_bytes()), [0]) for _ in range(51)]
     assert len(list(tv.videos(rows).batch(1).decode_clips(prefetch=ahead))) == 51
     assert waits == [True]
 

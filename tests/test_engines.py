@@ -11,12 +11,8 @@ import torch
 from videos import decode_sequentially, frame_numbers, write_video
 
 import torchvid as tv
-from torchvid.engine import Work, get_scheduler
-from torchvid.index import Video
-from torchvid.kernel import Look, Placement, records, resolve_device
-from torchvid.planner import Planner, Wanted
+from torchvid.engine import Look, Stats, Video, get_route, layout_of, resolve_device
 from torchvid.samplers import RandomIndexClips
-from torchvid.stats import Stats
 from torchvid.transforms import Framing, RandomResizedCrop
 
 SIZE = {"height": 150, "width": 178}
@@ -54,23 +50,15 @@ def stream(request, tmp_path_factory):
 
 
 def decode_samples(path, frames, device):
-    """Y, U and V at every pixel: the kernel with its colour matrix overwritten by the identity."""
-    scheduler = get_scheduler(resolve_device(device), "nvdec" if device == "cuda" else "cpu", 2)
-    with Video(path) as video:
-        height, width, _ = video.table.upright_shape
-        out = scheduler.device.allocate((len(frames), 3, height, width), torch.float32)
-        whole = (0, 0, height, width)
-        placement = Placement(Framing(whole, whole, (height, width), False, False), out.stride()[1:], Look(out.dtype))
-        addresses = [frame.data_ptr() for frame in out]
-        work = Work(Stats(), hurry=False)
-        runs = list(Planner(video, work.stats).plan(Wanted(frames.tolist(), [0] * len(frames), addresses, [placement])))
-    start = records._GEOMETRY.size + 24
-    for run in runs:
-        run.views = run.views[:start] + (np.eye(3, 4, dtype=np.float32) / 256).tobytes() + run.views[start + 48 :]
-    scheduler.submit(work, runs, spread=True)
-    work.wait()
-    assert work.error is None
-    return out.cpu().double().numpy(), work.stats.snapshot()
+    """Y, U and V at every pixel."""
+    route, table = get_route(resolve_device(device), "nvdec" if device == "cuda" else "cpu", 2), Video(path).table
+    height, width, _ = table.upright_shape
+    out, stats = route.device.allocate((len(frames), 3, height, width), torch.float32), Stats()
+    whole = (0, 0, height, width)
+    framing = Framing(whole, whole, (height, width), False, False)
+    slot = frames, [framing], out.data_ptr(), layout_of(out.shape, out.stride(), "CHW")
+    route.submit([(table.handle, [slot], 1, None, False)], [path], Look(out.dtype, keeps_yuv=True), out, stats).finish()
+    return out.cpu().double().numpy(), stats.snapshot()
 
 
 def test_decoded_samples_equal_a_sequential_decode(stream, device):

@@ -16,10 +16,9 @@ import surgery
 from conftest import missing
 from kinds import KINDS
 
-from torchvid.index.bitstream import Codec
-
 TESTS = Path(__file__).parent
 SOURCES = TESTS.parent / "torchvid" / "csrc"
+CODECS = {name: n for n, name in enumerate(["h264", "hevc", "vp8", "vp9", "av1", "mpeg4", "mpeg2video"], 1)}
 ORIGINALS = [
     *("h264.mp4", "open_h264.mp4", "open_hevc.mp4", "vp9.mp4", "av1.mp4", "mpeg4.mp4", "cut.mp4", "two_edits.mp4"),
     *("fragments.mp4", "preview.mp4", "new_size.mp4", "interlaced.mp4", "no_ctts.mp4", "hdr10.mp4", "matrix_5.mp4"),
@@ -45,12 +44,12 @@ def parser_inputs(path):
         return bytes([codec, 0]) + b"".join(len(piece).to_bytes(4) + piece for piece in pieces)
 
     if path.suffix == ".mp4" and path.name != "fragments.mp4":
-        yield packed(Codec.OTHER, [path.read_bytes().rpartition(b"moov")[2]])
+        yield packed(0, [path.read_bytes().rpartition(b"moov")[2]])
     if path.suffix in (".mkv", ".webm", ".avi"):
-        yield packed(Codec.OTHER, [path.read_bytes()])
+        yield packed(0, [path.read_bytes()])
     with av.open(str(path)) as container:
         stream = container.streams.best("video")
-        if codec := Codec.__members__.get(stream.codec_context.codec.canonical_name.upper()):
+        if codec := CODECS.get(stream.codec_context.codec.canonical_name):
             packets = [bytes(packet) for packet in container.demux(stream)]
             yield packed(codec, [stream.codec_context.extradata or b"", *packets[:20]])
 

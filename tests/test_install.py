@@ -7,7 +7,7 @@ import pytest
 import torch
 from videos import write_video
 
-from torchvid.kernel.cuda import check_driver, cuda_ops
+from torchvid.engine.cuda import check_driver, cuda_ops
 
 DECODE_ON_THE_CPU = """
 import os, sys, torch, torchvid as tv

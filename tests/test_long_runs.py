@@ -11,8 +11,7 @@ import torch
 from videos import frame_numbers, write_video
 
 import torchvid as tv
-from torchvid.decoders import fetcher
-from torchvid.index import video as videos
+from torchvid.engine.native import cpu
 
 INTERRUPTED_READER = """
 import random, signal, sys, torch, torchvid as tv
@@ -48,8 +47,8 @@ def test_tables_descriptors_and_threads_stay_bounded(tmp_path, device):
     counts = []
     for _ in range(2):
         assert sum(len(batch["video"]) for batch in loader) == len(paths)
-        counts.append((len(os.listdir("/proc/self/fd")), threading.active_count()))
-    assert len(videos._tables._tables) < len(paths)
+        counts.append((len(os.listdir("/proc/self/fd")), len(os.listdir("/proc/self/task"))))
+    assert cpu.count_cached_tables() < len(paths)
     assert counts[1][0] <= counts[0][0] + 32  # CUDA opens some for each new thread
     assert counts[1][1] <= counts[0][1] + 32
 
@@ -72,4 +71,4 @@ def test_many_open_videos_keep_only_a_few_decoders(tmp_path):
     decoders = [tv.VideoDecoder(path) for _ in range(50)]
     for index in (1, 5, 9):
         assert frame_numbers(torch.stack([decoder[index] for decoder in decoders])) == [index] * 50
-    assert 0 < sum(decoder._fetcher._cursor is not None for decoder in decoders) <= fetcher._MAX_CURSORS
+    assert 0 < sum(cpu.holds_decoder(decoder._fetcher.bookmark) for decoder in decoders) <= 32

@@ -12,9 +12,7 @@ from kinds import FRAMES, HEVC, KINDS, OPEN_H264, OPEN_HEVC, TICKS, among_other_
 from videos import frame_numbers, write_video
 
 import torchvid as tv
-from torchvid.index import Video
-from torchvid.index.mp4 import read_mp4_table
-from torchvid.sources import open_source
+from torchvid.engine import Video
 
 
 def widen_offsets(path):
@@ -53,37 +51,37 @@ ORDINARY = {name: KINDS[f"{name}.mp4"].make for name in [*NAMES, "cut", "cover"]
 
 
 def check_against_demuxer(path, stream_index=None):
-    with open_source(path) as reader, av.open(str(path)) as container:
-        table = read_mp4_table(reader, stream_index)
+    table = Video(path, stream_index).table
+    assert table.description.is_claimed
+    with av.open(str(path)) as container:
         stream = container.streams.best("video") if stream_index is None else container.streams[stream_index]
         packets = [packet for packet in container.demux(stream) if packet.size]
-        assert table.header.stream_index == stream.index
+        assert table.description.claims.stream_index == stream.index
         shown = sorted((packet for packet in packets if not packet.is_discard), key=lambda packet: packet.pts)
-        assert table.store.spans[table.packet_of_frame].tolist() == [[packet.pos, packet.size] for packet in shown]
+        spans = table.packets.spans.reshape(-1, 2)[table.packets.packet_of_frame]
+        assert spans.tolist() == [[packet.pos, packet.size] for packet in shown]
         assert table.timeline.pts.tolist() == [float(packet.pts * packet.time_base) for packet in shown]
         assert table.timeline.keyframes.tolist() == [n for n, packet in enumerate(shown) if packet.is_keyframe]
         context = stream.codec_context
-        assert table.setups[0].format[:3] == (context.width, context.height, context.pix_fmt)
+        assert table.description.setups[0].format[:3] == (context.width, context.height, context.pix_fmt)
 
 
 @pytest.mark.parametrize("name", ORDINARY)
 def test_table_matches_the_demuxer(tmp_path, name):
     path = ORDINARY[name](tmp_path / "a.mp4")
     check_against_demuxer(path)
-    with Video(path) as video:
-        tv.decode([path])
-        assert Video(path).table is video.table  # the packets bore it out
+    tv.decode([path])
+    assert Video(path).table.description.is_claimed  # the packets bore it out
 
 
 @pytest.mark.parametrize("settings", [{}, OPEN_H264, HEVC, OPEN_HEVC], ids=["h264", "open h264", "hevc", "open hevc"])
-def test_sound_index_is_never_taken_for_a_wrong_one(tmp_path, settings):
+def test_true_index_is_never_taken_for_a_wrong_one(tmp_path, settings):
     """A mismatch costs a pass over the whole file. Order counts wrap several times in groups this long."""
     path = write_video(tmp_path / "a.mp4", 300, **settings | {"gop": 140})
     decoder = tv.VideoDecoder(path)
     for step in 1, 2, 3, 7:
         assert [frame_numbers(decoder[index]) for index in range(0, 300, step)] == list(range(0, 300, step))
-    with Video(path) as video:
-        assert video.table.is_claimed
+    assert Video(path).table.description.is_claimed
 
 
 def test_each_track_can_be_chosen(tmp_path):
@@ -97,8 +95,7 @@ def test_each_track_can_be_chosen(tmp_path):
 
 @pytest.mark.parametrize("name", ["fragments.mp4", "two_edits.mp4", "mpeg4.mp4", "interlaced.mp4", "h264.mkv"])
 def test_other_files_are_left_to_the_demuxer(tmp_path, name):
-    with open_source(KINDS[name].make(tmp_path / name)) as reader:
-        assert read_mp4_table(reader, None) is None
+    assert not Video(KINDS[name].make(tmp_path / name)).table.description.is_claimed
 
 
 def test_opening_reads_no_packets(tmp_path):

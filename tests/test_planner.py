@@ -8,17 +8,9 @@ from kinds import HEVC, MPEG2, OPEN_H264, OPEN_HEVC, VP9
 from videos import frame_numbers, write_video
 
 import torchvid as tv
-from torchvid.engine import Work
-from torchvid.engine.cpu import decode_on_cpu
-from torchvid.index import Video
-from torchvid.kernel import Placement, get_device
-from torchvid.kernel.records import Look
-from torchvid.planner import Planner, Wanted
-from torchvid.runs import NUMBER
-from torchvid.stats import Stats
-from torchvid.transforms import Framing
-
-WHOLE = Placement(Framing((0, 0, 64, 96), (0, 0, 64, 96), (64, 96), False, False), (64 * 96, 96, 1), Look(torch.uint8))
+from torchvid.engine import Video, runs
+from torchvid.engine.runs import NUMBER
+from torchvid.tools.pictures import pictures_of
 
 
 @pytest.fixture(scope="module")
@@ -32,12 +24,17 @@ def pictures_for(path, indices):
     return decoder.stats["cpu_pictures"]
 
 
-def plan(path, indices, cores=1):
-    out = torch.zeros(len(indices), 3, 64, 96, dtype=torch.uint8)
-    addresses = np.array([frame.data_ptr() for frame in out])
-    with Video(path) as video:
-        wanted = Wanted(list(indices), [0] * len(addresses), addresses.tolist(), [WHOLE])
-        return list(Planner(video, Stats(), cores).plan(wanted)), out
+def plan(path, indices, **options):
+    return [run for together in runs.plan(Video(path), indices, **options) for run in together]
+
+
+def decode_each_alone(path, planned):
+    """The numbers shown by the wanted frames, in the order in which they were asked for."""
+    found = []
+    for run in planned:
+        pictures = {each.pts: each.to_ndarray(format="rgb24") for each in pictures_of(Video(path), run, threads=1)}
+        found += [(place, frame_numbers(torch.from_numpy(pictures[n]).movedim(-1, 0))) for place, n in run.wanted]
+    return [number for _, number in sorted(found)]
 
 
 def references(path):
@@ -72,9 +69,9 @@ def test_a_keyframe_costs_one_picture(tmp_path, name, settings):
 
 def test_a_leading_picture_starts_from_the_group_before(tmp_path):
     path = write_video(tmp_path / "a.mp4", 60, **OPEN_HEVC)
-    (leading,), _ = plan(path, [29])
-    (trailing,), _ = plan(path, [31])
-    assert [run.table.ranks[run.packets[0, NUMBER]] for run in (leading, trailing)] == [15, 30]
+    (leading,) = plan(path, [29])
+    (trailing,) = plan(path, [31])
+    assert [Video(path).table.packets.ranks[run.packets[0, NUMBER]] for run in (leading, trailing)] == [15, 30]
 
 
 def test_clips_of_one_video_share_their_pictures(path):
@@ -86,19 +83,17 @@ def test_clips_of_one_video_share_their_pictures(path):
 
 def test_short_groups_are_joined_unless_cores_would_idle(path):
     indices = list(range(4, 160, 16))
-    assert len(plan(path, indices)[0]) == 1
-    assert len(plan(path, indices, cores=5)[0]) == 5
-    assert len(plan(path, list(range(15, 160, 16)), cores=10)[0]) == 10
-    assert len(plan(path, list(range(160)))[0]) == 2
+    assert len(plan(path, indices)) == 1
+    assert len(plan(path, indices, cores=5)) == 5
+    assert len(plan(path, list(range(15, 160, 16)), cores=10)) == 10
+    assert len(plan(path, list(range(160)))) == 2
 
 
 def test_the_runs_of_a_small_request_are_read_together_and_decode_alone(path):
     indices = list(range(4, 160, 16))
-    runs, out = plan(path, indices, cores=5)
-    assert len({id(run.payload) for run in runs}) == 1 < len(runs)
-    for run in reversed(runs):
-        decode_on_cpu(run, get_device(torch.device("cpu")), Work(Stats(), hurry=False))
-    assert frame_numbers(out) == indices
+    (together,) = runs.plan(Video(path), indices, cores=5)
+    assert len(together) > 1
+    assert decode_each_alone(path, reversed(together)) == indices
 
 
 def test_reading_frame_after_frame_decodes_each_picture_about_once(tmp_path):
@@ -110,12 +105,11 @@ def test_reading_frame_after_frame_decodes_each_picture_about_once(tmp_path):
 @pytest.mark.parametrize("count", [1, 2, 3, 7])
 @pytest.mark.parametrize("indices", [list(range(100)), [*range(1, 100, 2), 51, 51], [99]], ids=["all", "odd", "last"])
 def test_parts_of_a_split_run_decode_alone(tmp_path, count, indices):
-    (run,), out = plan(write_video(tmp_path / "a.mp4", 100, gop=250), indices)
-    parts = run.split(count)
+    path = write_video(tmp_path / "a.mp4", 100, gop=250)
+    (run,), parts = plan(path, indices), plan(path, indices, parts=count)
     assert len(parts) == 1 if count == 1 or len(indices) == 1 else 1 < len(parts) <= count
-    assert sorted(row for part in parts for row in part.writes) == sorted(run.writes)
+    assert sorted(row for part in parts for row in part.wanted) == run.wanted
     for part in parts:
-        assert np.isin([packet for packet, _, _ in part.writes], part.packets[:, NUMBER]).all()
+        assert np.isin([packet for _, packet in part.wanted], part.packets[:, NUMBER]).all()
         assert len(parts) == 1 or len(part.packets) < len(run.packets)
-        decode_on_cpu(part, get_device(torch.device("cpu")), Work(Stats(), hurry=False))
-    assert frame_numbers(out) == indices
+    assert decode_each_alone(path, parts) == indices

@@ -12,7 +12,7 @@ from kinds import KINDS
 from videos import decode_sequentially, draw, frame_numbers, remux, write_video
 
 import torchvid as tv
-from torchvid.index import Video
+from torchvid.engine import Video
 from torchvid.tools.pictures import all_pictures
 from torchvid.transforms import Resize
 
@@ -21,8 +21,8 @@ def prepared(path, **options):
     target = path.parent / "prepared"
     report = tv.prepare(path, target, **options)
     assert (report.written, report.bad) == (1, [])
-    with Video(output := target / f"{path.stem}.mp4") as video:
-        assert video.table.is_claimed
+    output = target / f"{path.stem}.mp4"
+    assert Video(output).table.description.is_claimed
     return output
 
 
@@ -273,6 +273,5 @@ def test_sound_carries_on_where_times_restart(tmp_path, ffmpeg, codec, second_ra
 @pytest.mark.parametrize("name", [name for name in KINDS if name.startswith("palette")])
 def test_pictures_follow_the_palette(tmp_path, name):
     path = KINDS[name].make(tmp_path / name)
-    with Video(path) as video:
-        ours = [picture.to_ndarray(format="rgb24") for picture, _ in all_pictures(video, threads=2)]
+    ours = [picture.to_ndarray(format="rgb24") for picture, _ in all_pictures(Video(path), threads=2)]
     assert np.array_equal(ours, [picture.to_ndarray(format="rgb24") for picture in decode_sequentially(path)])

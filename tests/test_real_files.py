@@ -16,7 +16,7 @@ from surgery import set_edits
 from videos import frame_numbers
 
 import torchvid as tv
-from torchvid.index import ordering, scan
+from torchvid.engine import Video, jobs
 
 FOOTAGE = sorted(Path(folder).iterdir()) if (folder := os.environ.get("TORCHVID_FOOTAGE")) else []
 
@@ -96,16 +96,9 @@ def test_edits_show_frames_of_the_unedited_file(tmp_path, device, settings):
 
 @pytest.mark.parametrize("name", ["late.ts", "late_hevc.ts", "at_cra.mkv", "mpeg2.mpg", "late_mpeg2.ts", "h264.avi"])
 def test_opening_decodes_at_most_the_start(make, name, monkeypatch):
-    counts, try_decoding = [0], scan.try_decoding
-
-    def counting(decoder, packets):
-        counts.append(len(packets := list(packets)))
-        return try_decoding(decoder, packets)
-
-    monkeypatch.setattr(scan, "try_decoding", counting)
-    data = make(name).read_bytes()
-    monkeypatch.setattr(ordering, "_LEADING_PACKETS", 8)
-    assert len(tv.VideoDecoder(data)) > 20 > sum(counts)
+    monkeypatch.setattr(jobs, "_LEADING_PACKETS", 8)
+    table = Video(make(name).read_bytes()).table
+    assert len(table) > 20 > table.description.packets_decoded
 
 
 def test_nothing_carries_over_from_one_file_to_the_next(make, device, tmp_path):

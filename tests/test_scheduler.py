@@ -63,12 +63,12 @@ def test_a_stuck_file_object_holds_up_no_other(data):
     assert frame_numbers(healthy["video"][:, 0]) == 300 * [3]
 
 
-def test_a_sampler_that_runs_a_pipeline_is_told_what_to_use(data):
+def test_a_sampler_may_itself_run_a_pipeline(data):
     def sampler(timeline, rng):
-        return [len(list(tv.videos([data]).batch(1).decode_clips()))]
+        return [len(list(tv.videos(3 * [data]).batch(1).decode_clips()))]
 
-    with pytest.raises(RuntimeError, match=r"Use tv\.decode"):
-        list(tv.videos([data]).sample_clips(sampler).batch(1).decode_clips())
+    (batch,) = tv.videos([data]).sample_clips(sampler).batch(1).decode_clips()
+    assert frame_numbers(batch["video"]) == [[3]]
 
 
 def test_a_sampler_may_itself_decode(data):
@@ -98,9 +98,16 @@ def test_an_abandoned_search_for_thumbnails_stops(data, monkeypatch):
     monkeypatch.setattr(thumbnails, "_WINDOW", 6)
     monkeypatch.setattr(thumbnails, "_distances", pausing)
     monkeypatch.setattr(thumbnails.ThumbnailFinder, "find", reporting)
-    rows = [tv.Clip(data, [0]), tv.Clip(io.BytesIO(data), sampler=thumbnails.ThumbnailChoice(10))]
-    batches = iter(tv.videos(rows).batch(1).decode_clips())
+    has_first = threading.Event()
+
+    def rows():
+        yield [tv.Clip(data, [0])]
+        has_first.wait()
+        yield [tv.Clip(io.BytesIO(data), sampler=thumbnails.ThumbnailChoice(10))]
+
+    batches = iter(tv.datapipes.DecodeClips(rows()))
     next(batches)
+    has_first.set()
     assert paused.wait(PATIENCE_SECONDS)
     del batches
     resume.set()

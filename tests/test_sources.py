@@ -25,7 +25,7 @@ import torch
 from servers import http_server
 
 from torchvid.errors import ChangedVideoError, MissingVideoError, NotAVideoError, StorageError, TruncatedVideoError
-from torchvid.sources import TarMember, local, open_source, retry, source_key, source_name
+from torchvid.sources import TarMember, open_source, retry, source_key, source_name
 
 CONTENT = random.Random(0).randbytes(200_000)
 
@@ -278,7 +278,6 @@ def test_a_failing_disk_is_retried_and_then_an_outage(path, monkeypatch, code):
         return pread(*arguments)
 
     monkeypatch.setattr(os, "pread", failing_pread)
-    monkeypatch.setattr(local, "_MAX_COPIED", 0)  # or the page cache answers, and the disk is never asked
     with open_source(path) as reader:
         assert reader.read(5, 5) == CONTENT[5:10]
         failures += [code] * 3

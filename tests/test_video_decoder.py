@@ -15,7 +15,7 @@ from torch.utils.data import DataLoader
 from videos import decode_sequentially, frame_numbers, remux, write_video
 
 import torchvid as tv
-from torchvid.kernel import Spares
+from torchvid.engine import Spares
 from torchvid.transforms import CenterCrop, RandomCrop, RandomHorizontalFlip, Resize, ThreeCrop
 
 N, HEIGHT, WIDTH = 100, 64, 96

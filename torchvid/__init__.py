@@ -15,6 +15,7 @@ from torchvid.batches import decode
 from torchvid.batches.clip import Clip
 from torchvid.datapipes import Videos as videos
 from torchvid.decoders import VideoDecoder, VideoMetadata, probe, thumbnails
+from torchvid.engine import empty_cache
 from torchvid.errors import (
     ChangedVideoError,
     DamagedVideoError,
@@ -56,6 +57,7 @@ __all__ = [
     "contact_sheet",
     "datapipes",
     "decode",
+    "empty_cache",
     "prepare",
     "preview",
     "probe",

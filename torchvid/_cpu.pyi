@@ -1,76 +1,125 @@
-"""csrc/cpu_module.cpp. Buffers hold the records that csrc/ declares, and lists of integers the fields of one."""
+"""csrc/python/. Tuples hold the fields of the structs that csrc/python/records.h lists, and buffers hold arrays."""
 
 from collections.abc import Sequence
 from typing import Any, TypeAlias, type_check_only
 
 from numpy.typing import NDArray
 
+from torchvid.sources import Reader
+
 Buffer: TypeAlias = bytes | bytearray | memoryview | NDArray[Any]
 Array: TypeAlias = memoryview  # in truth, some object with the buffer protocol
-Order: TypeAlias = tuple[list[int], Array, Array, Array, Array, Array, Array]
+Record: TypeAlias = tuple[Any, ...]
 
-def read_tracks(
-    moov: Buffer, file_size: int, max_samples: int, /
-) -> list[tuple[list[int], bytes, Order | None]] | None:
-    """For each video track: its header, its codec record and its SampleOrder. None if a track is too long."""
-
-def list_packets(file: Buffer, rounds_durations: bool, /) -> tuple[list[int], bytes, Array, Array, Array] | None:
-    """The fields of the Listing of a Matroska, WebM or AVI file. None if it is out of the ordinary."""
-
-def read_configuration(codec: int, record: Buffer, /) -> tuple[int, bytes, list[int] | None]:
-    """The size of NAL units' lengths, the headers with start codes, and the SequenceFormat."""
-
-def inspect(
-    codec: int, length_size: int, headers: Buffer, last_order: int, data: Buffer, spans: Buffer, /
-) -> tuple[Array, Array, list[bytes], int]:
-    """The payload, a Span and PacketFacts for each packet, snapshots of the headers, and the last order count."""
-
-def select(
-    codec: int,
-    length_size: int,
-    headers: Buffer,
-    stretches: Sequence[tuple[int, int, int, int, Buffer, int, Buffer]],
-    wanted: Sequence[int],
-    ranks: Buffer,
-    corrupt: Buffer,
-    is_claimed: bool,
-    hidden_may_fail: bool,
-    carries_on: bool,
-    /,
-) -> tuple[Array, Array, list[int], list[int], int, int | None, bytes]:
-    """The fields of a Selection and, if ``carries_on``, the headers in force after it."""
-
-def read_if_cached(
-    descriptor: int, ranges: list[tuple[int, int]], into: memoryview, file_size: int, modified_ns: int, /
-) -> int:
-    """1 if it filled ``into``, and otherwise 0. See csrc/cached_read.h."""
+class Failure(Exception):
+    """Its ``args`` are those of csrc/failure.h."""
 
 @type_check_only
-class Feed: ...
+class Bell: ...
 
 @type_check_only
-class Converter: ...
+class Bookmark: ...
 
-def adopt_ffmpeg(library_path: bytes, context: int, keyframe: int, pts: int, /) -> int:
-    """See csrc/ffmpeg/libav.h. ``context`` and ``keyframe`` are the ids of PyAV objects."""
+@type_check_only
+class Counters: ...
 
-def make_feed(context: int, threads: int, codec: int, depth: int, is_rgb: bool, /) -> Feed:
-    """``context`` is the id of an open PyAV decoder, which must outlive every ``decode``."""
+@type_check_only
+class Errand: ...
 
-def make_converter(max_vector_bits: int, /) -> Converter: ...
-def decode(
-    feed: Feed,
-    converter: Converter,
-    headers: Buffer,
-    payload: Buffer,
-    packets: Buffer,
-    palettes: Sequence[tuple[int, Buffer]],
-    views: Buffer,
-    writes: Sequence[tuple[int, int, int]],
-    every_picture_shows: bool,
-    carries_on: bool,
-    stop_flag: bytearray,
-    exit_flag: bytearray,
+@type_check_only
+class Gpu: ...
+
+@type_check_only
+class Job: ...
+
+@type_check_only
+class Reading: ...
+
+@type_check_only
+class Route: ...
+
+@type_check_only
+class Survey: ...
+
+@type_check_only
+class Video: ...
+
+# jobs.cpp
+def adopt_ffmpeg(library_path: bytes, /) -> bool: ...
+def make_route(settings: Record, /) -> Route: ...
+def count_engines(gpu: Gpu | None, /) -> int: ...
+def refusal(gpu: Gpu | None, video: Video, /) -> str: ...
+def make_counters() -> Counters: ...
+def read_counters(counters: Counters, /) -> tuple[dict[str, float], dict[str, float], dict[str, int]]:
+    """The counts, the seconds and the fallbacks."""
+
+def make_bookmark() -> Bookmark: ...
+def holds_decoder(bookmark: Bookmark, /) -> bool: ...
+def open(sources: Sequence[Record], rules: Record, counters: Counters, watcher: Bell | None, /) -> Job: ...
+def reopen(video: Video, rules: Record, counters: Counters, /) -> Job: ...
+def submit(
+    route: Route,
+    requests: Sequence[Record],
+    look: Record,
+    outputs: object,
+    counters: Counters,
+    is_hurried: bool,
+    sharers: int,
     /,
-) -> tuple[int, int | None, int, int | None, str]:
-    """Decode a HostRun, and return the fields of its FeedOutcome."""
+) -> Job: ...
+def is_done(job: Job, /) -> bool: ...
+def wait(job: Job, seconds: float, /) -> bool:
+    """Whether it is done. The wait is a visit to its GPU, which csrc/engine/gpu.h explains."""
+
+def cancel(job: Job, /) -> None: ...
+def await_writers(job: Job, /) -> None: ...
+def take_failures(job: Job, /) -> list[tuple[int, Record]]: ...
+def take_videos(job: Job, /) -> list[Any]:
+    """For each, None or: the Video, its pts, their end, its keyframes, and its upright height, width and aspect."""
+
+def make_bell() -> Bell: ...
+def ring(bell: Bell, /) -> None: ...
+def listen(bell: Bell, seconds: float, visited: Gpu | None, /) -> None: ...
+def needs_visit(gpu: Gpu, /) -> bool: ...
+def free_idle_decoders() -> None: ...
+def stop(seconds: float, /) -> None: ...
+
+# videos.cpp
+def describe(video: Video, /) -> Record: ...
+def arrays(video: Video, /) -> tuple[Array, ...]:
+    """The table's durations, packet_of_frame, ranks, entries and spans."""
+
+def reader(video: Video, /) -> Reader: ...
+def plan(video: Video, frames: Buffer, cores: int, /) -> list[Reading]: ...
+def read(video: Video, reading: Reading, parts: int, /) -> list[tuple[int, Array, Array, Array]]:
+    """For each run: the position of its setup, its payload, its packets and its writes."""
+
+def decoder_settings(video: Video, width: int, height: int, threads: int, /) -> tuple[str, bytes, dict[str, str]]:
+    """The decoder's name, its extradata and its options."""
+
+def damage(video: Video, packet: int, evidence: str, /) -> Record: ...
+def count_cached_tables() -> int: ...
+
+# errands.cpp
+def take_errand() -> tuple[Errand, int, list[Any], list[int], bool] | None: ...
+def answer_with_file(errand: Errand, file: Record, /) -> None: ...
+def answer_with_pieces(errand: Errand, pieces: Sequence[Buffer], /) -> None: ...
+def answer_with_survey(errand: Errand, survey: Survey, /) -> None: ...
+def answer_with_failure(errand: Errand, failure: Record, /) -> None: ...
+def begin_survey(
+    codec_name: str,
+    decoder_name: str,
+    extradata: bytes,
+    codec_tag: int,
+    bits_per_coded_sample: int,
+    pixel_format: str,
+    limits: Record,
+    /,
+) -> Survey: ...
+def survey_packet(survey: Survey, packet: bytes, file_size: int, /) -> bool:
+    """Whether decoding can start at it."""
+
+def survey_record(survey: Survey, record: bytes, /) -> None: ...
+def survey_palette(survey: Survey, palette: bytes, /) -> None: ...
+def end_survey(survey: Survey, probe: Record, marks: Buffer, spans: Buffer, scattered: object, /) -> None: ...
+def check_size(width: int, height: int, limits: Record, /) -> None: ...

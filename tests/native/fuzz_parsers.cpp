@@ -14,7 +14,6 @@
 #include "parse/inspector.h"
 #include "parse/listing.h"
 #include "parse/mp4.h"
-#include "parse/sample_order.h"
 
 namespace {
 
@@ -78,7 +77,6 @@ void parse_box(Bytes moov) try {
     }
     require(shows_something, "a track shows a frame");
     read_configuration(Codec::kHevc, track.configuration);
-    order_samples(track, below(1 << 16));
   }
 } catch (const std::length_error&) {
 }

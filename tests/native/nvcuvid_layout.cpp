@@ -98,6 +98,7 @@ void sequence() {
 void coded_picture() {
   STRUCTS(CodedPicture, CUVIDPICPARAMS);
   FIELD(surface, CurrPicIdx);
+  FIELD(surface_without_grain, CodecSpecific.av1.decodePicIdx);
   FIELD(is_field, field_pic_flag);
   FIELD(width, CodecSpecific.vp9.width);
   FIELD(height, CodecSpecific.vp9.height);

@@ -1,8 +1,7 @@
-"""Requests in, tensors out: a batch of rows, or frames of one video."""
+"""Clips in, tensors out: resolving what each row wants, and collating the batch."""
 
 from torchvid.batches.batch import BatchJob, decode, hand_over
 from torchvid.batches.options import DecodeOptions
 from torchvid.batches.thumbnails import ThumbnailChoice
-from torchvid.stats import Stats
 
-__all__ = ["BatchJob", "DecodeOptions", "Stats", "ThumbnailChoice", "decode", "hand_over"]
+__all__ = ["BatchJob", "DecodeOptions", "ThumbnailChoice", "decode", "hand_over"]

@@ -1,51 +1,43 @@
 """Decodes one batch of rows."""
 
-import itertools
 import logging
 import os
-import time
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from concurrent.futures import CancelledError
-from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
 
-from torchvid.batches.clip import Clip, Request, resolve
-from torchvid.batches.collate import collate, map_tensors
+from torchvid.batches.clip import Clip, Resolved, resolve
+from torchvid.batches.collate import collate, map_tensors, tensors_in
 from torchvid.batches.fields import FACTS, ClipField
-from torchvid.batches.filling import INTERRUPTED_WAIT_SECONDS
 from torchvid.batches.options import DecodeOptions
-from torchvid.batches.slots import check_out, merge
+from torchvid.batches.outputs import check_out
 from torchvid.batches.thumbnails import ThumbnailChoice, ThumbnailFinder
-from torchvid.engine import Work
+from torchvid.engine import Bell, FrameTable, Job, Request, Stats, TableMismatch, get_device, start_opening
 from torchvid.errors import VideoError
-from torchvid.index import TableMismatch, Video
-from torchvid.kernel import get_device
-from torchvid.planner import Planner
 from torchvid.rows import Row, as_row
-from torchvid.sources import source_key
-from torchvid.stats import Stats
+from torchvid.sources import source_key, source_name
 
 Out = torch.Tensor | Mapping[str, torch.Tensor] | None
 
+_Member = tuple[int, ClipField, Clip]
+"""A clip, with its row's position and its field."""
+_Group = list[_Member]
+"""Clips of one video, which are asked for together so that the pictures that they share are decoded once."""
+
 # Clips of one video share runs, which have a fixed cost, but never so few that engines stand idle.
 _CLIPS_PER_RUN = 4
-
-
-class _Slot(NamedTuple):
-    position: int
-    field: ClipField
-    clip: Clip
+# The thread that takes a batch uploads tensors this small sooner than it would get the GIL back from one of ours.
+_MAX_LATE_UPLOAD = 32 << 10
 
 
 class BatchJob:
-    """Starts decoding at once, in the background. Clips of the same source are planned together.
+    """Starts opening the videos at once. ``plan`` then resolves the clips against them, and starts decoding.
 
     ``hurry`` says that the consumer is being kept waiting, and ``alone`` that no other batch is being decoded.
-    ``on_size`` is called, from any thread, once ``knows_size`` holds.
+    ``bell`` rings once ``is_open`` holds. One thread at a time may call it, except that any may ``cancel``.
     """
 
     def __init__(
@@ -56,198 +48,244 @@ class BatchJob:
         hurry: bool,
         out: Out = None,
         alone: bool = False,
-        on_size: Callable[[], None] = lambda: None,
+        bell: Bell | None = None,
     ) -> None:
-        self._rows = [_with_clip(row) for row in rows]
+        self._rows = list(map(_with_clip, rows))
         if not self._rows:
             raise ValueError("a batch needs at least one row")
-        self._options, self._stats, self._hurry, self._on_size = options, stats, hurry, on_size
-        self._scheduler = options.scheduler()
+        self._options, self._stats, self._hurry = options, stats, hurry
+        self._route = options.route()
         self._fields = self._make_fields(out)
-        self._cores = max(self._scheduler.idle_cores // len(self._rows), 1) if alone else 1
-        is_ample = not alone and len(self._rows) >= _CLIPS_PER_RUN * self._scheduler.cores
-        self._clips_per_run = 2 * _CLIPS_PER_RUN if is_ample else _CLIPS_PER_RUN  # the next batch has the other half
-        self._spread = alone and len(self._rows) == 1
-        self._started: list[tuple[Work, list[_Slot]]] = []
+        self._sharers = len(self._rows) if alone else 0
+        # With this many rows, longer runs still leave one for every two cores, and the next batch has as many more.
+        is_ample = not alone and len(self._rows) >= _CLIPS_PER_RUN * self._route.cores
+        self._clips_per_run = 2 * _CLIPS_PER_RUN if is_ample else _CLIPS_PER_RUN
         self._failures: dict[int, VideoError] = {}
+        self._retries: list[_Group] = []
+        self._distrusted: list[_Group] = []  # to be asked for again, with tables that are learnt from the packets
+        self._error: BaseException | None = None
+        self._job: Job | None = None  # the engine's, for `_groups`
         self._is_cancelled = False
-        self.knows_size = False
-        """Whether enough of its videos have been opened to settle ``nbytes``."""
-        groups: dict[Hashable, list[_Slot]] = defaultdict(list)
-        for slot in [slot for position in range(len(self._rows)) for slot in self._slots_of(position)]:
-            groups[source_key(slot.clip.source)].append(slot)
-        self.min_runs = sum(map(self._min_runs, groups.values()))
+        self.nbytes = 0
+        """Of the pixels that have been allocated."""
+        self.size = len(self._rows)
+        by_source: dict[Hashable, _Group] = {}
+        for member in self._members(range(self.size)):
+            by_source.setdefault(source_key(member[2].source), []).append(member)
+        self._open(list(by_source.values()), bell=bell)
+        self.min_runs = sum([len(group) // self._clips_per_run or 1 for group in self._groups])
         """How many engines it can keep busy, as far as is known before its videos are opened."""
-        self._plans_left = itertools.count(len(groups) - 1, -1)  # any thread may draw from it
-        for slots in groups.values():
-            self._start(slots)
 
     @property
-    def nbytes(self) -> int:
-        """The bytes of pixels allocated so far."""
-        return sum(field.nbytes for field in self._fields)
+    def is_open(self) -> bool:
+        """Whether ``plan`` would wait for no storage."""
+        return self._job is None or self._job.is_done
+
+    def plan(self) -> None:
+        """Run the samplers and transforms, allocate, and start decoding. ``failures`` raises what goes wrong."""
+        try:
+            self._plan()
+        except Exception as error:
+            self._keep(error)
+            self._job = None
+        self.is_planned = True
 
     def failures(self) -> dict[int, VideoError]:
         """Wait, and return the error of each row whose video is bad, by position. Other errors are raised."""
-        while self._started:
-            for work, _ in reversed(self._started):  # the last is likely to end last, so this thread wakes once
-                work.wait()
-            finished, self._started = self._started, []
-            for work, slots in finished:
-                self._settle(work.take_error(), slots)
-        if self._is_cancelled:
-            raise CancelledError
+        while self._job or self._retries or self._distrusted:
+            if self._job is None:
+                groups = self._distrusted or self._retries
+                self._open(groups.copy(), distrusts_index=groups is self._distrusted)
+                groups.clear()
+            if not self.is_planned:
+                self.plan()
+            if self._job is not None:
+                self._settle_all(self._job.errors())
+                self._job = None
+            self._raise_if_failed()
+        self._raise_if_failed()
         return dict(self._failures)
 
     def replace(self, position: int, row: Any) -> None:
-        """Decode another row in place of one that failed."""
+        """Decode another row in place of one that failed, when ``failures`` is next called."""
         self._rows[position] = _with_clip(row)
         del self._failures[position]
-        for slot in self._slots_of(position):
-            self._start([slot])
+        self._retries += ([member] for member in self._members([position]))
 
     def cancel(self) -> None:
-        """Stop as soon as possible. Any thread may call this."""
-        self._is_cancelled = True
-        for work, _ in self._started:
-            work.abandon(CancelledError())
-            work.error = CancelledError()  # The traceback of an earlier one would hold this job, in a cycle.
+        """Stop as soon as possible."""
+        self._is_cancelled, self._error = True, None
+        if (job := self._job) is not None:
+            job.cancel()
 
     def close(self) -> None:
         """Cancel, and return once nothing more will be written."""
         self.cancel()
-        deadline = time.monotonic() + INTERRUPTED_WAIT_SECONDS
-        for work, _ in self._started:
-            work.wait(deadline - time.monotonic())
+        if (job := self._job) is not None:
+            job.close()
 
     def finish(self) -> dict[str, Any]:
-        """Wait, and return the batch, with the rows that failed zeroed and not valid."""
+        """Wait, and return the batch, with the rows that failed zeroed and not valid. ``hand_over`` must follow."""
         failed = self.failures()
-        for position in failed:
-            for slot in self._slots_of(position):
-                slot.field.mask(position, slot.clip)
+        for position, field, clip in self._members(failed):
+            field.mask(position, clip)
         batch: dict[str, Any] = {}
         for field in self._fields:
             batch |= field.finish()
         tickets = [row.ticket for row in self._rows]
         batch["valid"] = collate([n not in failed and (not ticket or ticket.valid) for n, ticket in enumerate(tickets)])
         batch["row"] = collate([ticket.row if ticket else n for n, ticket in enumerate(tickets)])
-        for key in dict.fromkeys(key for row in self._rows for key in row if key not in batch):
-            batch[key] = collate([row.get(key) for row in self._rows])
-        with self._scheduler.device.aside():
-            moved: dict[str, Any] = map_tensors(
-                lambda tensor: tensor.to(self._options.device, non_blocking=True), batch
-            )
-        return moved
+        for key in dict.fromkeys([key for row in self._rows for key in row if key not in batch]):
+            batch[key] = _moved(collate([row.get(key) for row in self._rows]), self._options.device, _MAX_LATE_UPLOAD)
+        self.nbytes = sum(field.nbytes for field in self._fields)
+        self._rows, self._fields, self._groups = [], [], []
+        return batch
 
     def _make_fields(self, out: Out) -> list[ClipField]:
-        options, device = self._options, self._scheduler.device
+        options, device = self._options, self._route.device
         keys = [key for key, value in self._rows[0].items() if isinstance(value, Clip)]
         if not keys:
             raise ValueError(f"a row needs a 'video' or a Clip, but this one has only {list(self._rows[0])}")
-        outs = dict(out) if isinstance(out, Mapping) else {} if out is None else {keys[0]: out}
+        outs = {} if out is None else dict(out) if isinstance(out, Mapping) else {keys[0]: out}
         if outs and (options.ragged or set(outs) != set(keys)):
             raise ValueError(f"out must be a tensor, or a dict of one for each of {keys}, and ragged must be False")
         outs = {key: check_out(tensor, options.look.dtype, options.device) for key, tensor in outs.items()}
         if outs:
             device.claim()
-        self._reserved = {"valid", "row", *(f"{key}_{fact}" for key in keys for fact in FACTS)}
         return [ClipField(key, len(self._rows), options, device, outs.get(key)) for key in keys]
 
-    def _slots_of(self, position: int) -> list[_Slot]:
-        row = self._rows[position]
-        if clashes := self._reserved.intersection(row):
-            raise ValueError(f"a batch has its own field {min(clashes)!r}; give the rows' field another name")
-        keys = {key for key, value in row.items() if isinstance(value, Clip)}
-        if keys != {field.key for field in self._fields}:
-            raise ValueError(f"the rows of a batch must have clips under the same keys, but one has {sorted(keys)}")
-        return [_Slot(position, field, row[field.key]) for field in self._fields]
+    def _members(self, positions: Iterable[int]) -> list[_Member]:
+        keys = {field.key for field in self._fields}
+        reserved = {"valid", "row", *[f"{key}_{fact}" for key in keys for fact in FACTS]}
+        for position in positions:
+            row = self._rows[position]
+            if not reserved.isdisjoint(row):
+                clash = min(reserved.intersection(row))
+                raise ValueError(f"a batch has its own field {clash!r}; give the rows' field another name")
+            if (own := {key for key in row if isinstance(row[key], Clip)}) != keys:
+                raise ValueError(f"the rows of a batch must have clips under the same keys, but one has {sorted(own)}")
+        return [(position, field, self._rows[position][field.key]) for position in positions for field in self._fields]
 
-    def _min_runs(self, slots: list[_Slot]) -> int:
-        return max(len(slots) // self._clips_per_run, 1)
+    def _open(self, groups: list[_Group], distrusts_index: bool = False, bell: Bell | None = None) -> None:
+        self._groups, self.is_planned = groups, False
+        sources = [group[0][2].source for group in groups]
+        self._watch(start_opening(sources, self._stats, distrusts_index=distrusts_index, bell=bell))
 
-    def _start(self, slots: list[_Slot], rescan: bool = False) -> None:
-        work = Work(self._stats, self._hurry)
-        self._started.append((work, slots))
+    def _watch(self, job: Job) -> Job:
+        """Makes ``cancel`` reach the job."""
+        self._job = job
         if self._is_cancelled:
-            work.abandon(CancelledError())
-        self._scheduler.start(work, partial(self._plan, work, slots, rescan), len(slots))
+            job.cancel()
+            raise CancelledError
+        return job
 
-    def _settle(self, error: BaseException | None, slots: list[_Slot]) -> None:
-        if error is None:
-            return
-        if isinstance(error, TableMismatch):
-            self._start(slots, rescan=True)
-        elif not isinstance(error, VideoError):
-            self.close()
-            raise error
-        elif len(slots) > 1:  # one bad clip must not fail the others of its video
-            for slot in slots:
-                self._start([slot])
-        else:
-            self._failures.setdefault(slots[0].position, _without_frames(error))
+    def _plan(self) -> None:
+        opening = self._job
+        assert opening is not None
+        self._settle_all(opening.errors())
+        # One phase at a time for all the clips, which keeps each phase's code in the processor's caches.
+        chosen = []
+        for group, table in zip(self._groups, FrameTable.each_from(opening), strict=True):
+            if table is not None:
+                try:
+                    name = source_name(group[0][2].source)
+                    chosen.append((group, table, name, [self._resolve(clip, name, table) for _, _, clip in group]))
+                except VideoError as error:
+                    self._settle(error, group)
+        self._groups, requests, frames = [], list[Request](), 0
+        for group, table, name, clips in chosen:
+            slots = []
+            try:
+                for (position, field, _), (clip, finder) in zip(group, clips, strict=True):
+                    clip = clip if finder is None else self._with_winners(clip, finder)
+                    slots += [slot := field.place(position, name, clip, table.timeline)]
+                    frames += clip.indices.shape[1] * len(slot[1])
+            except (VideoError, TableMismatch) as error:
+                self._settle(error, group)
+            else:
+                self._groups += [group]
+                requests += [(table.handle, slots, len(group) // self._clips_per_run or 1, None, False)]
+        self.nbytes = sum(field.nbytes for field in self._fields)
+        self._stats.add("frames", frames)
+        sources = [group[0][2].source for group in self._groups]
+        outputs, look = [field.tensors.copy() for field in self._fields], self._options.look
+        self._watch(self._route.submit(requests, sources, look, outputs, self._stats, self._hurry, self._sharers))
 
-    def _plan(self, work: Work, slots: list[_Slot], rescan: bool) -> None:
-        try:
-            self._open_and_submit(work, slots, rescan)
-        finally:
-            is_last = next(self._plans_left) == 0
-            if not self.knows_size and (is_last or all(field.is_allocated for field in self._fields)):
-                self.knows_size = True
-                self._on_size()
-
-    def _open_and_submit(self, work: Work, slots: list[_Slot], rescan: bool) -> None:
-        began = time.perf_counter()
-        with Video(slots[0].clip.source, briefly=True) as video:
-            if rescan and video.table.is_claimed:
-                video.rescan()
-            self._stats.add("index_seconds", time.perf_counter() - began)
-            requests = []
-            for position, field, clip in slots:
-                request = self._resolve(work, video, clip)
-                wanted, tensor = field.place(position, video.name, request, video.table.timeline)
-                work.outputs.append(tensor)
-                requests.append(wanted)
-            wanted = merge(requests)
-            runs = Planner(video, self._stats, self._cores).plan(wanted, self._min_runs(slots))
-            self._scheduler.submit(work, runs, self._spread)
-            self._stats.add("frames", len(wanted.frames))
-
-    def _resolve(self, work: Work, video: Video, clip: Clip) -> Request:
-        table = video.table
-        request = resolve(clip, video.name, table.timeline, *table.upright_shape)
-        if not isinstance(clip.sampler, ThumbnailChoice):
-            return request
+    def _resolve(self, clip: Clip, name: str, table: FrameTable) -> tuple[Resolved, ThumbnailFinder | None]:
+        """For thumbnails, the frames are only the first of each group, and the search for the winners has begun."""
+        resolved = resolve(clip, name, table.timeline, *table.upright_shape)
+        if type(clip.sampler) is not ThumbnailChoice:
+            return resolved, None
         options = DecodeOptions(device=clip.sampler.device, num_threads=self._options.num_threads)
         if options.device.type == self._options.device.type and options.device.index is None:
             options = self._options
         options.check_process()
-        starts, groups = np.unique(request.indices, return_inverse=True)
-        bounds = [*starts.tolist(), table.timeline.window(clip.start, clip.end).stop]
-        winners = ThumbnailFinder(video, options.scheduler(), work).find(bounds)
-        return request._replace(indices=winners[groups].reshape(request.indices.shape))
+        bounds = [*np.unique(resolved.indices).tolist(), table.timeline.window(clip.start, clip.end).stop]
+        return resolved, ThumbnailFinder(clip.source, table, bounds, options.route(), self._stats)
 
+    def _with_winners(self, clip: Resolved, finder: ThumbnailFinder) -> Resolved:
+        winners = finder.find(lambda job: self._watch(job).finish())
+        groups = np.unique(clip.indices, return_inverse=True)[1]
+        return clip._replace(indices=winners[groups].reshape(clip.indices.shape))
 
-def _without_frames(error: VideoError) -> VideoError:
-    """The frames of its traceback would hold the batch, and its memory, until the garbage collector next ran."""
-    error.__context__ = None
-    return error.with_traceback(None)
+    def _settle_all(self, errors: dict[int, BaseException]) -> None:
+        for part in sorted(errors):
+            self._settle(errors.pop(part), self._groups[part])
+
+    def _settle(self, error: BaseException, group: _Group) -> None:
+        if isinstance(error, TableMismatch):
+            self._distrusted.append(group)
+        elif not isinstance(error, VideoError):
+            self._keep(error)
+        elif len(group) > 1:  # one bad clip must not fail the others of its video
+            self._retries += ([member] for member in group)
+        else:
+            error.__context__ = None  # Its traceback would hold the batch until the garbage collector next ran.
+            self._failures.setdefault(group[0][0], error.with_traceback(None))
+
+    def _keep(self, error: BaseException) -> None:
+        """Keeps the first error that is no video's. Its traceback holds this job, so ``cancel`` lets go of it."""
+        self._error = self._error or error
+        if self._is_cancelled:
+            self._error = None
+
+    def _raise_if_failed(self) -> None:
+        if self._is_cancelled:
+            raise CancelledError
+        if self._error is not None:
+            try:
+                raise self._error
+            finally:
+                self.cancel()
 
 
 def _with_clip(item: Any) -> Row:
     """A row whose ``video``, if no clip has been sampled at all, stands for all of its frames."""
-    row = item if isinstance(item, Row) else as_row(item)
-    if "video" in row and not any(isinstance(value, Clip) for value in row.values()):
+    row = item if type(item) is Row else as_row(item)
+    if "video" in row and type(row["video"]) is not Clip and not any(isinstance(each, Clip) for each in row.values()):
         row = as_row(row)
         row["video"] = Clip(row["video"], start=row.get("start"), end=row.get("end"))
     return row
 
 
-def hand_over(batch: dict[str, Any], options: DecodeOptions) -> None:
-    """Make a finished batch safe for the calling thread's stream to use and then drop."""
-    tensors: list[torch.Tensor] = []
-    map_tensors(tensors.append, batch)
-    get_device(options.device).hand_over(tensors)
+def _moved(value: Any, device: torch.device, unless_under: int = 0) -> Any:
+    """``value`` with its tensors complete on ``device``, but for those on the CPU of under so many bytes."""
+
+    def must_move(tensor: torch.Tensor) -> bool:
+        return tensor.device != device and not (tensor.is_cpu and tensor.nbytes < unless_under)
+
+    if not any(map(must_move, tensors_in(value))):
+        return value
+    with get_device(device).aside():
+        return map_tensors(lambda each: each.to(device, non_blocking=each.is_cpu) if must_move(each) else each, value)
+
+
+def hand_over(batch: dict[str, Any], options: DecodeOptions) -> dict[str, Any]:
+    """A finished batch, whole on its device, and safe for the calling thread's stream to use and then drop."""
+    if options.device.type != "cpu":
+        batch = _moved(batch, options.device)
+        get_device(options.device).hand_over(tensors_in(batch))
+    return batch
 
 
 def decode(rows: Sequence[Any], out: Out = None, **options: Any) -> dict[str, Any]:
@@ -274,6 +312,4 @@ def decode(rows: Sequence[Any], out: Out = None, **options: Any) -> dict[str, An
         raise failures[min(failures)]
     for position, error in failures.items():
         logging.getLogger("torchvid").warning("Row %d is masked: %s", position, error)
-    batch = job.finish()
-    hand_over(batch, settings)
-    return batch
+    return hand_over(job.finish(), settings)

@@ -83,7 +83,7 @@ class Clip:
         return clip
 
 
-class Request(NamedTuple):
+class Resolved(NamedTuple):
     """What to decode for a ``Clip``: C clips of T frames, each in one or more crops."""
 
     indices: NDArray[np.int64]
@@ -96,7 +96,7 @@ class Request(NamedTuple):
     """Whether the output has a view axis, of C x crops entries, clip by clip."""
 
 
-def resolve(clip: Clip, name: str, timeline: Timeline, height: int, width: int, pixel_aspect: float) -> Request:
+def resolve(clip: Clip, name: str, timeline: Timeline, height: int, width: int, pixel_aspect: float) -> Resolved:
     """Settle ``clip``'s frames and framings, given its video's timeline and its picture after rotation.
 
     What this video cannot give is a ``SamplingError`` or a ``VideoLimitError`` that calls it ``name``.
@@ -116,7 +116,7 @@ def resolve(clip: Clip, name: str, timeline: Timeline, height: int, width: int, 
         framings = [canvas.framings() for canvas in canvases]
     except (SamplingError, VideoLimitError) as error:
         raise type(error)(name, error.cause or error.source) from None
-    return Request(indices, is_pad, framings, has_clip_axis or len(framings[0]) > 1)
+    return Resolved(indices, is_pad, framings, has_clip_axis or len(framings[0]) > 1)
 
 
 def _select(clip: Clip, timeline: Timeline) -> Selection:

@@ -9,16 +9,28 @@ import torch
 
 def collate(values: Sequence[Any]) -> Any:
     """Numbers, and arrays of one shape, become a tensor; dicts of the same keys, a dict; anything else, a list."""
-    if all(isinstance(value, Mapping) and value.keys() == values[0].keys() for value in values):
+    kinds = set(map(type, values))
+    if _all_are(kinds, Mapping) and all(value.keys() == values[0].keys() for value in values):
         return {key: collate([value[key] for value in values]) for key in values[0]}
-    if all(isinstance(value, torch.Tensor) for value in values):
-        return torch.stack(list(values)) if len({value.shape for value in values}) == 1 else list(values)
-    is_numeric = all(isinstance(value, int | float | np.generic | np.ndarray) for value in values)
-    if is_numeric and len({getattr(value, "shape", ()) for value in values}) == 1:
+    if _all_are(kinds, torch.Tensor):
+        return _stack(values) if len({value.shape for value in values}) == 1 else list(values)
+    is_numeric = _all_are(kinds, int | float | np.generic | np.ndarray)
+    if is_numeric and (_all_are(kinds, int | float) or len({getattr(value, "shape", ()) for value in values}) == 1):
         stacked = np.array(values)
         if stacked.dtype.kind in "biufc":
             return torch.from_numpy(stacked)
     return list(values)
+
+
+def _all_are(kinds: set[type], kind: Any) -> bool:
+    return all(issubclass(each, kind) for each in kinds)
+
+
+def _stack(tensors: Sequence[torch.Tensor]) -> torch.Tensor:
+    stacked = torch.stack(list(tensors))
+    if stacked.is_cuda:  # the consumer may be on another stream than this thread
+        torch.cuda.current_stream(stacked.device).synchronize()
+    return stacked
 
 
 def map_tensors(function: Callable[[torch.Tensor], Any], value: Any) -> Any:
@@ -30,3 +42,10 @@ def map_tensors(function: Callable[[torch.Tensor], Any], value: Any) -> Any:
     if type(value) is list and value and isinstance(value[0], torch.Tensor):
         return [map_tensors(function, item) for item in value]
     return value
+
+
+def tensors_in(value: Any) -> list[torch.Tensor]:
+    """The tensors that ``map_tensors`` would find."""
+    found: list[torch.Tensor] = []
+    map_tensors(found.append, value)
+    return found

@@ -8,15 +8,14 @@ import torch
 from torch.utils.data import get_worker_info
 
 from torchvid.arguments import positive_real, positive_whole, real
-from torchvid.engine import Engine, Scheduler, get_scheduler, share_of_cores
-from torchvid.kernel import Look, resolve_device
+from torchvid.engine import Engine, Look, Route, get_route, resolve_device, share_of_cores
 
-Layout = Literal["TCHW", "CTHW", "THWC"]
+Axes = Literal["TCHW", "CTHW", "THWC"]
 OnError = Literal["raise", "replace", "mask"]
 Hdr = Literal["tone_map", "keep"]
 
 _DTYPES = (torch.uint8, torch.float32, torch.float16, torch.bfloat16)
-_RUNS_AHEAD_PER_LANE = 8  # enough to keep the scheduler's queue full while a batch is being finished
+_RUNS_AHEAD_PER_LANE = 8  # enough to keep the engine's queue full while a batch is being finished
 
 
 class DecodeOptions:
@@ -42,7 +41,7 @@ class DecodeOptions:
         dtype: torch.dtype = torch.uint8,
         mean: float | Sequence[float] | None = None,
         std: float | Sequence[float] | None = None,
-        layout: Layout = "TCHW",
+        layout: Axes = "TCHW",
         ragged: bool = False,
         on_error: OnError = "raise",
         engine: Engine = "auto",
@@ -50,7 +49,7 @@ class DecodeOptions:
         num_threads: int | None = None,
     ) -> None:
         self.device = torch.get_default_device() if device is None else torch.device(device)
-        self.layout = one_of("layout", layout, get_args(Layout))
+        self.layout = one_of("layout", layout, get_args(Axes))
         self.ragged = bool(ragged)
         self.on_error = one_of("on_error", on_error, get_args(OnError))
         self.engine = one_of("engine", engine, get_args(Engine))
@@ -77,14 +76,14 @@ class DecodeOptions:
             )
         self.device = resolve_device(self.device)
 
-    def scheduler(self) -> Scheduler:
-        """This process's scheduler for these options, after ``check_process``."""
-        return get_scheduler(self.device, self.engine, self.num_threads or share_of_cores())
+    def route(self) -> Route:
+        """This process's route for these options, after ``check_process``."""
+        return get_route(self.device, self.engine, self.num_threads or share_of_cores())
 
     @property
     def runs_ahead(self) -> int:
         """How many runs must be in flight to keep the engines busy."""
-        return self.scheduler().lanes * (_RUNS_AHEAD_PER_LANE if self.device.type == "cuda" else 3)
+        return self.route().lanes * (_RUNS_AHEAD_PER_LANE if self.device.type == "cuda" else 3)
 
 
 def one_of(name: str, value: Any, choices: Collection[Any]) -> Any:

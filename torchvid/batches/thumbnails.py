@@ -1,6 +1,6 @@
 """Chooses the most representative frame of each group, from histograms that never leave the device."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -8,15 +8,13 @@ import numpy as np
 import torch
 
 from torchvid.arguments import positive_whole
-from torchvid.batches import filling
-from torchvid.engine import Scheduler, Work
-from torchvid.index import Video
-from torchvid.index.table import Indices
-from torchvid.kernel import HISTOGRAMS
-from torchvid.planner import Planner, Wanted
+from torchvid.engine import FrameTable, Indices, Job, Look, Route, Stats
 from torchvid.samplers import Selection
+from torchvid.sources import Source
 from torchvid.timeline import Timeline
+from torchvid.transforms import Framing
 
+_WHOLE = Framing((0, 0, 1, 1), (0, 0, 1, 1), (1, 1), False, False)  # a histogram needs no framing
 _BINS = 3 * 256
 _WINDOW = 8192  # frames whose histograms are held at once: 24 MiB, and enough groups of pictures for every engine
 
@@ -40,16 +38,21 @@ class ThumbnailChoice:
 
 
 class ThumbnailFinder:
-    """Decodes every frame of the groups that it is asked about, unless ``request`` is abandoned."""
+    """Finds the winner among the frames between each two neighbouring ``bounds``. It starts decoding at once."""
 
-    def __init__(self, video: Video, scheduler: Scheduler, request: Work) -> None:
-        self._video, self._scheduler, self._request = video, scheduler, request
-        self._device = scheduler.device
+    def __init__(self, source: Source, table: FrameTable, bounds: Sequence[int], route: Route, stats: Stats) -> None:
+        self._source, self._table, self._route, self._stats = source, table, route, stats
+        self._device = route.device
+        self._windows = list(_windows(bounds))
+        first = self._windows[0]
+        self._started: tuple[Job, torch.Tensor] | None = self._start(first[0], min(first[-1], first[0] + _WINDOW))
+        self._finish: Callable[[Job], None] = Job.finish
 
-    def find(self, bounds: Sequence[int]) -> Indices:
-        """The winner among the frames between each two neighbouring ``bounds``."""
+    def find(self, finish: Callable[[Job], None] = Job.finish) -> Indices:
+        """The winners. ``finish`` waits for each job in turn, and may raise to abandon the search."""
         winners: list[int] = []
-        for window in _windows(bounds):
+        self._finish = finish
+        for window in self._windows:
             is_too_long = window[-1] - window[0] > _WINDOW
             winners += [self._in_two_passes(*window)] if is_too_long else self._in_one_pass(window)
         return np.array(winners)
@@ -82,15 +85,15 @@ class ThumbnailFinder:
         return min(nearest)[1]
 
     def _histograms(self, start: int, stop: int) -> torch.Tensor:
-        histograms = self._device.allocate((stop - start, _BINS), torch.int32)
-        first = histograms.data_ptr()
-        addresses = range(first, first + histograms.nbytes, _BINS * histograms.element_size())
-        wanted = Wanted(range(start, stop), [0] * (stop - start), addresses, [HISTOGRAMS])
-        work = self._request.preliminary()
-        runs = Planner(self._video, work.stats, self._scheduler.cores).plan(wanted)
-        filling.start(self._scheduler, work, runs, [histograms])
-        filling.finish(work)
+        (job, histograms), self._started = self._started or self._start(start, stop), None
+        self._finish(job)
         return histograms
+
+    def _start(self, start: int, stop: int) -> tuple[Job, torch.Tensor]:
+        histograms = self._device.allocate((stop - start, _BINS), torch.int32)
+        slot = np.arange(start, stop), [_WHOLE], histograms.data_ptr(), ([stop - start], [_BINS], (0, 0, 0))
+        request = self._table.handle, [slot], 1, None, False
+        return self._route.submit([request], [self._source], Look(torch.int32), histograms, self._stats), histograms
 
 
 def _distances(histograms: torch.Tensor, mean: torch.Tensor) -> torch.Tensor:

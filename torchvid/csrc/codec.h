@@ -4,7 +4,16 @@
 
 namespace torchvid {
 
-// The codecs whose packets torchvid reads itself. Mirrored by torchvid.index.bitstream.Codec.
+// The codecs whose packets torchvid reads itself.
 enum class Codec : int64_t { kOther, kH264, kHevc, kVp8, kVp9, kAv1, kMpeg4, kMpeg2 };
+
+// FFmpeg's, in the same order.
+inline constexpr const char* kCodecNames[] = {"", "h264", "hevc", "vp8", "vp9", "av1", "mpeg4", "mpeg2video"};
+
+// Whether the stream is made of NAL units.
+inline bool has_parameter_sets(Codec codec) { return codec == Codec::kH264 || codec == Codec::kHevc; }
+
+// Whether all decoders must agree bit for bit, and a keyframe leaves no trace of what was decoded before it.
+inline bool is_bit_exact(Codec codec) { return codec >= Codec::kH264 && codec <= Codec::kAv1; }
 
 }  // namespace torchvid

@@ -9,7 +9,12 @@ struct Span {
   int64_t offset, size;
 };
 
-// A packet that an engine is to decode. Mirrored by the columns in torchvid.runs.
+// The packets or frames numbered from `first` up to, but without, `stop`.
+struct Range {
+  int64_t first, stop;
+};
+
+// A packet that an engine is to decode. Mirrored by torchvid.engine.runs.
 struct RunPacket {
   int64_t number;        // in the stream
   int64_t offset, size;  // in the run's payload

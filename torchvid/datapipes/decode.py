@@ -2,6 +2,7 @@
 
 import copy
 import itertools
+import math
 import time
 import weakref
 from collections.abc import Iterable, Iterator
@@ -11,7 +12,7 @@ import torch
 from torch.utils.data import DataChunk, DataLoader, functional_datapipe
 
 from torchvid.arguments import positive_whole
-from torchvid.batches import BatchJob, DecodeOptions, Stats, ThumbnailChoice, hand_over
+from torchvid.batches import BatchJob, DecodeOptions, ThumbnailChoice, hand_over
 from torchvid.datapipes.clips import ORDER, Keys, SampleClips
 from torchvid.datapipes.failures import FailurePolicy, Substitutes
 from torchvid.datapipes.foreign import Arrivals, arrival_tickets, as_stage, with_tickets
@@ -19,6 +20,7 @@ from torchvid.datapipes.hosts import upstream
 from torchvid.datapipes.prefetch import Prefetcher
 from torchvid.datapipes.stage import BatchStage, RowStage, Stage
 from torchvid.datapipes.window import Window
+from torchvid.engine import Stats
 from torchvid.epochs.schedule import Start
 from torchvid.rows import Row, Ticket, as_row
 
@@ -81,17 +83,14 @@ class DecodeClips(BatchStage):
     def play(self, start: Start) -> Iterator[Any]:
         options = copy.copy(self.options)  # Each pass settles anew which GPU "cuda" means.
         options.check_process()
-        scheduler = options.scheduler()
-        if scheduler.is_planning_thread():
-            raise RuntimeError("A sampler or transform cannot run a pipeline, which would wait for it. Use tv.decode.")
         # An earlier pass may still be reading the same upstream.
         if (earlier := _latest_prefetcher.get(id(self))) is not None:
-            earlier.close(patience=None)
+            earlier.close(patience=math.inf)
         substitutes = Substitutes.before(self.datapipe)
         prefetcher = _latest_prefetcher[id(self)] = Prefetcher(
-            Window(scheduler, options.runs_ahead, self.prefetch),
-            scheduler,
-            start=lambda rows, hurry, on_size: BatchJob(rows, options, self.stats, hurry, on_size=on_size),
+            Window(options.runs_ahead, self.prefetch),
+            options.route().device,
+            start=lambda rows, hurry, bell: BatchJob(rows, options, self.stats, hurry, bell=bell),
             finish=FailurePolicy(options, self.stats, substitutes).finish,
         )
         try:
@@ -111,7 +110,7 @@ class DecodeClips(BatchStage):
         batch = prefetcher.take()
         self.stats.add("wait_seconds", time.perf_counter() - asked)
         if batch is not None:
-            hand_over(batch, options)
+            batch = hand_over(batch, options)
             self.stats.add("batches", 1)
         return batch
 

@@ -5,11 +5,12 @@ import threading
 from collections.abc import Iterator
 from typing import Any
 
-from torchvid.batches import BatchJob, DecodeOptions, Stats
+from torchvid.batches import BatchJob, DecodeOptions
 from torchvid.datapipes.foreign import FromDataLoader
 from torchvid.datapipes.prefetch import Started
 from torchvid.datapipes.stage import Batch, RowStage, Stage
 from torchvid.datapipes.videos import Videos
+from torchvid.engine import Stats
 from torchvid.epochs.schedule import frozen_rng
 from torchvid.errors import VideoError
 from torchvid.rows import Row, Ticket, as_row

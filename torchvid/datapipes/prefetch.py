@@ -10,23 +10,17 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import suppress
-from functools import partial
-from queue import Empty, SimpleQueue
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from torchvid.batches import BatchJob
 from torchvid.datapipes.window import Window
-from torchvid.engine import Scheduler
-from torchvid.waiting import NAP_SECONDS
+from torchvid.engine import Bell, Device
 
 T = TypeVar("T")
 
-# Jobs stop at once when cancelled, but nothing can interrupt the user's own code upstream.
+# Jobs stop at once when cancelled, but nothing can interrupt the user's own code.
 _PATIENCE_SECONDS = 1.0
-# A trainer needs the GIL most just after it takes a batch, to launch its kernels, and not at all while it waits for
-# them. So while it is well supplied, the next batch is opened only this far into its step.
-_QUIET_SHARE_OF_STEP = 0.4
-_MAX_QUIET_SECONDS = 0.05
+_JOIN_SECONDS = 0.02
 
 
 class Started(NamedTuple):
@@ -36,36 +30,68 @@ class Started(NamedTuple):
     job: BatchJob
 
 
-class Prefetcher:
-    """One thread pulls batches of rows and starts their jobs, and another finishes the jobs in order.
+class _Channel(Generic[T]):
+    """From one thread to the next. It ends with None or with the first error, which so arrives in its turn."""
 
-    Each of the two queues ends with None or with the first error, which so reaches the consumer in its turn.
-    """
+    def __init__(self) -> None:
+        self.items: deque[T | BaseException | None] = deque()
+        self.bell = Bell()
+
+    def put(self, item: T | BaseException | None) -> None:
+        self.items.append(item)
+        self.bell.ring()
+
+    def put_all(self, items: Iterator[T], device: Device) -> None:
+        try:
+            device.adopt_thread()
+            deque(map(self.put, items), maxlen=0)
+            self.put(None)
+        except BaseException as error:
+            # Our frames hold batches, and often the error too: a cycle that would keep GPU memory until a collection.
+            for frame, _ in list(traceback.walk_tb(error.__traceback__))[1:]:
+                if frame.f_globals.get("__name__", "").startswith("torchvid."):
+                    with suppress(RuntimeError):  # It is still running, in the thread that met the error first.
+                        frame.clear()
+            self.put(error)
+
+    def get(self, visited: Device | None = None) -> T | None:
+        """While it waits, ``visited`` may create decoders."""
+        while not self.items:
+            self.bell.wait(visited and visited.gpu)
+        return _unless_error(self.items.popleft())
+
+    def cancel(self) -> None:
+        """Drops what waits, and wakes the reader."""
+        self.items = deque([CancelledError()])
+        self.bell.ring()
+
+
+class Prefetcher:
+    """Three threads: one pulls batches of rows and opens their videos, one plans them, and one finishes them."""
 
     def __init__(
         self,
         window: Window,
-        scheduler: Scheduler,
-        start: Callable[[list[Any], bool, Callable[[], None]], BatchJob],
+        device: Device,
+        start: Callable[[list[Any], bool, Bell], BatchJob],
         finish: Callable[[Iterator[Started]], Iterator[dict[str, Any]]],
     ) -> None:
-        self._window, self._scheduler, self._start, self._finish = window, scheduler, start, finish
+        self._window, self._device, self._start, self._finish = window, device, start, finish
         self._lock = threading.RLock()  # entered directly: Ctrl-C can leave a Condition locked
         self._room = threading.Condition(self._lock)
-        self._offer_room = partial(_offer_room, self._room, window)  # not a method: a job must not keep this alive
-        self._unfinished: SimpleQueue[Started | BaseException | None] = SimpleQueue()
-        self._finished: SimpleQueue[dict[str, Any] | BaseException | None] = SimpleQueue()
+        self._opening, self._decoding = _Channel[Started](), _Channel[Started]()
+        self._finished = _Channel[dict[str, Any]]()
         self._threads: list[threading.Thread] = []
-        self._hurry = True
-        self._taken_at = self._quiet_until = time.monotonic()
+        self._takes_without_waiting = 0
         self._closed = False
         self._pid = os.getpid()
 
     def run(self, batches: Iterator[list[Any]]) -> None:
         """Starts the threads. ``close`` must follow."""
         _running.add(self)
-        self._launch("torchvid-start", self._start_all(batches), self._unfinished)
-        self._launch("torchvid-finish", self._finish_all(self._unfinished), self._finished)
+        self._launch("torchvid-start", self._start_all(batches), self._opening)
+        self._launch("torchvid-plan", self._plan_all(), self._decoding)
+        self._launch("torchvid-finish", self._finish(iter(self._decoding.get, None)), self._finished)
 
     def take(self) -> dict[str, Any] | None:
         """The next batch, or None after the last."""
@@ -73,96 +99,83 @@ class Prefetcher:
             raise RuntimeError("This iterator was made before the process forked. Make a new one.")
         if self._closed:
             raise RuntimeError("This iterator has been replaced by a newer one over the same pipeline.")
-        self._hurry = self._finished.empty()
-        batch = _receive(self._finished)
+        self._takes_without_waiting = self._takes_without_waiting + 1 if self._finished.items else 0
+        self._device.visit()
+        batch = self._finished.get(self._device)
         with self._lock:
             if batch is not None and not self._closed:
                 self._window.remove_oldest()
-                step, self._taken_at = time.monotonic() - self._taken_at, time.monotonic()
-                quiet = 0 if self._finished.empty() else min(_QUIET_SHARE_OF_STEP * step, _MAX_QUIET_SECONDS)
-                self._quiet_until = self._taken_at + quiet
-                self._room.notify()
+                if self._window.is_worth_filling():
+                    self._room.notify()
+                if self._window.has_unplanned:
+                    self._opening.bell.ring()
         return batch
 
-    def close(self, patience: float | None = _PATIENCE_SECONDS) -> None:
-        """Cancels the jobs, frees their batches, and waits for each thread for at most ``patience`` seconds."""
+    def close(self, patience: float = _PATIENCE_SECONDS) -> None:
+        """Cancels the jobs, frees their batches, and waits for the threads for at most ``patience`` seconds."""
         if self._pid != os.getpid():
             return  # A fork has no threads, and the jobs are its parent's.
         with self._lock:
             self._closed = True
             self._window.cancel()
             self._room.notify()
-        self._unfinished.put(CancelledError())
+        self._opening.cancel()
+        self._decoding.cancel()
+        deadline = time.monotonic() + patience
         for thread in self._threads:
             # The garbage collector may close an iterator from any thread.
-            if thread is not threading.current_thread():
-                thread.join(patience)
-        _cancel(self._unfinished)
-        _cancel(self._finished)
+            while thread is not threading.current_thread() and thread.is_alive() and time.monotonic() < deadline:
+                thread.join(_JOIN_SECONDS)
+                if thread.is_alive():  # the user's code may be waiting there for a decoder
+                    self._device.visit()
+        for channel in self._opening, self._decoding, self._finished:
+            channel.cancel()
 
-    def _launch(self, name: str, items: Iterator[T], queue: SimpleQueue[T | BaseException | None]) -> None:
-        thread = threading.Thread(target=_send_all, args=(items, queue), name=name, daemon=True)
+    def _launch(self, name: str, items: Iterator[T], channel: _Channel[T]) -> None:
+        thread = threading.Thread(target=channel.put_all, args=(items, self._device), name=name, daemon=True)
         thread.start()
         self._threads.append(thread)
 
     def _start_all(self, batches: Iterator[list[Any]]) -> Iterator[Started]:
         for rows in batches:
             with self._lock:
-                self._room.wait_for(lambda: self._closed or self._window.has_room())
-                self._room.wait_for(lambda: self._closed, self._quiet_until - time.monotonic())
-            self._scheduler.give_way()
-            if self._closed:
-                return
-            started = Started(rows, self._start(rows, self._hurry, self._offer_room))
+                self._room.wait_for(lambda: self._closed or self._window.may_open())
+                if self._closed:
+                    return
+                # Batches finish out of order, so even a consumer who is starved finds some of them ready.
+                hurry = self._takes_without_waiting <= len(self._window)
+            started = Started(rows, self._start(rows, hurry, self._opening.bell))
             with self._lock:
                 if self._closed:
-                    started.job.cancel()
                     return
                 self._window.add(started.job)
             yield started
 
-    def _finish_all(self, unfinished: SimpleQueue[Started | BaseException | None]) -> Iterator[dict[str, Any]]:
-        for batch in self._finish(iter(lambda: _receive(unfinished), None)):
-            with self._lock:
-                if self._closed:
-                    return
-                self._window.finish_oldest()
-                self._offer_room()
-            yield batch
-
-
-def _offer_room(room: threading.Condition, window: Window) -> None:
-    with room:
-        if window.has_room():
-            room.notify()
-
-
-def _send_all(items: Iterator[T], queue: SimpleQueue[T | BaseException | None]) -> None:
-    try:
-        deque(map(queue.put, items), maxlen=0)
-        queue.put(None)
-    except BaseException as error:
-        # Our frames hold batches, and often the error too: a cycle that would keep GPU memory until a collection.
-        for frame, _ in list(traceback.walk_tb(error.__traceback__))[1:]:
-            if frame.f_globals.get("__name__", "").startswith("torchvid."):
-                with suppress(RuntimeError):  # It is still running, in the thread that met the error first.
-                    frame.clear()
-        queue.put(error)
-
-
-def _cancel(queue: SimpleQueue[T | BaseException | None]) -> None:
-    """Drops what waits in ``queue``, and wakes its reader."""
-    with suppress(Empty):
+    def _plan_all(self) -> Iterator[Started]:
+        """Plans each batch once its videos are open, so that a slow file holds up no other. Yields in order."""
         while True:
-            queue.get_nowait()
-    queue.put(CancelledError())
+            waiting = list(self._opening.items)
+            if waiting and (not isinstance(waiting[0], Started) or waiting[0].job.is_planned):
+                if (started := self._opening.get()) is None:
+                    return
+                yield started
+            elif not self._plan_one([each.job for each in waiting if isinstance(each, Started)]):
+                self._opening.bell.wait()
+
+    def _plan_one(self, jobs: list[BatchJob]) -> bool:
+        with self._lock:
+            ready = (job for job in jobs if not job.is_planned and job.is_open)
+            if self._closed or (job := next(ready, None)) is None or not self._window.may_plan(job):
+                return False
+        job.plan()
+        with self._lock:
+            self._window.note_planned()
+            if not self._closed and self._window.may_open():
+                self._room.notify()
+        return True
 
 
-def _receive(queue: SimpleQueue[T | BaseException | None]) -> T | None:
-    while True:
-        with suppress(Empty):
-            item = queue.get(timeout=NAP_SECONDS)
-            break
+def _unless_error(item: T | BaseException | None) -> T | None:
     if isinstance(item, BaseException):
         try:
             raise item

@@ -1,63 +1,70 @@
 """How far decoding may run ahead of the consumer."""
 
 from collections import deque
+from itertools import islice
+from operator import attrgetter
 
 from torchvid.batches import BatchJob
-from torchvid.engine import Scheduler
 
 _MIN_BATCHES = 2
 _MAX_EXTRA_BYTES = 1 << 30
+_MAX_UNPLANNED = 32  # as many as the engine opens at once, if each has one video
+# Each time that a thread of ours wakes, it delays the trainer. So the window is filled again only in bursts.
+_CLIPS_PER_BURST = 32
+_MIN_BURSTS = 4
 
 
 class Window:
-    """The batches that have been started and not yet handed over, and whether another may join them.
+    """The batches that have been started and not yet handed over, and whether another may join them."""
 
-    It may hold hundreds and is asked at every step, so it keeps totals. Of a finished batch it keeps only numbers.
-    """
+    def __init__(self, runs_ahead: int, batches: int | None) -> None:
+        self._spare_runs, self._batches = runs_ahead, batches
+        self._jobs: deque[BatchJob] = deque()
+        self._unplanned = 0
+        self._last_bytes = 0  # of the batch last handed over
+        self._gone_clips = self._gone_batches = 0  # since one was last added
 
-    def __init__(self, scheduler: Scheduler, runs_ahead: int, batches: int | None) -> None:
-        self._scheduler, self._spare_runs, self._batches = scheduler, runs_ahead, batches
-        self._runs: deque[int] = deque()
-        self._unfinished: deque[tuple[int, BatchJob]] = deque()
-        self._unmeasured: dict[int, BatchJob] = {}
-        self._bytes: dict[int, int] = {}
-        self._oldest = 0  # batches are numbered in order
-        self._largest = self._last_finished_bytes = 0
+    def __len__(self) -> int:
+        return len(self._jobs)
 
     def add(self, job: BatchJob) -> None:
-        number = self._oldest + len(self._runs)
-        self._unfinished.append((number, job))
-        self._unmeasured[number] = job
-        self._runs.append(job.min_runs)
+        self._jobs.append(job)
         self._spare_runs -= job.min_runs
+        self._unplanned += 1
+        self._gone_clips = self._gone_batches = 0
 
-    def finish_oldest(self) -> None:
-        number, job = self._unfinished.popleft()
-        self._last_finished_bytes = job.nbytes  # Rows that failed get their memory only now, as may those of the next.
-        self._record(number, self._last_finished_bytes)
+    def note_planned(self) -> None:
+        self._unplanned -= 1
 
     def remove_oldest(self) -> None:
-        self._spare_runs += self._runs.popleft()
-        del self._bytes[self._oldest]
-        self._oldest += 1
+        job = self._jobs.popleft()
+        self._spare_runs += job.min_runs
+        self._last_bytes = job.nbytes
+        self._gone_clips, self._gone_batches = self._gone_clips + job.size, self._gone_batches + 1
 
     def cancel(self) -> None:
-        self._unmeasured.clear()
-        while self._unfinished:
-            self._unfinished.pop()[1].cancel()
+        while self._jobs:
+            self._jobs.pop().cancel()
 
-    def has_room(self) -> bool:
+    @property
+    def has_unplanned(self) -> bool:
+        return self._unplanned > 0
+
+    def is_worth_filling(self) -> bool:
+        return self._gone_clips >= _CLIPS_PER_BURST or _MIN_BURSTS * (self._gone_batches + 1) > len(self._jobs)
+
+    def may_open(self) -> bool:
+        """Whether to start on another batch. Those that are not yet planned count as the largest of the rest."""
         if self._batches is not None:
-            return len(self._runs) < self._batches
-        for number, job in list(self._unmeasured.items()):
-            if job.knows_size:
-                self._record(number, job.nbytes)
-        extra = len(self._runs) + 1 - _MIN_BATCHES
-        # An unmeasured batch may prove far larger than the rest, so there are only enough to keep the planners busy.
-        is_wanted = self._spare_runs > 0 and len(self._unmeasured) <= self._scheduler.planning_threads + 1
-        return extra <= 0 or (is_wanted and 0 < extra * self._largest <= _MAX_EXTRA_BYTES)
+            return len(self._jobs) < self._batches
+        is_wanted = self._spare_runs > 0 and self._unplanned < _MAX_UNPLANNED
+        return len(self._jobs) < _MIN_BATCHES or (is_wanted and self._holds(len(self._jobs) + 1))
 
-    def _record(self, number: int, nbytes: int) -> None:
-        self._unmeasured.pop(number, None)
-        self._bytes[number] = nbytes
-        self._largest = max(self._last_finished_bytes, *self._bytes.values())
+    def may_plan(self, job: BatchJob) -> bool:
+        """Whether to give a batch its memory. Those before it may have proved far larger than expected."""
+        planned = len(self._jobs) - self._unplanned
+        return self._batches is not None or job in islice(self._jobs, _MIN_BATCHES) or self._holds(planned + 1)
+
+    def _holds(self, batches: int) -> bool:
+        largest = max(self._last_bytes, *map(attrgetter("nbytes"), self._jobs))
+        return largest > 0 and (batches - _MIN_BATCHES) * largest <= _MAX_EXTRA_BYTES

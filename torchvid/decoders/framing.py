@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from torchvid.engine import Video
 from torchvid.errors import SamplingError, VideoLimitError
-from torchvid.index import Video
 from torchvid.transforms import Framing, adopt, fold
 
 

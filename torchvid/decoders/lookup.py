@@ -8,8 +8,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from torchvid.index import Video
-from torchvid.index.table import Indices
+from torchvid.engine import Indices, Video
 from torchvid.samplers.selection import check_count
 
 

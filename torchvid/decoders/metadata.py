@@ -5,7 +5,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from torchvid.index import FrameTable, Video
+from torchvid.engine import FrameTable, Video
 from torchvid.sources import Source
 
 # FFmpeg's names for the code points of ITU-T H.273, from 0. A dash is unspecified or reserved.
@@ -72,39 +72,39 @@ class VideoMetadata:
 
 def probe(source: Source, *, stream_index: int | None = None) -> VideoMetadata:
     """The metadata of a video."""
-    with Video(source, stream_index) as video:
-        return metadata_of(video.table)
+    return metadata_of(Video(source, stream_index).table)
 
 
 def metadata_of(table: FrameTable) -> VideoMetadata:
-    header, timeline, picture = table.header, table.timeline, table.setups[0].format
+    about, timeline = table.description, table.timeline
+    claims, picture = about.claims, about.setups[0].format
     height, width, _ = table.upright_shape
-    is_full_yuv = picture.colour.full_range and picture.depth == 8 and table.stream.codec.has_parameter_sets
+    is_full_yuv = picture.colour.full_range and picture.depth == 8 and about.has_parameter_sets
     return VideoMetadata(
-        stream_index=header.stream_index,
-        codec=table.stream.codec_name,
+        stream_index=claims.stream_index,
+        codec=about.codec_name,
         width=width,
         height=height,
         num_frames=len(table),
         begin_stream_seconds=timeline.begin,
         end_stream_seconds=timeline.end,
         duration_seconds=timeline.duration,
-        average_fps=timeline.fps or header.fps or 0.0,
+        average_fps=timeline.fps or claims.fps or 0.0,
         num_keyframes=len(timeline.keyframes),
         max_keyframe_spacing=int(np.diff(timeline.keyframes, prepend=0, append=len(table)).max()),
         pixel_format=picture.pixel_format.replace("yuv", "yuvj") if is_full_yuv else picture.pixel_format,
-        pixel_aspect_ratio=table.pixel_aspect or Fraction(1),
-        rotation=float(table.orientation.degrees) or None,
+        pixel_aspect_ratio=about.pixel_aspect or Fraction(1),
+        rotation=float(about.orientation.degrees) or None,
         color_primaries=_name(_PRIMARIES, picture.colour.primaries),
         color_space=_name(_MATRICES, picture.colour.matrix),
         color_transfer_characteristic=_name(_TRANSFERS, picture.colour.transfer),
         color_range="full" if picture.colour.full_range else "limited",
-        time_base=header.time_base,
-        bit_rate=header.bit_rate,
-        begin_stream_seconds_from_header=header.begin,
-        duration_seconds_from_header=header.duration,
-        num_frames_from_header=header.num_frames,
-        average_fps_from_header=header.fps,
+        time_base=claims.time_base,
+        bit_rate=claims.bit_rate,
+        begin_stream_seconds_from_header=claims.begin,
+        duration_seconds_from_header=claims.duration,
+        num_frames_from_header=claims.num_frames,
+        average_fps_from_header=claims.fps,
     )
 
 

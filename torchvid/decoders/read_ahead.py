@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from torchvid.decoders.fetcher import Fetcher, Pending
+from torchvid.decoders.fetcher import Fetcher
+from torchvid.engine import Job, Spares, get_device
 from torchvid.errors import VideoError
-from torchvid.kernel import Spares, get_device
 
 _MAX_FRAMES = 32
 _MAX_BYTES = 160 << 20
@@ -20,8 +20,8 @@ _BYTES_PER_LANE = 24 << 20  # few cores gain nothing from large chunks, whose me
 
 class _Chunk(NamedTuple):
     frames: range
-    fetcher: Fetcher
-    pending: Pending
+    tensors: list[torch.Tensor]
+    job: Job
 
 
 class ReadAhead:
@@ -48,7 +48,9 @@ class ReadAhead:
             self.stop()
         if not self._ready and (chunk := self._next):
             self._next = None
-            self._ready.extend(_frames_of(chunk))
+            with suppress(VideoError):  # it is raised when the damaged frame itself is asked for
+                self._fetcher.finish(chunk.job, chunk.tensors, len(chunk.frames))
+                self._ready.extend(chunk.tensors)
         if not self._ready and self._streak > 2:
             self.stop()
         frame = self._ready.popleft() if self._ready else self._fetcher.fetch(np.array(index))
@@ -61,18 +63,15 @@ class ReadAhead:
 
     def stop(self) -> None:
         """Forget what was read ahead, so that the fetcher is free for another request."""
-        chunks = [self._next, self._head_start] if self._pid == os.getpid() else []
         self._next, self._head_start, self._streak, self._pid = None, None, 0, os.getpid()
         self._spares = None
         self._ready.clear()
-        for chunk in filter(None, chunks):
-            _frames_of(chunk)
 
     @property
     def _max_frames(self) -> int:
         options = self._fetcher.options
         frame_bytes = math.prod(self._fetcher.frame_shape) * options.look.dtype.itemsize
-        chunk_bytes = min(_MAX_BYTES, _BYTES_PER_LANE * options.scheduler().lanes)
+        chunk_bytes = min(_MAX_BYTES, _BYTES_PER_LANE * self._fetcher.route.lanes)
         return max(1, min(_MAX_FRAMES, chunk_bytes // frame_bytes))
 
     def _start_more(self, start: int) -> None:
@@ -97,10 +96,4 @@ class ReadAhead:
             self._spares = None
             return None
         self._spares = self._spares or Spares(4 * self._max_frames)  # three chunks, and what the reader still holds
-        return _Chunk(frames, fetcher, fetcher.start_each(frames, self._spares))
-
-
-def _frames_of(chunk: _Chunk) -> list[torch.Tensor]:
-    with suppress(VideoError):  # it is raised when the damaged frame itself is asked for
-        return chunk.fetcher.finish(chunk.pending)
-    return []
+        return _Chunk(frames, *fetcher.start_each(frames, self._spares))

@@ -3,10 +3,9 @@
 from typing import Any
 
 from torchvid.arguments import whole
-from torchvid.batches.filling import with_true_table
 from torchvid.batches.thumbnails import ThumbnailFinder
 from torchvid.decoders.video_decoder import VideoDecoder
-from torchvid.engine import Work
+from torchvid.engine import Indices
 from torchvid.frames import FrameBatch
 from torchvid.sources import Source
 
@@ -21,6 +20,9 @@ def thumbnails(source: Source, every: int = 100, **options: Any) -> FrameBatch:
         raise ValueError(f"every must be at least 2, got {every}")
     decoder = VideoDecoder(source, **options)
     fetcher = decoder._fetcher
-    finder = ThumbnailFinder(fetcher.video, fetcher.options.scheduler(), Work(fetcher.stats, hurry=True))
-    winners = with_true_table(fetcher.video, lambda: finder.find([*range(0, len(decoder), every), len(decoder)]))
-    return decoder.get_frames_at(winners)
+
+    def find() -> Indices:
+        bounds = [*range(0, len(decoder), every), len(decoder)]
+        return ThumbnailFinder(source, fetcher.video.table, bounds, fetcher.options.route(), fetcher.stats).find()
+
+    return decoder.get_frames_at(fetcher.video.with_true_table(find))

@@ -17,10 +17,8 @@ from torchvid.decoders.fetcher import Fetcher
 from torchvid.decoders.framing import choose_framing
 from torchvid.decoders.metadata import VideoMetadata, metadata_of
 from torchvid.decoders.read_ahead import ReadAhead
-from torchvid.engine import Engine
+from torchvid.engine import Engine, FrameTable, Indices, Video
 from torchvid.frames import Frame, FrameBatch
-from torchvid.index import FrameTable, Video
-from torchvid.index.table import Indices
 from torchvid.sources import Source
 from torchvid.timeline import Timeline
 from torchvid.transforms import Framing
@@ -83,10 +81,9 @@ class VideoDecoder:
         )
         options = make_options(dtype=torch.uint8 if output_dtype == "auto" else output_dtype)
         video = Video(source, stream_index)
-        if output_dtype == "auto" and video.table.setups[0].format.depth > 8:
+        if output_dtype == "auto" and video.table.description.setups[0].format.depth > 8:
             options = make_options(dtype=torch.float32)
         options.check_process()
-        self._source = source
         self._attach(video, options, choose_framing(video, transforms or ()))
 
     def _attach(self, video: Video, options: DecodeOptions, framing: Framing) -> None:
@@ -97,12 +94,12 @@ class VideoDecoder:
         self._locks: dict[int, threading.Lock] = {}  # by process: a fork may copy one that is held
 
     def __getstate__(self) -> tuple[Source, int, DecodeOptions, Framing]:
-        return self._source, self.stream_index, self._fetcher.options, self._framing
+        return self._video.source, self.stream_index, self._fetcher.options, self._framing
 
     def __setstate__(self, state: tuple[Source, int, DecodeOptions, Framing]) -> None:
-        self._source, stream_index, options, framing = state
+        source, stream_index, options, framing = state
         options.check_process()
-        self._attach(Video(self._source, stream_index), options, framing)
+        self._attach(Video(source, stream_index), options, framing)
 
     @property
     def metadata(self) -> VideoMetadata:
@@ -115,7 +112,7 @@ class VideoDecoder:
     @property
     def stream_index(self) -> int:
         """The stream that is decoded."""
-        return self._video.table.header.stream_index
+        return self._video.table.description.claims.stream_index
 
     @property
     def timeline(self) -> Timeline:
@@ -130,8 +127,7 @@ class VideoDecoder:
     @property
     def cpu_fallback(self) -> CpuFallback:
         """Whether, and why, the CPU decodes this video for a CUDA device."""
-        table = self._video.table
-        refusal = self._fetcher.options.scheduler().refusal(table, table.setups[0].format)
+        refusal = self._fetcher.options.route().refusal(self._video.table)
         return CpuFallback(tuple(dict.fromkeys([*filter(None, [refusal]), *self.stats["fallbacks"]])))
 
     def __len__(self) -> int:
@@ -212,12 +208,5 @@ class VideoDecoder:
         return self._in_turn(read)
 
     def _in_turn(self, read: Callable[[], Result]) -> Result:
-        """Call ``read``, and once more if the packets proved the frame table wrong, since it chose by that table."""
         with self._locks.setdefault(os.getpid(), threading.Lock()):
-            table = self._video.table
-            try:
-                result = read()
-            except Exception:
-                if self._video.table is table:
-                    raise
-            return result if self._video.table is table else read()
+            return self._video.with_true_table(read)

@@ -1,7 +1,36 @@
-"""The engines that decode runs, NVDEC and FFmpeg, and the scheduler that shares runs out between them."""
+"""Python's side of the native engine: it says what is wanted, and csrc/ opens, plans, reads, decodes and converts."""
 
 from torchvid.engine.cores import share_of_cores
-from torchvid.engine.scheduler import Engine, Scheduler, get_scheduler
-from torchvid.engine.work import Work
+from torchvid.engine.devices import Device, empty_cache, get_device, resolve_device
+from torchvid.engine.failures import TableMismatch
+from torchvid.engine.jobs import Bell, Job, start_opening
+from torchvid.engine.requests import Layout, Look, Request, Slot, layout_of
+from torchvid.engine.routes import Engine, Route, get_route
+from torchvid.engine.spares import Spares
+from torchvid.engine.stats import Stats
+from torchvid.engine.video import FrameTable, Indices, Video
 
-__all__ = ["Engine", "Scheduler", "Work", "get_scheduler", "share_of_cores"]
+__all__ = [
+    "Bell",
+    "Device",
+    "Engine",
+    "FrameTable",
+    "Indices",
+    "Job",
+    "Layout",
+    "Look",
+    "Request",
+    "Route",
+    "Slot",
+    "Spares",
+    "Stats",
+    "TableMismatch",
+    "Video",
+    "empty_cache",
+    "get_device",
+    "get_route",
+    "layout_of",
+    "resolve_device",
+    "share_of_cores",
+    "start_opening",
+]

@@ -1,4 +1,4 @@
-"""Picks the reader for a source."""
+"""Picks the reader for a source, or tells the engine where to read it without one."""
 
 import os
 from functools import partial
@@ -13,8 +13,18 @@ from torchvid.sources.remote import Locator, RemoteReader, locate_file, locate_u
 from torchvid.sources.views import BufferReader, MemberReader
 
 
-def open_source(source: Source) -> Reader:
-    """Open ``source`` for positional reads.
+def locate(source: Source) -> tuple[Source, bytes, tuple[int, int] | None, memoryview | None]:
+    """A source as csrc/storage/file.h takes it: with its local path and its place in that tar, or with its memory."""
+    if isinstance(source, (str, os.PathLike)):
+        path = _local_path(os.fsdecode(source))
+        return source, b"" if path is None else os.fsencode(path), None, None
+    if isinstance(source, TarMember):
+        return source, locate(source.archive)[1], (source.offset, source.size), None
+    return source, b"", None, BufferReader(source, "").memory if isinstance(source, BUFFER_TYPES) else None
+
+
+def open_source(source: Source, descriptor: int = -1) -> Reader:
+    """Open ``source`` for positional reads. ``descriptor`` is that of its local file, if the caller has it open.
 
     Raises:
         MissingVideoError: It does not exist, or may not be read.
@@ -22,18 +32,18 @@ def open_source(source: Source) -> Reader:
         StorageError: Its storage kept failing.
         TypeError: It is no kind of ``Source``.
     """
-    reader = _open(source)
+    reader = _open(source, descriptor)
     if reader.size == 0:
         reader.close()
         raise NotAVideoError(reader.name, "the file is empty")
     return reader
 
 
-def _open(source: Source) -> Reader:
+def _open(source: Source, descriptor: int) -> Reader:
     if isinstance(source, (str, os.PathLike)):
-        return _open_location(os.fsdecode(source))
+        return _open_location(os.fsdecode(source), descriptor)
     if isinstance(source, TarMember):
-        return MemberReader(_open(source.archive), source)
+        return MemberReader(_open(source.archive, descriptor), source)
     if isinstance(source, BUFFER_TYPES):
         return BufferReader(source, source_name(source))
     if not (hasattr(source, "read") and hasattr(source, "seek")):
@@ -47,11 +57,15 @@ def _open(source: Source) -> Reader:
     return open_file_object(source, source_name(source))
 
 
-def _open_location(location: str) -> Reader:
-    if not is_url(location):
-        return LocalReader(location, location)
-    if location.startswith("file://"):
-        return LocalReader(locate_url(location)[1], location)
+def _local_path(location: str) -> str | None:
+    if "://" not in location or not is_url(location):
+        return location
+    return locate_url(location)[1] if location.startswith("file://") else None
+
+
+def _open_location(location: str, descriptor: int) -> Reader:
+    if (path := _local_path(location)) is not None:
+        return LocalReader(path, location, descriptor)
     return _open_remote(partial(locate_url, location), location, source_name(location))
 
 

@@ -9,12 +9,12 @@ from contextlib import suppress
 from typing import Self, TypeAlias
 
 from torchvid.errors import TruncatedVideoError
-from torchvid.waiting import result_of
+from torchvid.sources.waiting import result_of
 
 Range: TypeAlias = tuple[int, int]
 """An offset and a size, in bytes."""
 
-# Reading through a gap this small costs less than one more request, or one more wait for the GIL.
+# Reading through a gap this small costs less than one more request.
 _MAX_GAP = 32 << 10
 # Bounds the memory that a merged read holds, and lets a long remote read use several connections.
 _MAX_SPAN = 4 << 20
@@ -32,22 +32,17 @@ class Reader(ABC):
     """A cache key that changes when the content does, or None if nothing about the source may be cached."""
     is_remote: bool = False
     """Whether each read costs a round trip."""
-    content: memoryview | None = None
-    """All of the bytes, if they are in memory."""
+    memory: memoryview | None = None
+    """All of the bytes, if they lie together in memory."""
+    descriptor = -1
+    """One of the reader's own, if reading it gives the same bytes."""
     _closed = False
 
     def read(self, offset: int, size: int) -> bytes:
         """``size`` bytes from ``offset``, or fewer at the end of the file."""
         self._check(offset, size)
         size = min(size, self.size - offset)
-        if size <= 0:
-            return b""
-        return self._fetch(offset, size) if self.content is None else self.content[offset : offset + size].tobytes()
-
-    def preload(self) -> None:
-        """Read everything now, and answer ``read`` from memory."""
-        if self.content is None:
-            (self.content,) = self.read_ranges([(0, self.size)])
+        return self._fetch(offset, size) if size > 0 else b""
 
     def read_ranges(self, ranges: Sequence[Range]) -> Iterator[memoryview]:
         """The bytes of each range, in as few reads as pay. A range beyond the end raises ``TruncatedVideoError``."""
@@ -73,7 +68,7 @@ class Reader(ABC):
     def _fetch(self, offset: int, size: int) -> bytes:
         """Exactly these bytes. They lie within the file, and there is at least one."""
 
-    def _fetch_all(self, spans: list[Range]) -> Iterable[bytes | memoryview]:
+    def _fetch_all(self, spans: list[Range]) -> Iterable[bytes]:
         if not self.is_remote or len(spans) < 2:
             return (self.read(*span) for span in spans)
         waiting = deque((span, Future[bytes]()) for span in spans)

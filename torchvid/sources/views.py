@@ -14,11 +14,11 @@ class BufferReader(Reader):
     def __init__(self, buffer: Buffer, name: str) -> None:
         self.name = name
         self._view = _byte_view(buffer)
-        self.size = len(self._view)
+        self.size, self.memory = len(self._view), self._view if self._view.contiguous else None
 
     def close(self) -> None:
         super().close()
-        self._view = memoryview(b"")
+        self._view, self.memory = memoryview(b""), None
 
     def _fetch(self, offset: int, size: int) -> bytes:
         return self._view[offset : offset + size].tobytes()

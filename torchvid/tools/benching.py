@@ -15,9 +15,8 @@ import torch
 from torchvid.annotations import read_dataset
 from torchvid.arguments import whole
 from torchvid.batches.options import one_of
-from torchvid.engine import Engine, share_of_cores
+from torchvid.engine import Engine, Video, share_of_cores
 from torchvid.errors import VideoError
-from torchvid.index import Video
 from torchvid.sources import source_name
 from torchvid.sources.kinds import Location
 from torchvid.tools.fidelity import fidelity
@@ -124,8 +123,7 @@ class _Trial:
 
 def _copy(row: dict[str, Any], path: Path, crew: Crew) -> _Trial | None:
     try:
-        with Video(row["video"]) as video:
-            transcode(video, path, Recipe(), crew)
+        transcode(video := Video(row["video"]), path, Recipe(), crew)
     except VideoError:
         return None
-    return _Trial(row, video.reader.size, path)
+    return _Trial(row, video.table.description.file_size, path)

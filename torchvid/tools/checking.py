@@ -14,10 +14,10 @@ from torchvid.annotations import Annotations, copy_annotations
 from torchvid.annotations.dataset import UNREAD_FIELDS, Kind, kind_of, read_with_warnings
 from torchvid.annotations.labels import label_texts
 from torchvid.annotations.lines import rename_in_list
-from torchvid.batches.filling import with_true_table
 from torchvid.decoders.metadata import metadata_of
+from torchvid.engine import Video
+from torchvid.engine.failures import error_of
 from torchvid.errors import MissingVideoError, SamplingError, VideoError
-from torchvid.index import Video
 from torchvid.sources import Source
 from torchvid.sources.kinds import Location, is_url
 from torchvid.tools.files import whole_file
@@ -129,11 +129,11 @@ def _list_warnings(rows: Annotations, findings: list[_Finding]) -> list[str]:
 def _examine(rows: Annotations, deep: bool, crew: Crew, job: tuple[Source, list[int]]) -> _Finding:
     source, positions = job
     try:
-        with Video(source) as video:
-            if deep:
-                with_true_table(video, lambda: _decode_all(video, crew))
-            for fault in video.table.faults:
-                raise fault.error(video.name, fault.cause)
+        video = Video(source)
+        if deep:
+            video.with_true_table(lambda: _decode_all(video, crew))
+        for fault in video.table.description.faults:
+            raise error_of(fault, source)
     except VideoError as error:
         return _Finding(None, [(BadVideo.of(error), positions)])
     about, faults = metadata_of(video.table), []
@@ -143,7 +143,9 @@ def _examine(rows: Annotations, deep: bool, crew: Crew, job: tuple[Source, list[
             cause = f"row {position} asks for start={start}, end={end}, but it lasts {about.duration_seconds:.3f} s"
             faults.append((BadVideo.of(SamplingError(video.name, cause)), [position]))
     numbers = about.num_frames, about.duration_seconds, about.average_fps, about.max_keyframe_spacing
-    return _Finding(_Facts(about.codec, f"{about.width}x{about.height}", video.reader.size, *numbers), faults)
+    return _Finding(
+        _Facts(about.codec, f"{about.width}x{about.height}", video.table.description.file_size, *numbers), faults
+    )
 
 
 def _decode_all(video: Video, crew: Crew) -> None:

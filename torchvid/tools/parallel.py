@@ -11,7 +11,7 @@ from tqdm import tqdm
 from torchvid.arguments import positive_whole
 from torchvid.engine import share_of_cores
 from torchvid.errors import VideoError
-from torchvid.waiting import result_of
+from torchvid.sources.waiting import result_of
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

@@ -2,16 +2,15 @@
 
 from collections import deque
 from collections.abc import Iterator
+from itertools import chain
+from typing import Any
 
 import av
+from av.packet import PacketSideData, packet_sidedata_type_from_literal
 
-from torchvid.index import PictureFormat, Video
-from torchvid.index.bitstream import Codec
-from torchvid.index.ffmpeg import make_packet, open_decoder
-from torchvid.kernel.records import HISTOGRAMS
-from torchvid.planner import Planner, Wanted
-from torchvid.runs import MAY_FAIL, NUMBER, Run
-from torchvid.stats import Stats
+from torchvid.engine import Video
+from torchvid.engine.records import PictureFormat
+from torchvid.engine.runs import MAY_FAIL, NUMBER, Run, damage_error, open_decoder, plan
 
 
 def all_pictures(video: Video, threads: int) -> Iterator[tuple[av.VideoFrame, PictureFormat]]:
@@ -19,23 +18,22 @@ def all_pictures(video: Video, threads: int) -> Iterator[tuple[av.VideoFrame, Pi
 
     A picture can be shown before the damaged one that it refers to, so an error voids the pictures before it.
     """
-    frames = range(len(video.table))
-    # Nothing is written anywhere, so a frame's index stands in for its address.
-    for run in Planner(video, Stats()).plan(Wanted(frames, [0] * len(frames), frames, [HISTOGRAMS])):
-        pictures = _decode(run, threads)
-        for packet, _, _ in sorted(run.writes, key=lambda write: write[-1]):
+    for run in chain.from_iterable(plan(video, range(len(video.table)))):
+        pictures = pictures_of(video, run, threads)
+        for _, packet in run.wanted:
             if (picture := next((each for each in pictures if each.pts == packet), None)) is None:
-                raise run.table.damage_error(run.name, packet, "the decoder gave no picture for it")
+                raise damage_error(video, packet, "the decoder gave no picture for it")
             yield picture, run.setup.format
         deque(pictures, maxlen=0)  # a reference that an edit list hides may have yet to report its damage
 
 
-def _decode(run: Run, threads: int) -> Iterator[av.VideoFrame]:
+def pictures_of(video: Video, run: Run, threads: int) -> Iterator[av.VideoFrame]:
+    """All that a run gives, each with its packet's number as its pts."""
     may_fail = set(run.packets[run.packets[:, MAY_FAIL] != 0, NUMBER].tolist())
     # Threads report an error some packets late, and H.264's can give out a picture before they mark it as damaged.
-    is_serial = may_fail or run.table.stream.codec is Codec.H264
-    decoder = open_decoder(run.table.stream, *run.setup.format[:2], 1 if is_serial else threads)
-    for number, packet in _packets(run):
+    is_serial = may_fail or video.table.description.codec_name == "h264"
+    decoder = open_decoder(video, run.setup, 1 if is_serial else threads)
+    for number, packet in _packets(video, run):
         try:
             pictures = decoder.decode(packet)
         except av.FFmpegError as error:
@@ -43,19 +41,24 @@ def _decode(run: Run, threads: int) -> Iterator[av.VideoFrame]:
                 raise
             if number in may_fail:
                 continue
-            raise run.table.damage_error(run.name, number, str(error.strerror)) from None
+            raise damage_error(video, number, str(error.strerror)) from None
         for picture in pictures:
             if picture.is_corrupt and picture.pts is not None and picture.pts not in may_fail:
-                raise run.table.damage_error(run.name, picture.pts, "the decoder had to conceal errors")
+                raise damage_error(video, picture.pts, "the decoder had to conceal errors")
             yield picture
 
 
-def _packets(run: Run) -> Iterator[tuple[int, "av.Packet[av.VideoStream] | None"]]:
+def _packets(video: Video, run: Run) -> Iterator[tuple[int, "av.Packet[Any] | None"]]:
+    palettes = {setup.first_packet: setup.palette for setup in video.table.description.setups}
     filled = (row for row in run.packets.tolist() if row[2])
     for position, (number, offset, size, *_) in enumerate(filled):
-        packet = make_packet(run.payload[offset : offset + size], number, None if position else run.setup)
-        setup = run.table.setup_at(number)
-        if position and setup.first_packet == number and setup.palette is not None:
-            packet.set_sidedata(setup.palette)
+        data = (b"" if position else run.setup.headers) + run.payload[offset : offset + size]
+        packet: av.Packet[Any] = av.Packet(len(data))  # a copy has the padding that decoders read into
+        packet.update(data)
+        packet.pts = number
+        if palette := palettes.get(number) if position else run.setup.palette:
+            side_data = PacketSideData(packet_sidedata_type_from_literal("palette"), len(palette))
+            side_data.update(palette)
+            packet.set_sidedata(side_data)
         yield number, packet
-    yield run.writes[-1][0], None
+    yield max(packet for _, packet in run.wanted), None

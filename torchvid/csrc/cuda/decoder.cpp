@@ -11,13 +11,10 @@ namespace {
 
 using nvcuvid::api;
 
-constexpr unsigned kUsualSurfaces = 16;
-// Alone, a thread looks again after about one small picture's time. In a crowd another decoder keeps the engine busy
-// meanwhile, and frequent looks would hold up the trainer's launches, which take the same lock in the driver.
-constexpr std::chrono::microseconds kNapAlone(250), kNapInCrowd(1000);
+// A short nap is about one small picture's time. More frequent looks at the engine hold up the trainer's launches,
+// which take the same lock in the driver.
+constexpr std::chrono::microseconds kShortNap(250), kLongNap(1000);
 constexpr nvcuvid::Result kNotSupported = 801;
-
-unsigned round_up(unsigned value, unsigned step) { return (value + step - 1) / step * step; }
 
 // The whole coded picture goes out unscaled, and the kernel crops it.
 template <typename Settings>
@@ -25,15 +22,6 @@ void set_size(Settings& settings, unsigned width, unsigned height) {
   settings.width = width, settings.height = height;
   settings.output_width = round_up(width, 2), settings.output_height = round_up(height, 2);
   settings.source = {0, 0, static_cast<short>(settings.output_width), static_cast<short>(settings.output_height)};
-}
-
-// Room for the sizes that a dataset is likely to hold beside this one, upright ones included.
-Dimensions with_headroom(const Dimensions& needed) {
-  const unsigned surfaces = std::max(needed.surfaces, kUsualSurfaces);
-  for (const unsigned side : {1280u, 1920u}) {
-    if (std::max(needed.width, needed.height) <= side) return {side, side, surfaces};
-  }
-  return {round_up(needed.width, 256), round_up(needed.height, 256), needed.surfaces};
 }
 
 nvcuvid::CodecId codec_id(Codec codec) {
@@ -78,10 +66,7 @@ Decoder::Decoder(const DecoderKind& kind, const Dimensions& capacity)
   nvcuvid::check(api().create_decoder(&handle_, &settings), "create a decoder");
 }
 
-Decoder::~Decoder() {
-  cudaStreamSynchronize(stream_.get());
-  api().destroy_decoder(handle_);
-}
+Decoder::~Decoder() { api().destroy_decoder(handle_); }
 
 void Decoder::resize(unsigned width, unsigned height) {
   if (width == width_ && height == height_) return;
@@ -97,14 +82,14 @@ void Decoder::decode(nvcuvid::CodedPicture& picture) {
 }
 
 // The driver would wait in convert() too, but by spinning.
-bool Decoder::await(int surface, bool is_crowded) {
+bool Decoder::await(int surface, bool can_dawdle) {
   nvcuvid::Status status{};
   while (true) {
     const nvcuvid::Result result = api().get_status(handle_, surface, &status);
     if (result == kNotSupported) return true;  // for some codecs and cards; convert() then waits
     nvcuvid::check(result, "say whether a picture is sound");
     if (status.progress != nvcuvid::Progress::kRunning) break;
-    std::this_thread::sleep_for(is_crowded ? kNapInCrowd : kNapAlone);
+    std::this_thread::sleep_for(can_dawdle ? kLongNap : kShortNap);
   }
   return status.progress != nvcuvid::Progress::kFailed && status.progress != nvcuvid::Progress::kConcealed;
 }
@@ -131,40 +116,11 @@ void Decoder::convert(int surface, const nvcuvid::Rectangle<int>& shown, std::sp
                         .chroma_step = 1 + shift,
                         .depth = depth,
                         .padding_bits = 8 * sample_size - depth};
-  cudaError_t launched = cudaSuccess;
-  for (const Target& target : targets) {
-    if (launched == cudaSuccess) launched = convert_on_device(picture, *target.view, target.address, stream_.get());
-  }
+  Launches launches;
+  for (const Target& target : targets) launches.add(picture, *target.view, target.address);
+  const cudaError_t launched = launches.launch(stream_.get());
   nvcuvid::check(api().unmap(handle_, address), "unmap a picture");
   check(launched, "launch the conversion");
-}
-
-std::unique_ptr<Decoder> DecoderShelf::take(const DecoderKind& kind, const Dimensions& needed) {
-  std::unique_ptr<Decoder> decoder;
-  {
-    const std::lock_guard lock(mutex_);
-    // The longest idle: decoders then take turns, and so do the engines that they are bound to.
-    auto found = std::ranges::find_if(idle_, [&](auto& d) { return d->kind == kind && d->capacity.holds(needed); });
-    if (found == idle_.end()) found = std::ranges::find_if(idle_, [&](auto& d) { return d->kind == kind; });
-    if (found != idle_.end()) decoder = std::move(*found), idle_.erase(found);
-  }
-  if (!decoder || !decoder->capacity.holds(needed)) {
-    // One that is too small makes way for one that covers both sizes.
-    const Dimensions old = decoder ? decoder->capacity : needed;
-    decoder.reset();
-    const Dimensions both{std::max(old.width, needed.width), std::max(old.height, needed.height),
-                          std::max(old.surfaces, needed.surfaces)};
-    decoder = std::make_unique<Decoder>(kind, with_headroom(both));
-  }
-  decoder->resize(needed.width, needed.height);
-  return decoder;
-}
-
-void DecoderShelf::put_back(std::unique_ptr<Decoder> decoder) {
-  std::unique_ptr<Decoder> surplus;  // destroyed after the lock is released
-  const std::lock_guard lock(mutex_);
-  idle_.push_back(std::move(decoder));
-  if (idle_.size() > max_idle_) surplus = std::move(idle_.front()), idle_.erase(idle_.begin());
 }
 
 }  // namespace torchvid

@@ -1,12 +1,7 @@
-// NVDEC decoders, and the shelf that keeps them between runs: creating one takes a hundred times as long as resizing
-// it.
+// An NVDEC decoder, which may be resized between videos.
 #pragma once
 
-#include <atomic>
-#include <functional>
-#include <mutex>
 #include <span>
-#include <vector>
 
 #include "codec.h"
 #include "cuda/nvcuvid.h"
@@ -19,12 +14,14 @@ namespace torchvid {
 struct DecoderKind {
   DecoderKind(Codec codec, bool is_444, int64_t depth);
   nvcuvid::SurfaceFormat surface_format() const;
-  bool operator==(const DecoderKind&) const = default;
+  auto operator<=>(const DecoderKind&) const = default;
 
   nvcuvid::CodecId codec;
   nvcuvid::Chroma chroma;
   unsigned extra_depth;
 };
+
+inline unsigned round_up(unsigned value, unsigned step) { return (value + step - 1) / step * step; }
 
 struct Dimensions {
   bool holds(const Dimensions& other) const {
@@ -44,11 +41,13 @@ class Decoder {
   void decode(nvcuvid::CodedPicture& picture);
 
   // Sleeps until a surface is decoded, and returns whether that went without an error.
-  bool await(int surface, bool is_crowded);
+  bool await(int surface, bool can_dawdle);
 
   // Queues the conversion of the part of a decoded surface that is `shown`.
   void convert(int surface, const nvcuvid::Rectangle<int>& shown, std::span<const Target> targets);
   void await_conversions() { stream_.wait(); }
+  // The same, after a failure.
+  void await_conversions_quietly() noexcept { cudaStreamSynchronize(stream_.get()); }
 
   const DecoderKind kind;
   const Dimensions capacity;
@@ -58,22 +57,6 @@ class Decoder {
   unsigned width_, height_;
   // Its own, so that each use of a mapped surface is ordered after the last whichever thread holds the decoder.
   UrgentStream stream_;
-};
-
-class DecoderShelf {
- public:
-  explicit DecoderShelf(size_t max_idle) : max_idle_(max_idle) {}
-
-  std::unique_ptr<Decoder> take(const DecoderKind& kind, const Dimensions& needed);
-  void put_back(std::unique_ptr<Decoder> decoder);
-
-  // Whether more runs are being decoded than there are engines. Workers keeps it true.
-  std::atomic<bool> is_crowded = false;
-
- private:
-  const size_t max_idle_;
-  std::mutex mutex_;
-  std::vector<std::unique_ptr<Decoder>> idle_;  // the longest idle first
 };
 
 }  // namespace torchvid

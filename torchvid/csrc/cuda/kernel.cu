@@ -27,18 +27,20 @@ __device__ void resample(const Plane<Sample> (&planes)[kPlanes], const Resamplin
 }
 
 template <typename Sample, typename As>
-__global__ void convert(const __grid_constant__ Conversion conversion, typename As::Element* frame) {
+__global__ void convert(const __grid_constant__ Conversion conversion, const __grid_constant__ Frames frames) {
   const Picture& picture = conversion.picture;
   const View& view = conversion.view;
   const int x = blockIdx.x * blockDim.x + threadIdx.x, y = blockIdx.y * blockDim.y + threadIdx.y;
   if (x >= view.x.size || y >= view.y.size) return;
   float yuv[] = {0, kNeutralChroma, kNeutralChroma};
-  const Plane<Sample> luma[] = {{picture, 0}}, chroma[] = {{picture, 1}, {picture, 2}};
+  const auto& [shift, address] = frames.each[blockIdx.z];
+  Plane<Sample> luma[] = {{picture, 0}}, chroma[] = {{picture, 1}, {picture, 2}};
+  luma[0].data += shift, chroma[0].data += shift, chroma[1].data += shift;
   resample(luma, conversion.luma, x, y, conversion.to_8_bits, yuv);
   if (picture.planes[1]) resample(chroma, conversion.chroma, x, y, conversion.to_8_bits, yuv + 1);
   Rgb rgb = to_rgb(view, yuv[0], yuv[1], yuv[2]);
   if (view.transfer != Transfer::kAsStored) rgb = tone_map(view, rgb, ExactCurves());
-  auto* pixel = frame + view.origin + y * view.y.stride + x * view.x.stride;
+  auto* pixel = static_cast<typename As::Element*>(address) + view.origin + y * view.y.stride + x * view.x.stride;
   pixel[0] = to_element<As>(view, 0, rgb.r);
   pixel[view.channel_stride] = to_element<As>(view, 1, rgb.g);
   pixel[2 * view.channel_stride] = to_element<As>(view, 2, rgb.b);
@@ -64,26 +66,62 @@ __global__ void count_samples(const __grid_constant__ Picture picture, int* hist
 unsigned blocks_for(int64_t size, unsigned block_size) { return (size + block_size - 1) / block_size; }
 
 template <typename Sample>
-void launch(const Picture& picture, const View& view, void* address, cudaStream_t stream) {
+void launch_kernel(const Picture& picture, const View& view, const Frames& frames, cudaStream_t stream) {
   if (view.output == Output::kHistograms) {
     constexpr unsigned kRowsPerBlock = 8;
     const dim3 grid(blocks_for(picture.height, kRowsPerBlock), picture.planes[1] ? 3 : 1);
-    cudaMemsetAsync(address, 0, 3 * kHistogramBins * sizeof(int), stream);
-    count_samples<Sample><<<grid, kHistogramBins, 0, stream>>>(picture, static_cast<int*>(address));
+    int* histograms = static_cast<int*>(frames.each[0].address);
+    cudaMemsetAsync(histograms, 0, 3 * kHistogramBins * sizeof(int), stream);
+    count_samples<Sample><<<grid, kHistogramBins, 0, stream>>>(picture, histograms);
     return;
   }
-  const dim3 block(32, 8), grid(blocks_for(view.x.size, block.x), blocks_for(view.y.size, block.y));
+  const dim3 block(32, 8), grid(blocks_for(view.x.size, block.x), blocks_for(view.y.size, block.y), frames.count);
   with_output_type(view.output, [&](auto as) {
-    using As = decltype(as);
-    auto* frame = static_cast<typename As::Element*>(address);
-    convert<Sample, As><<<grid, block, 0, stream>>>(Conversion(picture, view), frame);
+    convert<Sample, decltype(as)><<<grid, block, 0, stream>>>(Conversion(picture, view), frames);
   });
+}
+
+// Whether `later` is `first` but for lying `shift` bytes on.
+bool is_shifted(const Picture& first, Picture later, int64_t shift) {
+  for (const uint8_t*& plane : later.planes) plane = plane ? plane - shift : nullptr;
+  return memcmp(&first, &later, sizeof(Picture)) == 0;
+}
+
+template <typename Sample>
+void load_kernels_for() {
+  cudaFuncAttributes unused;
+  cudaFuncGetAttributes(&unused, count_samples<Sample>);
+  for (const Output output : {Output::kUint8, Output::kFloat32, Output::kFloat16, Output::kBfloat16}) {
+    with_output_type(output, [&](auto as) { cudaFuncGetAttributes(&unused, convert<Sample, decltype(as)>); });
+  }
 }
 
 }  // namespace
 
-cudaError_t convert_on_device(const Picture& picture, const View& view, void* address, cudaStream_t stream) {
-  with_sample_type(picture, [&](auto sample) { launch<decltype(sample)>(picture, view, address, stream); });
+void Launches::add(const Picture& picture, const View& view, void* address) {
+  for (Launch& launch : launches_) {
+    const int64_t shift = picture.planes[0] - launch.picture.planes[0];
+    const int room = view.output == Output::kHistograms ? 1 : Frames::kCapacity;
+    if (launch.view == &view && launch.frames.count < room && is_shifted(launch.picture, picture, shift)) {
+      launch.frames.each[launch.frames.count++] = {shift, address};
+      return;
+    }
+  }
+  launches_.push_back({picture, &view, {1, {{0, address}}}});
+}
+
+cudaError_t Launches::launch(cudaStream_t stream) {
+  for (const Launch& each : launches_) {
+    with_sample_type(each.picture, [&](auto sample) {
+      launch_kernel<decltype(sample)>(each.picture, *each.view, each.frames, stream);
+    });
+  }
+  launches_.clear();
+  return cudaGetLastError();
+}
+
+cudaError_t load_kernels() {
+  load_kernels_for<uint8_t>(), load_kernels_for<uint16_t>();
   return cudaGetLastError();
 }
 

@@ -3,6 +3,7 @@
 #include <stdexcept>
 #include <string>
 
+#include "cuda/runtime.h"
 #include "symbols.h"
 
 namespace torchvid::nvcuvid {
@@ -34,7 +35,9 @@ const Api& api() {
 
 void check(Result result, const char* action) {
   if (result == 0) return;
-  throw std::runtime_error(std::string("NVDEC could not ") + action + " (CUDA error " + std::to_string(result) + ")");
+  const std::string cause =
+      result == cudaErrorMemoryAllocation ? "out of memory" : "CUDA error " + std::to_string(result);
+  throw DriverError(result, std::string("NVDEC could not ") + action + " (" + cause + ")");
 }
 
 }  // namespace torchvid::nvcuvid

@@ -78,8 +78,10 @@ struct CodedPicture {
   int width_in_macroblocks, height_in_macroblocks;
   int surface;
   int is_field;
-  uint64_t unused[21];
+  uint64_t unused_a[21];
   unsigned width, height;  // only for VP9 and AV1
+  unsigned unused_b;
+  int surface_without_grain;  // only for AV1: where film grain is added, the reference picture goes here
 };
 
 struct ShownPicture {

@@ -9,10 +9,19 @@
 
 namespace torchvid {
 
+struct DriverError : std::runtime_error {
+  DriverError(int code, const std::string& message) : runtime_error(message), code(code) {}
+
+  // The runtime and the driver have the same code for it.
+  bool is_out_of_memory() const { return code == cudaErrorMemoryAllocation; }
+
+  int code;
+};
+
 inline void check(cudaError_t result, const char* action) {
   if (result == cudaSuccess) return;
   cudaGetLastError();  // or a recoverable failure would be reported again by the next launch
-  throw std::runtime_error(std::string("CUDA could not ") + action + ": " + cudaGetErrorString(result));
+  throw DriverError(result, std::string("CUDA could not ") + action + ": " + cudaGetErrorString(result));
 }
 
 // Makes the device's primary context, which is torch's, current on one of torchvid's threads.

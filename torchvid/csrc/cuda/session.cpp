@@ -15,6 +15,7 @@ constexpr unsigned kMaxInFlight = 4;
 
 Session::Session(DecoderShelf& shelf, const DecoderKind& kind)
     : shelf_(shelf),
+      kind_(kind),
       shows_what_it_codes_(kind.codec == nvcuvid::CodecId::kH264 || kind.codec == nvcuvid::CodecId::kHevc) {
   nvcuvid::ParserSettings settings{};
   settings.codec = kind.codec;
@@ -29,34 +30,38 @@ Session::Session(DecoderShelf& shelf, const DecoderKind& kind)
 
 Session::~Session() {
   api().destroy_parser(parser_);
-  if (decoder_ && is_sound_) shelf_.put_back(std::move(decoder_));  // one that met an error is not trusted again
+  if (!decoder_) return;
+  if (!is_trusted_) decoder_->await_conversions_quietly();
+  shelf_.put_back(std::move(decoder_), is_trusted_);
 }
 
-void Session::decode(const Run& run, const std::atomic<bool>& cancelled) {
+void Session::decode(const Run& run, std::span<const RunPacket> packets, const std::atomic<bool>& can_dawdle,
+                     const Abandoned& abandoned) {
   const TraceRange range("torchvid: decode run");
-  run_ = &run;
-  is_sound_ = false;
+  run_ = &run, can_dawdle_ = &can_dawdle, abandoned_ = &abandoned;
+  is_trusted_ = false;  // a decoder that met an error is not used again
   auto write = run.writes.begin();
   const auto gather_targets = [&](int64_t packet) {
     for (targets_.clear(); write != run.writes.end() && write->packet == packet; ++write) {
-      targets_.push_back({&run.views[write->view], write->address});
+      targets_.push_back(run.target_of(*write));
     }
   };
-  while (write != run.writes.end() && (run.packets.empty() || write->packet < run.packets[0].number)) {
+  while (write != run.writes.end() && (packets.empty() || write->packet < packets[0].number)) {
     const int64_t packet = write->packet;
     gather_targets(packet);
     revisit(packet);
   }
-  for (const RunPacket& packet : run.packets) {
-    if (cancelled) break;
+  for (const RunPacket& packet : packets) {
+    if (abandoned) break;
     gather_targets(packet.number);
     feed(packet);
     if (!targets_.empty()) throw std::runtime_error("NVDEC gave no picture for a wanted packet");
   }
-  if (!cancelled && write != run.writes.end()) throw std::runtime_error("a wanted packet is not in the run");
+  if (!abandoned && write != run.writes.end()) throw std::runtime_error("a wanted packet is not in the run");
   while (!in_flight_.empty()) retire_oldest();
   if (decoder_) decoder_->await_conversions();
-  is_sound_ = true;
+  is_trusted_ = true;
+  throw_if(abandoned);
 }
 
 // Converts a picture that an earlier run had to decode before its turn to be shown.
@@ -69,14 +74,10 @@ void Session::revisit(int64_t packet) {
 void Session::feed(const RunPacket& packet) {
   packet_ = &packet;
   pictures_shown_ = 0;
-  std::span<const uint8_t> bytes = run_->payload.subspan(packet.offset, packet.size);
+  Bytes bytes = run_->bytes_of(packet);
   if (bytes.empty()) return;
-  std::vector<uint8_t> with_headers;
-  if (&packet == run_->packets.data() && !run_->headers.empty()) {
-    with_headers.assign(run_->headers.begin(), run_->headers.end());
-    with_headers.insert(with_headers.end(), bytes.begin(), bytes.end());
-    bytes = with_headers;
-  }
+  Buffer with_headers;
+  if (std::exchange(is_new_, false)) append(with_headers = run_->setup->headers, bytes), bytes = with_headers;
   nvcuvid::Packet data{.flags = nvcuvid::kEndOfPicture, .size = bytes.size(), .data = bytes.data()};
   const nvcuvid::Result result = api().parse(parser_, &data);
   if (failure_) std::rethrow_exception(failure_);
@@ -98,35 +99,42 @@ int Session::callback(void* self, Argument* argument) {
 }
 
 int Session::on_sequence(nvcuvid::Sequence& sequence) {
-  const DecoderKind& kind = run_->kind;
+  const PictureFormat& format = run_->setup->format;
   const auto& [left, top, right, bottom] = sequence.shown;
-  const bool is_expected = sequence.chroma == kind.chroma && sequence.extra_luma_depth == kind.extra_depth &&
-                           sequence.extra_chroma_depth == kind.extra_depth && right - left == run_->width &&
-                           bottom - top == run_->height && left >= 0 && top >= 0 &&
+  const bool is_expected = sequence.chroma == kind_.chroma && sequence.extra_luma_depth == kind_.extra_depth &&
+                           sequence.extra_chroma_depth == kind_.extra_depth && right - left == format.width &&
+                           bottom - top == format.height && left >= 0 && top >= 0 &&
                            std::cmp_less_equal(right, sequence.width) && std::cmp_less_equal(bottom, sequence.height);
   if (!is_expected) throw std::runtime_error("the picture's format is not the stream's");
   if (decoder_) {
     while (!in_flight_.empty()) retire_oldest();
     decoder_->await_conversions();
-    shelf_.put_back(std::move(decoder_));
+    shelf_.put_back(std::move(decoder_), true);
   }
-  decoder_ = shelf_.take(kind, {sequence.width, sequence.height, sequence.min_surfaces + kMaxInFlight});
+  decoder_ = shelf_.take(kind_, {sequence.width, sequence.height, sequence.min_surfaces + kMaxInFlight}, *abandoned_);
   shown_area_ = sequence.shown;
-  packet_on_surface_.assign(decoder_->capacity.surfaces, -1);
+  packet_on_surface_.assign(decoder_->capacity.surfaces, kNoPicture);
   return decoder_->capacity.surfaces;
 }
 
 int Session::on_coded_picture(nvcuvid::CodedPicture& picture) {
   if (!decoder_ || picture.is_field) throw std::runtime_error("the picture is not a whole frame of a known sequence");
-  const auto is_in_flight = [&] { return std::ranges::count(in_flight_, picture.surface, &InFlight::surface) > 0; };
-  while (in_flight_.size() >= kMaxInFlight || is_in_flight()) retire_oldest();
-  const bool states_its_size = !shows_what_it_codes_ && run_->kind.codec != nvcuvid::CodecId::kVp8;
-  if (states_its_size && (picture.width != run_->width || picture.height != run_->height)) {
+  const bool may_have_grain = kind_.codec == nvcuvid::CodecId::kAv1 && picture.surface_without_grain >= 0;
+  const int other = may_have_grain ? picture.surface_without_grain : picture.surface;
+  const auto is_overwritten = [&](const InFlight& earlier) {
+    const auto is_written = [&](int surface) { return surface == picture.surface || surface == other; };
+    return is_written(earlier.surface) || is_written(earlier.surface_without_grain);
+  };
+  while (in_flight_.size() >= kMaxInFlight || std::ranges::any_of(in_flight_, is_overwritten)) retire_oldest();
+  const PictureFormat& format = run_->setup->format;
+  const bool states_its_size = !shows_what_it_codes_ && kind_.codec != nvcuvid::CodecId::kVp8;
+  if (states_its_size && (picture.width != format.width || picture.height != format.height)) {
     throw std::runtime_error("the picture's size is not the stream's");
   }
   decoder_->decode(picture);
+  packet_on_surface_.at(other) = kNoPicture;
   packet_on_surface_.at(picture.surface) = packet_->number;
-  in_flight_.push_back({picture.surface, packet_->may_fail != 0, {}});
+  in_flight_.push_back({picture.surface, other, packet_->may_fail != 0, {}});
   if (shows_what_it_codes_) show(picture.surface);
   return 1;
 }
@@ -140,13 +148,13 @@ void Session::show(int surface) {
   ++pictures_shown_;
   if (targets_.empty()) return;
   const bool is_newest = !in_flight_.empty() && in_flight_.back().surface == surface;
-  if (!is_newest || !in_flight_.back().targets.empty()) in_flight_.push_back({surface, false, {}});
+  if (!is_newest || !in_flight_.back().targets.empty()) in_flight_.push_back({surface, surface, false, {}});
   in_flight_.back().targets = std::exchange(targets_, {});
 }
 
 void Session::retire_oldest() {
   const InFlight& picture = in_flight_.front();
-  if (!decoder_->await(picture.surface, shelf_.is_crowded) && !picture.may_fail)
+  if (!decoder_->await(picture.surface, *can_dawdle_) && !picture.may_fail)
     throw std::runtime_error("NVDEC reported damage");
   if (!picture.targets.empty()) decoder_->convert(picture.surface, shown_area_, picture.targets);
   in_flight_.pop_front();

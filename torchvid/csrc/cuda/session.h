@@ -1,24 +1,12 @@
 #pragma once
 
-#include <atomic>
 #include <deque>
 #include <exception>
 
-#include "cuda/decoder.h"
-#include "packets.h"
+#include "cuda/shelf.h"
+#include "plan/run.h"
 
 namespace torchvid {
-
-// Packets that decode alone, and where their pictures go. The spans are the submitter's until the run is collected.
-struct Run {
-  DecoderKind kind;
-  int64_t width, height;
-  std::span<const uint8_t> headers;  // go before the first packet
-  std::span<const uint8_t> payload;
-  std::span<const RunPacket> packets;
-  std::span<const View> views;
-  std::vector<Write> writes;  // ordered by packet
-};
 
 // A parser and the decoder that it feeds. It takes one run, or several of which each continues the last.
 // It throws at anything unexpected, and the run then goes to the CPU, which is the judge of damage.
@@ -28,12 +16,14 @@ class Session {
   Session(const Session&) = delete;
   ~Session();
 
-  // Returns when every write has reached memory.
-  void decode(const Run& run, const std::atomic<bool>& cancelled);
+  // Feeds these of the run's packets, and returns when every write has reached memory.
+  void decode(const Run& run, std::span<const RunPacket> packets, const std::atomic<bool>& can_dawdle,
+              const Abandoned& abandoned);
 
  private:
   struct InFlight {
     int surface;
+    int surface_without_grain;  // the other that it is written to, or else the same
     bool may_fail;
     std::vector<Target> targets;
   };
@@ -50,15 +40,18 @@ class Session {
   void retire_oldest();
 
   DecoderShelf& shelf_;
+  const DecoderKind kind_;
   // H.264 and HEVC packets show the picture that they code, much later. The others may show another, and do so at once.
   const bool shows_what_it_codes_;
   nvcuvid::ParserHandle parser_ = nullptr;
   std::unique_ptr<Decoder> decoder_;
   nvcuvid::Rectangle<int> shown_area_{};
   std::vector<int64_t> packet_on_surface_;
-  bool is_sound_ = true;
+  bool is_new_ = true, is_trusted_ = true;
 
   const Run* run_ = nullptr;
+  const std::atomic<bool>* can_dawdle_ = nullptr;
+  const Abandoned* abandoned_ = nullptr;
   const RunPacket* packet_ = nullptr;  // the one being parsed
   std::vector<Target> targets_;        // those of its picture
   int pictures_shown_ = 0;             // by it

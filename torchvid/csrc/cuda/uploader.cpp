@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <climits>
-#include <map>
+#include <utility>
 
 #include "cuda/kernel.h"
 #include "cuda/runtime.h"
@@ -43,90 +43,116 @@ Region region_read(const Picture& picture, int plane, std::span<const Target> ta
   return region;
 }
 
-// One thread's way to the device.
-class Uploader {
- public:
-  // Returns once the picture's own memory may be reused.
-  void convert(const Picture& picture, std::span<const Target> targets);
-
-  // Returns once every target is written.
-  void wait() { stream_.wait(); }
-
- private:
-  void reserve(size_t size);
-
-  UrgentStream stream_;
-  Event copied_;
-  size_t capacity_ = 0;
-  Owned<uint8_t*, cudaFreeHost> pinned_;
-  Owned<uint8_t*, cudaFree> on_device_;
-};
-
-void Uploader::reserve(size_t size) {
-  if (size <= capacity_) return;
-  stream_.wait();
-  capacity_ = 0;
-  size = std::bit_ceil(std::max<size_t>(size, 2 << 20));  // freeing stalls the whole device, so grow seldom
-  void *pinned, *on_device;
-  check(cudaMallocHost(&pinned, size), "pin memory for a picture");
-  pinned_.reset(static_cast<uint8_t*>(pinned));
-  check(cudaMalloc(&on_device, size), "allocate memory for a picture");
-  on_device_.reset(static_cast<uint8_t*>(on_device));
-  capacity_ = size;
-}
-
-void Uploader::convert(const Picture& picture, std::span<const Target> targets) {
-  const TraceRange range("torchvid: upload");
-  const int planes = picture.planes[1] ? 3 : 1;
-  const int64_t sample_size = picture.depth > 8 ? 2 : 1;
-  const Region luma = region_read(picture, 0, targets), chroma = region_read(picture, 1, targets);
-  const int64_t chroma_size = sample_size * picture.chroma_step;
-  reserve(luma.x.size() * luma.y.size() * sample_size + 2 * chroma.x.size() * chroma.y.size() * chroma_size);
-  copied_.wait();
-  Picture uploaded = picture;
-  int64_t used = 0;
-  for (int plane = 0; plane < planes; ++plane) {
-    const auto& [x, y] = plane ? chroma : luma;
-    const int64_t pixel_size = plane ? chroma_size : sample_size, pitch = x.size() * pixel_size;
-    // The plane's origin lies outside the copy, so the kernel's arithmetic is that of the whole picture.
-    uploaded.planes[plane] = on_device_.get() + used - y.first * pitch - x.first * pixel_size;
-    uploaded.pitches[plane] = pitch;
-    for (int64_t row = y.first; row < y.last; ++row, used += pitch) {
-      const uint8_t* from = picture.planes[plane] + row * picture.pitches[plane] + x.first * pixel_size;
-      std::copy_n(from, pitch - pixel_size + sample_size, pinned_.get() + used);
-    }
-  }
-  const cudaStream_t stream = stream_.get();
-  check(cudaMemcpyAsync(on_device_.get(), pinned_.get(), used, cudaMemcpyHostToDevice, stream), "upload a picture");
-  copied_.record(stream);
-  for (const Target& target : targets) {
-    check(convert_on_device(uploaded, *target.view, target.address, stream), "launch the conversion");
-  }
-}
-
-class UploadingConverter : public Converter {
- public:
-  explicit UploadingConverter(int device) : device_(device) {}
-
-  void convert(const Picture& picture, std::span<const Target> targets) override {
-    uploader().convert(picture, targets);
-  }
-  void finish() override { uploader().wait(); }
-
- private:
-  // Never destroyed: only torchvid's own threads upload, and they live as long as the process.
-  Uploader& uploader() const {
-    thread_local std::map<int, Uploader*> uploaders;
-    Uploader*& uploader = uploaders[device_];
-    if (!uploader) enter_device(device_), uploader = new Uploader;
-    return *uploader;
-  }
-
-  int device_;
-};
-
 }  // namespace
 
-std::shared_ptr<Converter> make_uploading_converter(int device) { return std::make_shared<UploadingConverter>(device); }
+// Memory in which pictures gather, so that a whole run costs the driver only a few calls.
+class Stage {
+ public:
+  explicit Stage(size_t size) : capacity(std::bit_ceil(std::max<size_t>(size, 4 << 20))) {
+    void *pinned, *on_device;
+    check(cudaMallocHost(&pinned, capacity), "pin memory for pictures");
+    pinned_.reset(static_cast<uint8_t*>(pinned));
+    // On a GPU with no memory left, the kernel reads the pinned memory itself.
+    cudaMalloc(&on_device, capacity) == cudaSuccess ? on_device_.reset(static_cast<uint8_t*>(on_device))
+                                                    : void(cudaGetLastError());
+  }
+
+  // Copies the regions, which hold `size` bytes, of the luma and the chroma planes.
+  void add(const Picture& picture, const Region (&regions)[2], size_t size, std::span<const Target> targets) {
+    if (used_ + size > capacity) send(), read_.wait();
+    const int64_t sample_size = picture.depth > 8 ? 2 : 1;
+    const uint8_t* const base = on_device_ ? on_device_.get() : pinned_.get();
+    Picture staged = picture;
+    size_t at = used_;
+    for (int plane = 0; plane < 3 && picture.planes[plane]; ++plane) {
+      const auto& [x, y] = regions[plane > 0];
+      const int64_t pixel_size = sample_size * (plane ? picture.chroma_step : 1), pitch = x.size() * pixel_size;
+      // The plane's origin lies outside the copy, so the kernel's arithmetic is that of the whole picture.
+      staged.planes[plane] = base + at - y.first * pitch - x.first * pixel_size;
+      staged.pitches[plane] = pitch;
+      for (int64_t row = y.first; row < y.last; ++row, at += pitch) {
+        const uint8_t* from = picture.planes[plane] + row * picture.pitches[plane] + x.first * pixel_size;
+        std::copy_n(from, pitch - pixel_size + sample_size, pinned_.get() + at);
+      }
+    }
+    used_ += size;
+    for (const Target& target : targets) launches_.add(staged, *target.view, target.address);
+  }
+
+  void finish() { send(), stream_.wait(); }
+
+  const size_t capacity;
+
+ private:
+  void send() {
+    const TraceRange range("torchvid: upload");
+    const cudaStream_t stream = stream_.get();
+    const size_t size = std::exchange(used_, 0);
+    Launches launches = std::exchange(launches_, {});
+    if (on_device_) {
+      check(cudaMemcpyAsync(on_device_.get(), pinned_.get(), size, cudaMemcpyHostToDevice, stream), "upload pictures");
+      read_.record(stream);
+    }
+    check(launches.launch(stream), "launch the conversion");
+    if (!on_device_) read_.record(stream);
+  }
+
+  UrgentStream stream_;
+  Event read_;  // the pinned memory may be written again
+  Owned<uint8_t*, cudaFreeHost> pinned_;
+  Owned<uint8_t*, cudaFree> on_device_;
+  size_t used_ = 0;
+  Launches launches_;
+};
+
+class Uploader::RunConverter : public Converter {
+ public:
+  explicit RunConverter(Uploader& uploader) : uploader_(uploader) {}
+  ~RunConverter() override { put_back(); }
+
+  void convert(const Picture& picture, std::span<const Target> targets) override {
+    const Region regions[] = {region_read(picture, 0, targets), region_read(picture, 1, targets)};
+    const auto& [luma, chroma] = regions;
+    const int64_t samples = luma.x.size() * luma.y.size() + 2 * chroma.x.size() * chroma.y.size() * picture.chroma_step;
+    const size_t size = (samples * (picture.depth > 8 ? 2 : 1) + 15) / 16 * 16;
+    if (stage_ && stage_->capacity < size) finish(), put_back();
+    if (!stage_) stage_ = uploader_.take(size);
+    stage_->add(picture, regions, size, targets);
+  }
+
+  void finish() override {
+    if (stage_) stage_->finish();
+  }
+
+ private:
+  void put_back() {
+    const std::lock_guard lock(uploader_.mutex_);
+    if (stage_) uploader_.idle_.push_back(std::move(stage_));
+  }
+
+  Uploader& uploader_;
+  std::shared_ptr<Stage> stage_;
+};
+
+std::unique_ptr<Converter> Uploader::make_converter() { return std::make_unique<RunConverter>(*this); }
+
+std::shared_ptr<Stage> Uploader::take(size_t size) {
+  {
+    const std::lock_guard lock(mutex_);
+    const auto found = std::find_if(idle_.rbegin(), idle_.rend(), [&](auto& stage) { return stage->capacity >= size; });
+    if (found != idle_.rend()) {
+      auto stage = std::move(*found);
+      idle_.erase(std::prev(found.base()));
+      return stage;
+    }
+  }
+  return std::make_shared<Stage>(size);
+}
+
+void Uploader::free_idle_memory() {
+  std::vector<std::shared_ptr<Stage>> all;  // freed after the lock is released
+  const std::lock_guard lock(mutex_);
+  all.swap(idle_);
+}
 
 }  // namespace torchvid

@@ -1,12 +1,29 @@
 #pragma once
 
 #include <memory>
+#include <mutex>
+#include <vector>
 
 #include "kernel/converter.h"
 
 namespace torchvid {
 
+class Stage;
+
 // Takes pictures that the CPU decoded to the CUDA kernel, through pinned memory, cropped and still as YUV.
-std::shared_ptr<Converter> make_uploading_converter(int device);
+// It frees none of that memory unasked: freeing waits for the whole device, and breaks a graph that is being captured.
+class Uploader {
+ public:
+  std::unique_ptr<Converter> make_converter();
+  void free_idle_memory();
+
+ private:
+  class RunConverter;
+
+  std::shared_ptr<Stage> take(size_t size);
+
+  std::mutex mutex_;
+  std::vector<std::shared_ptr<Stage>> idle_;
+};
 
 }  // namespace torchvid

@@ -10,7 +10,7 @@
 namespace torchvid {
 
 // One run's conversions. A decoder with several threads gives pictures faster than the thread that feeds it could
-// convert them, so it starts up to as many more for that. No write outlives this object.
+// convert them, so it starts up to as many more for that. None outlives this object.
 class Conversions {
  public:
   Conversions(Converter& converter, size_t decoder_threads)
@@ -27,10 +27,7 @@ class Conversions {
     }));
   }
 
-  void finish() {
-    await_all_but(0);
-    converter_.finish();
-  }
+  void finish() { await_all_but(0); }
 
  private:
   static constexpr int64_t kPixelsWorthAThread = 100'000;

@@ -2,54 +2,48 @@
 
 #include <algorithm>
 #include <cerrno>
-#include <climits>
 #include <stdexcept>
 #include <utility>
 
+#include "ffmpeg/decoder.h"
+
 namespace torchvid {
-namespace {
 
 using libav::api;
 
-struct Damage {
-  int64_t packet;
-  std::string evidence;
-};
+Feed::Feed(libav::Owned<libav::Context> decoder, int64_t threads, const Run& first)
+    : decoder_(std::move(decoder)),
+      threads_(threads),
+      racing_threads_(first.table->stream.codec == Codec::kH264 && threads > 1 ? threads : 0),
+      reader_(first.setup->format.depth, first.setup->format.is_rgb) {}
 
-}  // namespace
-
-FeedOutcome Feed::decode(HostRun run, Converter& converter) {
+void Feed::decode(const Run& run, Converter& converter, const Abandoned& abandoned) {
   Conversions conversions(converter, threads_);
-  run_ = std::move(run), conversions_ = &conversions, outcome_ = {};
-  last_wanted_ = run_.targets.empty() ? 0 : run_.targets.rbegin()->first;
-  try {
-    answer();
-  } catch (const Damage& damage) {
-    outcome_.damaged = damage.packet, outcome_.evidence = damage.evidence;
-  } catch (...) {
-    conversions.finish();  // the batch may be freed as soon as this returns
-    throw;
-  }
+  run_ = &run, conversions_ = &conversions, pictures = 0;
+  for (const Write& write : run.writes) targets_[write.packet].push_back(run.target_of(write));
+  last_wanted_ = run.writes.back().packet;
+  answer(abandoned);
   conversions.finish();
-  return outcome_;
+  if (Continuation* onward = run.continuation.get()) {
+    // After the stream's last packet, `early_` holds every later frame.
+    onward->is_usable = !is_drained_ || onward->next_packet == run.table->packet_count();
+  }
 }
 
-void Feed::answer() {
+void Feed::answer(const Abandoned& abandoned) {
+  Continuation* const onward = run_->continuation.get();
   for (auto& frame : std::exchange(early_, {})) receive(std::move(frame));
-  for (const RunPacket& packet : run_.packets) {
-    if (run_.stop_flags[0][0] || run_.stop_flags[1][0] || (run_.carries_on && !first_unsettled())) return;
-    if (packet.may_fail) may_fail_.insert(packet.number);
-    if (!packet.may_fail && packet.is_shown) awaited_.insert(packet.number);
-    outcome_.last_packet = packet.number;
-    if (packet.size == 0) continue;  // which FFmpeg would take for the end
-    ++outcome_.pictures;
-    send(make_packet(packet).get(), packet.number);
+  for (const RunPacket& packet : run_->packets) {
+    throw_if(abandoned);
+    if (onward && !first_unsettled()) return;
+    if (onward) onward->next_packet = packet.number + 1;
+    send(packet);
   }
-  if (run_.carries_on && !first_unsettled()) return;
-  outcome_.is_drained = true;
+  if (onward && !first_unsettled()) return;
   drain();
-  if (!run_.every_picture_shows) awaited_.clear();
-  if (const auto packet = first_unsettled()) throw Damage{*packet, "the decoder gave no picture for it"};
+  // In a regular stream every picture shows under its own packet's number, so one that does not is damaged.
+  if (run_->table->is_irregular) awaited_.clear();
+  if (const auto packet = first_unsettled()) throw run_->table->damage(*packet, "the decoder gave no picture for it");
 }
 
 // Draining gives out pictures while their threads may still be finding damage in them. Each packet sent waits for the
@@ -57,34 +51,29 @@ void Feed::answer() {
 // marks or withholds a damaged picture.
 void Feed::drain() {
   constexpr uint8_t kH264Delimiter[] = {0, 0, 1, 0x09, 0xf0};
-  constexpr RunPacket kFiller{.number = -1, .size = sizeof(kH264Delimiter)};
-  run_.payload = kH264Delimiter;
-  may_fail_.insert(kFiller.number);
-  for (int64_t i = 0; i < racing_threads_; ++i) send(make_packet(kFiller).get(), kFiller.number);
-  send(nullptr, racing_threads_ ? kFiller.number : last_wanted_);
+  constexpr int64_t kFiller = -1;
+  is_drained_ = true;
+  may_fail_.insert(kFiller);
+  for (int64_t i = 0; i < racing_threads_; ++i) send(make_packet({}, kH264Delimiter, kFiller, {}).get(), kFiller);
+  send(nullptr, racing_threads_ ? kFiller : last_wanted_);
 }
 
-// Its picture will carry its number as the pts.
-libav::Owned<libav::Packet> Feed::make_packet(const RunPacket& packet) {
-  const auto headers = std::exchange(is_new_, false) ? run_.headers : std::span<const uint8_t>();
-  auto made = libav::own(api().allocate_packet());
-  const size_t size = headers.size() + packet.size;
-  if (size > INT_MAX / 2) throw Damage{packet.number, "it is too large"};
-  if (api().size_packet(made.get(), size) < 0) throw std::bad_alloc();
-  std::ranges::copy(run_.payload.subspan(packet.offset, packet.size), std::ranges::copy(headers, made->data).out);
-  made->pts = packet.number;
-  if (const auto palette = run_.palettes.find(packet.number); palette != run_.palettes.end()) {
-    uint8_t* copy = api().add_side_data(made.get(), libav::kPaletteData, palette->second.size());
-    std::ranges::copy(palette->second, copy ? copy : throw std::bad_alloc());
-  }
-  return made;
+void Feed::send(const RunPacket& packet) {
+  if (packet.may_fail) may_fail_.insert(packet.number);
+  if (!packet.may_fail && packet.is_shown) awaited_.insert(packet.number);
+  if (packet.size == 0) return;  // which FFmpeg would take for the end
+  ++pictures;
+  const Setup& setup = run_->table->setup_at(packet.number);
+  const Bytes headers = is_new_ ? run_->setup->headers : Bytes();
+  const Bytes palette = std::exchange(is_new_, false) || setup.first_packet == packet.number ? setup.palette : Bytes();
+  send(make_packet(headers, run_->bytes_of(packet), packet.number, palette).get(), packet.number);
 }
 
 void Feed::send(const libav::Packet* packet, int64_t number) {
-  check(api().send_packet(context_, packet), number);
+  check(api().send_packet(decoder_.get(), packet), number);
   for (int64_t errors = 0; errors <= racing_threads_;) {
     auto frame = libav::own(api().allocate_frame());
-    const int result = api().receive_frame(context_, frame.get());
+    const int result = api().receive_frame(decoder_.get(), frame.get());
     if (result == -EAGAIN || result == libav::kEndOfFile) return;
     check(result, number);
     result == 0 ? receive(std::move(frame)) : void(++errors);
@@ -96,31 +85,31 @@ void Feed::check(int result, int64_t number) const {
   if (result >= 0 || result == -EAGAIN || result == libav::kEndOfFile || may_fail_.contains(number)) return;
   char text[128] = "";
   api().describe_error(result, text, sizeof(text));
-  throw Damage{number, text};
+  throw run_->table->damage(number, text);
 }
 
 void Feed::receive(libav::Owned<libav::Frame> frame) {
   const int64_t number = frame->pts;
   if (number == libav::kNoTime || may_fail_.contains(number)) return;
   if (frame->decode_errors || frame->flags & libav::Frame::kCorrupt) {
-    throw Damage{number, "the decoder had to conceal errors"};
+    throw run_->table->damage(number, "the decoder had to conceal errors");
   }
   awaited_.erase(number);
-  if (auto wanted = run_.targets.extract(number)) {
+  if (auto wanted = targets_.extract(number)) {
     try {
       const Picture picture = reader_.read(*frame);
       conversions_->start(std::move(frame), picture, std::move(wanted.mapped()));
     } catch (const std::domain_error& error) {
-      throw Damage{number, error.what()};
+      throw run_->table->damage(number, error.what());
     }
-  } else if (run_.carries_on && run_.targets.empty()) {
+  } else if (run_->continuation && targets_.empty()) {
     early_.push_back(std::move(frame));
   }
 }
 
 // A packet that is wanted, or that a wanted one may refer to, and has not given its picture.
 std::optional<int64_t> Feed::first_unsettled() const {
-  int64_t first = run_.targets.empty() ? INT64_MAX : run_.targets.begin()->first;
+  int64_t first = targets_.empty() ? INT64_MAX : targets_.begin()->first;
   if (!awaited_.empty()) first = std::min(first, *awaited_.begin());
   return first <= last_wanted_ ? std::optional(first) : std::nullopt;
 }

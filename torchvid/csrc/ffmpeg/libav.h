@@ -1,5 +1,5 @@
-// The few functions and fields of FFmpeg that the packet loop uses, taken from the copy that PyAV has loaded.
-// No wheel ships its headers. adopt() checks the layouts against objects of PyAV's own.
+// The few functions and fields of FFmpeg that torchvid uses, taken from the copy that PyAV has loaded.
+// No wheel ships its headers. FFmpeg keeps these layouts within a major version, and adopt() refuses any other.
 #pragma once
 
 #include <cstddef>
@@ -8,13 +8,21 @@
 
 namespace torchvid::libav {
 
+struct Codec;
 struct Context;
 struct Scaler;
 
 inline constexpr int64_t kNoTime = INT64_MIN;
 inline constexpr int kEndOfFile = -0x20464f45;
-inline constexpr int kPaletteData = 0;
+inline constexpr int kPaletteData = 0;        // of a packet
+inline constexpr int kDisplayMatrixData = 6;  // of a frame
+inline constexpr size_t kPadding = 64;        // zeros that decoders may read after their input
 
+struct Rational {
+  int numerator, denominator;
+};
+
+// These structs are only the start of FFmpeg's, which allocates them.
 struct Packet {
   void* unused_a;
   int64_t pts;
@@ -23,7 +31,8 @@ struct Packet {
 };
 
 struct Frame {
-  static constexpr int kCorrupt = 1, kKey = 2;
+  static constexpr int kCorrupt = 1, kKey = 2;  // flags
+  static constexpr int kIntra = 1;              // type
 
   uint8_t* planes[8];
   int pitches[8];
@@ -31,18 +40,32 @@ struct Frame {
   int width, height;
   int unused_b;
   int format;
-  int unused_c[4];
+  int type;
+  int unused_c[3];
   int64_t pts;
   int unused_d[33];
   int flags;
-  int unused_e[10];
+  int range, primaries, transfer, matrix;
+  int unused_e[6];
   int decode_errors;
 };
 
+struct SideData {
+  int unused;
+  const uint8_t* data;
+  size_t size;
+};
+
+struct Parameters {
+  int unused[3];
+  uint8_t* extradata;
+  int extradata_size;
+};
+
 struct PixelFormat {
+  static constexpr uint64_t kPalette = 1 << 1, kRgb = 1 << 5, kAlpha = 1 << 7;
   // Big-endian, paletted, packed into bits, Bayer and floating-point formats.
-  static constexpr uint64_t kExotic = 1 << 0 | 1 << 1 | 1 << 2 | 1 << 8 | 1 << 9;
-  static constexpr uint64_t kRgb = 1 << 5, kAlpha = 1 << 7;
+  static constexpr uint64_t kExotic = 1 << 0 | kPalette | 1 << 2 | 1 << 8 | 1 << 9;
 
   const char* name;
   uint8_t component_count, chroma_shift_x, chroma_shift_y;
@@ -53,27 +76,43 @@ struct PixelFormat {
 };
 
 struct Api {
+  const Codec* (*find_decoder)(const char* name);
+  Context* (*allocate_context)(const Codec*);
+  int (*open)(Context*, const Codec*, void* options);
   int (*send_packet)(Context*, const Packet*);
   int (*receive_frame)(Context*, Frame*);
+  void (*flush)(Context*);
+  void (*free_context)(Context**);
+  int (*set_option)(Context*, const char* name, const char* value, int flags);
+  int (*get_integer)(Context*, const char* name, int flags, int64_t* value);
+  int (*get_rational)(Context*, const char* name, int flags, Rational* value);
+  Parameters* (*allocate_parameters)();
+  int (*read_parameters)(Parameters*, const Context*);
+  int (*apply_parameters)(Context*, const Parameters*);
+  void (*free_parameters)(Parameters**);
+  void* (*allocate_zeros)(size_t size);
   Packet* (*allocate_packet)();
   int (*size_packet)(Packet*, int size);
   uint8_t* (*add_side_data)(Packet*, int type, size_t size);
   void (*free_packet)(Packet**);
   Frame* (*allocate_frame)();
   int (*copy_frame_properties)(Frame* to, const Frame* from);
+  const SideData* (*find_side_data)(const Frame*, int type);
   void (*free_frame)(Frame**);
   const PixelFormat* (*describe_format)(int format);
   int (*find_format)(const char* name);
   int (*describe_error)(int error, char* text, size_t size);
+  int (*reduce)(int* numerator, int* denominator, int64_t dividend, int64_t divisor, int64_t largest_term);
   Scaler* (*allocate_scaler)();
   int (*scale_frame)(Scaler*, Frame* to, const Frame* from);
   void (*free_scaler)(Scaler*);
-  const void* (*context_class)();
 };
 
 const Api& api();
 
 struct Free {
+  void operator()(Context* context) const { api().free_context(&context); }
+  void operator()(Parameters* parameters) const { api().free_parameters(&parameters); }
   void operator()(Packet* packet) const { api().free_packet(&packet); }
   void operator()(Frame* frame) const { api().free_frame(&frame); }
   void operator()(Scaler* scaler) const { api().free_scaler(scaler); }
@@ -87,14 +126,9 @@ Owned<Object> own(Object* allocated) {
   return allocated ? Owned<Object>(allocated) : throw std::bad_alloc();
 }
 
-// The FFmpeg object that the PyAV object at `address` wraps. It follows Python's header and Cython's method table.
-template <typename Object>
-Object* unwrap(uintptr_t address) {
-  return reinterpret_cast<Object**>(address)[3];
-}
+const PixelFormat& layout_of(int format);
 
-// Binds the functions through one of PyAV's libraries. Returns whether `context` is a decoder and `keyframe` has the
-// given pts, and if so marks the keyframe as damaged, which the caller can confirm through PyAV.
-bool adopt(const char* library_path, const Context* context, Frame* keyframe, int64_t pts);
+// Binds the functions through a library that is linked to FFmpeg's. Returns whether their version is a known one.
+bool adopt(const char* library_path);
 
 }  // namespace torchvid::libav

@@ -12,10 +12,7 @@ using libav::PixelFormat;
 
 int colour_planes(const PixelFormat& format) { return format.component_count < 3 ? 1 : 3; }
 
-const PixelFormat& format_of(const libav::Frame& frame) {
-  const PixelFormat* format = api().describe_format(frame.format);
-  return format ? *format : throw std::runtime_error("FFmpeg gave a picture of no known format");
-}
+const PixelFormat& format_of(const libav::Frame& frame) { return libav::layout_of(frame.format); }
 
 }  // namespace
 

@@ -6,7 +6,7 @@
 
 namespace torchvid {
 
-// Takes pictures in host memory to the kernel of the device that the batch is on. Any thread may use it.
+// Takes one run's pictures in host memory to the kernel of the device that the batch is on.
 class Converter {
  public:
   virtual ~Converter() = default;
@@ -14,10 +14,10 @@ class Converter {
   // Returns once the picture's own memory may be reused.
   virtual void convert(const Picture& picture, std::span<const Target> targets) = 0;
 
-  // Returns once all that this thread has converted is in place.
+  // Returns once all that has been converted is in place.
   virtual void finish() {}
 
-  // Whether it keeps nothing for each thread, so that one may be started for a single picture.
+  // Whether several threads may call convert() at once.
   virtual bool is_stateless() const { return false; }
 };
 

@@ -1,4 +1,4 @@
-// What the kernel reads and writes. Views are built in torchvid/kernel/records.py.
+// What the kernel reads and writes. Views are built in plan/views.h.
 #pragma once
 
 #include <cstdint>

@@ -8,7 +8,6 @@
 
 namespace torchvid {
 
-// Mirrored by torchvid.index.bitstream.
 enum PacketFlag : int64_t {
   kClosedEntry = 1 << 0,  // decoding can start here, and nothing later refers to anything earlier
   kOpenEntry = 1 << 1,    // the same, but for the pictures that are shown before this one
@@ -55,7 +54,7 @@ struct Configuration {
   std::optional<SequenceFormat> format;
 };
 
-// Reads H.264 or HEVC headers that have start codes, or an avcC or hvcC record of them.
+// Reads an avcC, hvcC or av1C record, or bare headers of those codecs. Other codecs have an empty configuration.
 Configuration read_configuration(Codec codec, Bytes record);
 
 }  // namespace torchvid

@@ -10,7 +10,7 @@
 
 namespace torchvid {
 
-// Mirrored by torchvid.index.listing.ListedTrack. Zero stands for what the file does not say.
+// Zero stands for what the file does not say.
 struct ListedTrack {
   int64_t stream_index = 0;
   Codec codec = Codec::kOther;

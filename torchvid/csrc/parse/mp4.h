@@ -6,7 +6,6 @@
 
 namespace torchvid {
 
-// Mirrored by torchvid.index.mp4.TrackHeader.
 struct TrackHeader {
   int64_t stream_index = 0;
   Codec codec = Codec::kOther;

@@ -289,6 +289,11 @@ std::unique_ptr<Inspector> make_nal_inspector(Codec codec, size_t length_size, B
 
 Configuration read_configuration(Codec codec, Bytes record) {
   Configuration configuration;
+  if (codec == Codec::kAv1) {
+    const bool is_record = !record.empty() && record[0] >= 0x80;
+    append(configuration.headers, record.subspan(is_record ? std::min<size_t>(4, record.size()) : 0));
+  }
+  if (!has_parameter_sets(codec)) return configuration;
   const bool has_start_codes = record.size() < 4 || (record[0] == 0 && record[1] == 0 && record[2] <= 1);
   if (!has_start_codes) read_record(codec, ByteReader(record), configuration);
   const NalInspector inspector(codec, 0, has_start_codes ? record : configuration.headers);

@@ -8,7 +8,7 @@
 
 namespace torchvid {
 
-// Mirrored by torchvid.index.bitstream.SequenceFormat. Colour codes are those of ITU-T H.273.
+// Colour codes are those of ITU-T H.273.
 struct SequenceFormat {
   int64_t width = 0, height = 0;  // after cropping
   int64_t is_cropped = 0;

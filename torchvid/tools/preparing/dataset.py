@@ -11,8 +11,8 @@ from torchvid.annotations import AnnotationError, Annotations, read_dataset
 from torchvid.annotations.dataset import Kind, kind_of
 from torchvid.annotations.files import folder_of
 from torchvid.arguments import whole
+from torchvid.engine import Video
 from torchvid.errors import VideoError
-from torchvid.index import Video
 from torchvid.sources import Reader, open_source, source_name
 from torchvid.sources.kinds import Location, is_url
 from torchvid.tools.files import remove_drafts, whole_file
@@ -176,7 +176,8 @@ class _Preparer:
                 new = self._record(location, reader, old)
                 is_new = not self._is_current(reader.name, output, old, new)
             if is_new:
-                with Video(location) as video, whole_file(output) as draft:
+                video = Video(location)
+                with whole_file(output) as draft:
                     transcode(video, draft, self.recipe, self.crew, new.as_comment())
             return _Done(is_new, reader.size, output.stat().st_size)
         except VideoError as error:
@@ -194,8 +195,8 @@ class _Preparer:
             raise VideoError(name, f"{output} is in the way, and this release of torchvid did not write it; move it")
         if old.sha256 != new.sha256 and old.origin not in self.origins:
             raise VideoError(name, f"{output} was prepared from another video; delete it, or choose another target")
-        with Video(output) as prepared:
-            return (old.sha256, old.recipe) == (new.sha256, new.recipe) and not prepared.table.faults
+        faults = Video(output).table.description.faults
+        return (old.sha256, old.recipe) == (new.sha256, new.recipe) and not faults
 
 
 def _report(outcomes: list[_Done | BadVideo], annotations: list[str], warnings: list[str]) -> PrepareReport:

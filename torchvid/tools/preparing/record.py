@@ -5,8 +5,8 @@ import json
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from torchvid.engine.demuxer import BlockFile, open_stream
 from torchvid.errors import VideoError
-from torchvid.index.ffmpeg import BlockFile, open_stream
 from torchvid.sources import Reader, open_source
 from torchvid.sources.kinds import Location
 

@@ -3,9 +3,7 @@
 import av
 from av.filter import Graph
 
-from torchvid.index import PictureFormat
-from torchvid.index.formats import LEFT_CHROMA, RGB_MATRIX, UNSPECIFIED
-from torchvid.kernel.colour import HLG_TRANSFER, PQ_TRANSFER
+from torchvid.engine.records import HLG_TRANSFER, LEFT_CHROMA, PQ_TRANSFER, RGB_MATRIX, UNSPECIFIED, PictureFormat
 
 _BT709, _BT601, _BT2020 = 1, 5, 9
 # The matrices that swscale knows. Any other passes through it unchanged, under BT.601's name on both sides.

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from torchvid.index import FrameTable
+from torchvid.engine import FrameTable
 from torchvid.timeline import Timeline
 
 _MIN_TIMESCALE = 10_000  # so that one tick, which separates equal times, is negligible
@@ -25,7 +25,10 @@ class Ticks(NamedTuple):
 
     @classmethod
     def of(cls, table: FrameTable) -> "Ticks":
-        seconds, scale = np.append(table.timeline.pts, table.timeline.end), table.header.time_base.denominator
+        seconds, scale = (
+            np.append(table.timeline.pts, table.timeline.end),
+            table.description.claims.time_base.denominator,
+        )
         scale //= math.gcd(scale, int(np.gcd.reduce(np.rint(seconds * scale).astype(np.int64))))
         scale = min(scale * -(-_MIN_TIMESCALE // scale), _MAX_TIMESCALE)
         times, steps = np.rint(seconds * scale).astype(np.int64), np.arange(len(seconds))

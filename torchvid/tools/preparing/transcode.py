@@ -11,10 +11,11 @@ import av
 from av.container import InputContainer, OutputContainer
 from av.video.frame import PictureType
 
-from torchvid.batches.filling import with_true_table
+from torchvid.engine import FrameTable, Video
+from torchvid.engine.demuxer import BlockFile, open_stream
+from torchvid.engine.records import Orientation, PictureFormat
+from torchvid.engine.runs import reader_of
 from torchvid.errors import VideoError
-from torchvid.index import FrameTable, Orientation, PictureFormat, Video
-from torchvid.index.ffmpeg import BlockFile, open_stream
 from torchvid.tools.parallel import Crew
 from torchvid.tools.pictures import all_pictures
 from torchvid.tools.preparing.recipe import Recipe
@@ -39,7 +40,7 @@ _MACHINE_FAULTS = {
 def transcode(video: Video, path: Path, recipe: Recipe, crew: Crew, comment: str = "") -> None:
     """Write ``path``. A fault of the video's is a ``VideoError``, and one of the disk's an ``OSError``."""
     try:
-        with_true_table(video, lambda: _write(video, path, recipe, crew, comment))
+        video.with_true_table(lambda: _write(video, path, recipe, crew, comment))
     except av.FFmpegError as error:
         if error.errno in _MACHINE_FAULTS:
             raise
@@ -48,12 +49,12 @@ def transcode(video: Video, path: Path, recipe: Recipe, crew: Crew, comment: str
 
 def _write(video: Video, path: Path, recipe: Recipe, crew: Crew, comment: str) -> None:
     table, ticks = video.table, Ticks.of(video.table)
-    source = table.setups[0].format
+    source = table.description.setups[0].format
     target = prepared_format(source, *recipe.size_for(source.width, source.height))
     # The edit list, which holds a late start, counts in the movie's timescale.
     timescales = dict.fromkeys(("movie_timescale", "video_track_timescale"), str(ticks.per_second))
     with (
-        open_stream(video.name, BlockFile(video.reader), table.header.stream_index) as original,
+        open_stream(video.name, BlockFile(reader_of(video)), table.description.claims.stream_index) as original,
         av.open(str(path.absolute()), "w", "mp4", container_options={"movflags": "faststart", **timescales}) as output,
     ):
         output.metadata["comment"] = comment
@@ -69,13 +70,13 @@ def _add_stream(
     output: OutputContainer, table: FrameTable, target: PictureFormat, encoder: str, options: dict[str, str]
 ) -> av.VideoStream:
     stream = cast(av.VideoStream, output.add_stream(encoder, nominal_rate(table.timeline), options))
-    stream.set_display_matrix(_display_matrix(table.orientation, target.width, target.height))
+    stream.set_display_matrix(_display_matrix(table.description.orientation, target.width, target.height))
     context, colour = stream.codec_context, target.colour
     context.width, context.height, context.pix_fmt = target.width, target.height, target.pixel_format
     context.color_primaries, context.color_trc, context.colorspace = colour[1:]
     context.color_range = 2 if colour.full_range else 1
-    if table.pixel_aspect:
-        context.sample_aspect_ratio = table.pixel_aspect
+    if pixel_aspect := table.description.pixel_aspect:
+        context.sample_aspect_ratio = pixel_aspect
     if encoder == "libx265":
         context.codec_tag = "hvc1"  # Apple's players refuse the other one
     return stream

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <map>
+
+#include "cuda/shelf.h"
+#include "cuda/uploader.h"
+#include "engine/gpu.h"
+
+namespace torchvid {
+
+// One CUDA device. It is never destroyed: at exit, and in a forked child, CUDA may already be gone.
+class CudaGpu : public Gpu {
+ public:
+  explicit CudaGpu(int device);
+
+  // Finds out what NVDEC decodes, unless that is known. Returns why it is of no use, if so, and whether for lack of
+  // memory. In that case later visits try again.
+  std::pair<std::string, bool> start_nvdec();
+
+  // For a Python thread of torchvid's own. Its CUDA calls then break no capture, and its waits count as no visit.
+  void adopt_thread();
+
+  // A stream that nobody else has, unlike those of torch's pool. It is never destroyed.
+  cudaStream_t make_stream();
+
+  void empty_cache();
+
+  std::unique_ptr<Converter> make_converter() override;
+  int engines() const override { return engines_; }
+  int capacity() const override;
+  std::string refusal(const Table& table, const PictureFormat& picture) const override;
+  int64_t decode(const Run& run, const std::atomic<bool>& can_dawdle, const Abandoned& abandoned) override;
+  void wake() override { shelf_.wake(); }
+  void begin_visit() override;
+  void end_visit() override;
+  bool needs_visit() const override;
+
+ private:
+  void enter() const;
+  template <typename Work>
+  void on_own_thread(Work work) const;
+  void ask_capabilities();
+  bool should_retry() const { return lacked_memory_ && !backoff_.is_holding(); }
+
+  const int device_;
+  Uploader uploader_;
+  DecoderShelf shelf_;
+
+  std::mutex starting_;
+  Backoff backoff_;
+  std::atomic<bool> lacked_memory_ = false;
+  std::atomic<const std::string*> obstacle_ = nullptr;  // why NVDEC did not start; never freed
+  std::atomic<int> engines_ = 0;                        // set once `capabilities_` is final
+  std::map<DecoderKind, nvcuvid::Capabilities> capabilities_;
+};
+
+}  // namespace torchvid

@@ -1,0 +1,74 @@
+#include "engine/backlog.h"
+
+namespace torchvid {
+namespace {
+
+// Creating a decoder stalls all the others, so the first runs get by with one for each engine.
+constexpr int64_t kWarmUpRuns = 56;
+constexpr int kCandidates = 24, kMaxLookedAt = 512;
+// Some of the work ahead of a run is done already, and other cores will take some more. A late run holds up its batch.
+constexpr double kSafety = 1.45;
+
+double macroblocks(const Run& run) { return run.setup->format.width * run.setup->format.height / 256.0; }
+
+// On one of Hopper's engines, which hardly mind the bit rate.
+double nvdec_seconds(const Run& run) { return run.packets.size() * (175e-6 + 0.15e-6 * macroblocks(run)); }
+
+// On one server core.
+double cpu_seconds(const Run& run) {
+  const Codec codec = run.table->stream.codec;
+  const double cost = codec == Codec::kHevc ? 1.6 : codec == Codec::kVp9 ? 1.2 : 1;
+  return run.packets.size() * (50e-6 + 1.1e-6 * macroblocks(run) * cost) + 0.2e-6 * run.size();
+}
+
+}  // namespace
+
+void Pace::observe(double estimated, double measured) {
+  constexpr double kMemory = 0.97;
+  estimated_ = kMemory * estimated_ + estimated, measured_ = kMemory * measured_ + measured;
+}
+
+void Backlog::add(QueuedRun queued) {
+  queued.nvdec_seconds = nvdec_seconds(queued.run), queued.cpu_seconds = cpu_seconds(queued.run);
+  queue.push_back(std::move(queued));
+}
+
+bool Backlog::may_start() const {
+  return !queue.empty() && running_ < gpu->capacity() && (running_ < gpu->engines() || ended_ >= kWarmUpRuns);
+}
+
+QueuedRun Backlog::start() {
+  QueuedRun queued = std::move(queue.front());
+  queue.pop_front();
+  ++running_, running_seconds_ += queued.nvdec_seconds;
+  is_hurried_ = queued.owner.job->is_hurried;
+  can_dawdle = running_ > gpu->engines() || !is_hurried_;
+  return queued;
+}
+
+void Backlog::end(double estimated_seconds) {
+  const double now = now_in_seconds();
+  if (saturated_since_) pace_.observe(estimated_seconds, (now - *saturated_since_) * gpu->engines());
+  saturated_since_ = queue.empty() ? std::nullopt : std::optional(now);
+  --running_, ++ended_, running_seconds_ -= estimated_seconds;
+  can_dawdle = running_ > gpu->engines() || !is_hurried_;
+}
+
+RunQueue::iterator Backlog::choose_for_cpu(const Route* route) {
+  auto best = queue.end();
+  int64_t position = running_ - gpu->capacity();  // negative for the runs that NVDEC is about to take
+  int64_t candidates = 0;
+  double ahead = running_seconds_, best_gain = 0;
+  for (auto each = queue.begin(); each != queue.end() && candidates < kCandidates && position < kMaxLookedAt; ++each) {
+    const Job& job = *each->owner.job;
+    const double nvdec_would_end = (ahead / gpu->engines() + each->nvdec_seconds) * pace_.ratio();
+    ahead += each->nvdec_seconds;
+    if (position++ < 0 || job.route != route || !job.is_hurried || each->run.continuation) continue;
+    if (each->cpu_seconds * cpu_pace.ratio() * kSafety > nvdec_would_end) continue;
+    ++candidates;
+    if (const double gain = each->nvdec_seconds / each->cpu_seconds; gain > best_gain) best = each, best_gain = gain;
+  }
+  return best;
+}
+
+}  // namespace torchvid

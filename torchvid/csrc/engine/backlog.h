@@ -1,0 +1,59 @@
+// The runs that one GPU's engines have yet to finish, and which of them a CPU core could finish sooner.
+#pragma once
+
+#include <list>
+
+#include "engine/gpu.h"
+#include "engine/job.h"
+
+namespace torchvid {
+
+struct QueuedRun {
+  Owner owner;
+  Run run;
+  double nvdec_seconds = 0, cpu_seconds = 0;  // estimates, while it is in a backlog
+};
+
+using RunQueue = std::list<QueuedRun>;
+
+// The recent ratio of measured to estimated time.
+class Pace {
+ public:
+  double ratio() const { return measured_ / estimated_; }
+  void observe(double estimated, double measured);
+
+ private:
+  double estimated_ = 0.2, measured_ = 0.2;  // the first guess weighs as much as a few runs
+};
+
+// Under the scheduler's lock.
+class Backlog {
+ public:
+  explicit Backlog(std::shared_ptr<Gpu> gpu) : gpu(std::move(gpu)) {}
+
+  void add(QueuedRun queued);
+  int64_t idle_engines() const { return gpu->engines() - running_ - std::ssize(queue); }
+
+  bool may_start() const;
+  QueuedRun start();
+  void end(double estimated_seconds);
+
+  // Of the runs that a core of this route would finish first, the one that spares NVDEC the most for its time.
+  // The end of `queue` if there is none.
+  RunQueue::iterator choose_for_cpu(const Route* route);
+
+  const std::shared_ptr<Gpu> gpu;
+  RunQueue queue;
+  Pace cpu_pace;
+  // Whether each engine has another run to go on with, or else nobody is waiting.
+  std::atomic<bool> can_dawdle = false;
+
+ private:
+  Pace pace_;
+  int64_t running_ = 0, ended_ = 0;
+  double running_seconds_ = 0;
+  bool is_hurried_ = false;
+  std::optional<double> saturated_since_;
+};
+
+}  // namespace torchvid

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <functional>
+
+#include "counters.h"
+#include "engine/bell.h"
+#include "plan/planner.h"
+#include "process.h"
+
+namespace torchvid {
+
+struct Route;
+
+// What one call has asked for: videos to open, or frames of some. It is under the scheduler's lock until it is done.
+struct Job : std::enable_shared_from_this<Job> {
+  // One video's share, which fails alone.
+  struct Part {
+    Abandoned is_abandoned = false;
+    std::optional<Failure> failure;
+    Video opened;
+    // A decoder that carries on looks beyond the frames asked for, so its failure may not be theirs. This asks afresh.
+    std::function<std::vector<Run>()> second_try;
+  };
+
+  Job(size_t size, std::shared_ptr<Counters> counters) : parts(size), counters(std::move(counters)) {}
+
+  bool is_done() const { return tasks == 0; }
+
+  std::vector<Part> parts;
+  const std::shared_ptr<Counters> counters;
+  Route* route = nullptr;     // none for opening
+  bool is_hurried = false;    // a consumer is being kept waiting, so idle cores may help NVDEC
+  bool spreads = false;       // it has the engines to itself, and trades throughput for latency
+  int max_vector_bits = 512;  // for the CPU's kernel
+
+  std::atomic<int64_t> tasks = 0;  // queued or running
+  int writers = 0;                 // running tasks that may write frames
+  Bell done;
+  std::shared_ptr<Bell> watcher;  // rung too, if there is one
+  const Birth birth;
+};
+
+// Whose a task is.
+struct Owner {
+  std::shared_ptr<Job> job;
+  Job::Part* part;
+};
+
+}  // namespace torchvid

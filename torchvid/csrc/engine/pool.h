@@ -1,0 +1,65 @@
+#pragma once
+
+#include <pthread.h>
+#include <sys/resource.h>
+
+#include <condition_variable>
+#include <functional>
+#include <mutex>
+#include <system_error>
+#include <thread>
+
+namespace torchvid {
+
+// Threads that sleep under a lock of their owner's until it has work for them. They last as long as the process, and
+// so must the pool. Each wakes the next only if work is left, so there are never more than the work has needed at once.
+// The constructor, wake() and the two functions are all called with the lock held.
+class Pool {
+ public:
+  using Lock = std::unique_lock<std::mutex>;
+
+  // `serve` takes one task, calls wake(), and lets go of the lock while it works. `niceness` is added to the caller's.
+  // Throws if no thread can be started.
+  Pool(std::mutex& mutex, const char* name, int niceness, std::function<bool()> has_work,
+       std::function<void(Lock&)> serve)
+      : mutex_(mutex),
+        name_(name),
+        niceness_(getpriority(PRIO_PROCESS, 0) + niceness),
+        has_work_(std::move(has_work)),
+        serve_(std::move(serve)) {
+    start_thread();
+  }
+
+  void wake() try {
+    if (is_waking_ || !has_work_()) return;
+    if (sleepers_ == 0) return start_thread();
+    is_waking_ = true, alarm_.notify_one();
+  } catch (const std::system_error&) {  // the threads that there are will do the work
+  }
+
+ private:
+  void start_thread() {
+    std::thread(&Pool::work, this).detach();
+    is_waking_ = true;
+  }
+
+  void work() {
+    pthread_setname_np(pthread_self(), name_);
+    setpriority(PRIO_PROCESS, 0, niceness_);  // on Linux, of this thread alone
+    Lock lock(mutex_);
+    for (is_waking_ = false;; serve_(lock)) {
+      while (!has_work_()) ++sleepers_, alarm_.wait(lock), --sleepers_, is_waking_ = false;
+    }
+  }
+
+  std::mutex& mutex_;
+  const char* const name_;
+  const int niceness_;
+  const std::function<bool()> has_work_;
+  const std::function<void(Lock&)> serve_;
+  std::condition_variable alarm_;
+  int sleepers_ = 0;
+  bool is_waking_ = false;
+};
+
+}  // namespace torchvid

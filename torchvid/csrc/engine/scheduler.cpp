@@ -1,0 +1,304 @@
+#include "engine/scheduler.h"
+
+#include <utility>
+
+#include "ffmpeg/engine.h"
+#include "kernel/host.h"
+#include "storage/errands.h"
+
+namespace torchvid {
+namespace {
+
+constexpr int64_t kMaxStorageTasks = 32;
+constexpr int64_t kMaxHeldBytes = 512 << 20;
+
+template <typename Work>
+std::optional<Failure> attempt(Work work) {
+  try {
+    return work(), std::nullopt;
+  } catch (...) {
+    return current_failure();
+  }
+}
+
+void count_fallback(Counters& counters, const std::string& reason) {
+  const BriefLock lock;
+  ++counters.fallbacks[reason];
+}
+
+template <typename Task>
+void move_tasks_of(const Job& job, std::list<Task>& from, std::list<Task>& to) {
+  for (auto task = from.begin(); task != from.end();) {
+    if (const auto each = task++; each->owner.job.get() == &job) to.splice(to.end(), from, each);
+  }
+}
+
+template <typename Task>
+Task take(std::list<Task>& queue, typename std::list<Task>::iterator position) {
+  Task task = std::move(*position);
+  queue.erase(position);
+  return task;
+}
+
+}  // namespace
+
+Route* Scheduler::add_route(const RouteSettings& settings) {
+  const Pool::Lock lock(mutex_);
+  NvdecLanes* nvdec = nullptr;
+  if (settings.uses_nvdec) nvdec = &nvdecs_.try_emplace(settings.gpu.get(), settings.gpu).first->second;
+  if (nvdec && !nvdec->pool) {
+    nvdec->pool.emplace(
+        mutex_, "torchvid-nvdec", 0, [nvdec] { return nvdec->backlog.may_start(); },
+        [this, nvdec](Pool::Lock& held) { serve_nvdec(*nvdec, held); });
+  }
+  std::list<Route> made;
+  Route& route = made.emplace_back(settings, nvdec);
+  const auto has_work = [this, &route] {
+    if (route.decoding == route.settings.cores || route.running == 2 * route.settings.cores) return false;
+    return !route.queue.empty() || (route.nvdec && choose_help(route) != route.nvdec->backlog.queue.end());
+  };
+  route.pool.emplace(mutex_, "torchvid-cpu", settings.niceness, has_work,
+                     [this, &route](Pool::Lock& held) { serve_cpu(route, held); });
+  routes_.splice(routes_.end(), made);
+  return &route;
+}
+
+void Scheduler::open(const std::shared_ptr<Job>& job, std::vector<Opener> openers) {
+  StorageQueue tasks;
+  for (Job::Part* part = job->parts.data(); Opener& opener : openers) {
+    auto work = [counters = job->counters.get(), part, opener = std::move(opener)] {
+      const Stopwatch stopwatch(counters->index_seconds);
+      part->opened = opener(part->is_abandoned);
+      return std::vector<Run>();
+    };
+    tasks.push_back({{job, part++}, 0, std::move(work)});
+  }
+  const Pool::Lock lock(mutex_);
+  admit(job, tasks, openings_);
+}
+
+void Scheduler::submit(const std::shared_ptr<Job>& job, std::span<const Request> requests, const Look& look,
+                       int64_t sharers) {
+  const int64_t all_cores = job->route->settings.cores;
+  int64_t cores = 1;
+  if (sharers > 0) {  // beyond the idle cores, a decoder's threads only add work
+    const Pool::Lock lock(mutex_);
+    cores = std::max<int64_t>((all_cores - job->route->decoding - std::ssize(job->route->queue)) / sharers, 1);
+  }
+  job->spreads = sharers == 1;
+  StorageQueue tasks;
+  for (Job::Part* part = job->parts.data(); const Request& request : requests) {
+    part->failure = attempt([&] {
+      const Video& video = *request.video;
+      const Wanted wanted(*video.table, request.slots, look);
+      if (wanted.writes.empty()) return;
+      const auto read = [video, part, counters = job->counters.get()](const Reading& reading) {
+        return read_runs(video, reading, *counters, part->is_abandoned);
+      };
+      std::shared_ptr<Continuation> onward;
+      if (request.bookmark) {
+        onward = request.bookmark->follow(video.table, wanted.frames, wanted.writes.size(), request.reads_on);
+      }
+      // A decoder that carries on outlasts whatever keeps the cores busy now.
+      for (Reading& reading : lay_out(video, wanted, onward ? all_cores : cores, request.min_runs, onward)) {
+        const int64_t bytes = reading.likely_bytes;
+        tasks.push_back({{job, part}, bytes, std::bind_front(read, std::move(reading))});
+      }
+      if (onward) part->second_try = [=] { return read(lay_out(video, wanted, cores, 1).at(0)); };
+    });
+    ++part;
+  }
+  const Pool::Lock lock(mutex_);
+  admit(job, tasks, readings_);
+}
+
+void Scheduler::admit(const std::shared_ptr<Job>& job, StorageQueue& tasks, StorageQueue& queue) {
+  if (is_stopped_) {
+    for (Job::Part& part : job->parts) part.failure = Failure{Failure::kCancelled};
+    return;
+  }
+  if (!storage_pool_) {
+    storage_pool_.emplace(
+        mutex_, "torchvid-read", 0, [this] { return next_storage_queue() != nullptr; },
+        [this](Pool::Lock& held) { serve_storage(held); });
+  }
+  if (!tasks.empty()) jobs_.insert(job.get());
+  job->tasks = tasks.size();
+  queue.splice(queue.end(), tasks);
+  storage_pool_->wake();
+}
+
+// Readings are for earlier batches than openings are.
+Scheduler::StorageQueue* Scheduler::next_storage_queue() {
+  if (storage_tasks_ == kMaxStorageTasks) return nullptr;
+  return !readings_.empty() && held_bytes_ < kMaxHeldBytes ? &readings_ : openings_.empty() ? nullptr : &openings_;
+}
+
+void Scheduler::serve_storage(Pool::Lock& lock) {
+  StorageQueue& queue = *next_storage_queue();
+  StorageTask task = take(queue, queue.begin());
+  ++storage_tasks_, held_bytes_ += task.bytes;
+  storage_pool_->wake();
+  lock.unlock();
+  std::vector<Run> runs;
+  auto failure = attempt([&] { throw_if(task.owner.part->is_abandoned), runs = task.work(); });
+  task.work = nullptr;  // which may close a file
+  lock.lock();
+  --storage_tasks_;
+  if (!failure && !task.owner.part->is_abandoned) {
+    failure = attempt([&] {
+      for (Run& run : runs) enqueue(task.owner, std::move(run));
+    });
+  }
+  end_task(task.owner, task.bytes, std::move(failure), false);
+}
+
+void Scheduler::enqueue(const Owner& owner, Run run) {
+  Job& job = *owner.job;
+  const bool stays_on_cpu = !job.route->nvdec || (run.continuation && run.continuation->on_cpu);
+  Backlog* backlog = stays_on_cpu ? nullptr : &job.route->nvdec->backlog;
+  const std::string refusal = backlog ? backlog->gpu->refusal(*run.table, run.setup->format) : "";
+  if (!refusal.empty()) count_fallback(*job.counters, refusal), backlog = nullptr;
+  for (Run& part : split(std::move(run), backlog && job.spreads ? backlog->idle_engines() : 1)) {
+    const int64_t bytes = part.size();
+    backlog ? backlog->add({owner, std::move(part)}) : job.route->queue.push_back({owner, std::move(part)});
+    ++job.tasks, held_bytes_ += bytes;
+  }
+}
+
+RunQueue::iterator Scheduler::choose_help(Route& route) {
+  Backlog& backlog = route.nvdec->backlog;
+  return route.decoding < route.settings.helpers ? backlog.choose_for_cpu(&route) : backlog.queue.end();
+}
+
+void Scheduler::serve_cpu(Route& route, Pool::Lock& lock) {
+  const bool helps = route.queue.empty();
+  RunQueue& queue = helps ? route.nvdec->backlog.queue : route.queue;
+  const auto position = helps ? choose_help(route) : queue.begin();
+  if (position == queue.end()) return;  // the GPU's capacity has just changed
+  QueuedRun task = take(queue, position);
+  Job& job = *task.owner.job;
+  const Abandoned& abandoned = task.owner.part->is_abandoned;
+  const int64_t bytes = task.run.size();
+  if (helps) task.run.threads = 1;
+  ++route.decoding, ++route.running, ++job.writers;
+  route.pool->wake();
+  lock.unlock();
+  const double began = now_in_seconds();
+  Gpu* const gpu = route.settings.gpu.get();
+  std::unique_ptr<Converter> converter;
+  auto failure = attempt([&] {
+    throw_if(abandoned);
+    converter = gpu ? gpu->make_converter() : std::make_unique<HostConverter>(job.max_vector_bits);
+    decode_on_cpu(task.run, *converter, *job.counters, abandoned);
+  });
+  // Another thread may have the core while this one waits for the GPU.
+  if (gpu) lock.lock(), --route.decoding, route.pool->wake(), lock.unlock();
+  // Also after a failure, since the batch may be freed as soon as this task has ended.
+  if (auto late = attempt([&] { converter ? converter->finish() : void(); })) failure = std::move(late);
+  converter = nullptr, task.run = {};
+  lock.lock();
+  route.decoding -= !gpu, --route.running;
+  if (helps && !failure) route.nvdec->backlog.cpu_pace.observe(task.cpu_seconds, now_in_seconds() - began);
+  end_task(task.owner, bytes, std::move(failure), true);
+}
+
+void Scheduler::serve_nvdec(NvdecLanes& nvdec, Pool::Lock& lock) {
+  Backlog& backlog = nvdec.backlog;
+  QueuedRun task = backlog.start();
+  Job& job = *task.owner.job;
+  const Abandoned& abandoned = task.owner.part->is_abandoned;
+  int64_t bytes = task.run.size();
+  ++job.writers;
+  nvdec.pool->wake();
+  lock.unlock();
+  auto failure = attempt([&] {
+    throw_if(abandoned);
+    job.counters->nvdec_pictures += backlog.gpu->decode(task.run, backlog.can_dawdle, abandoned);
+  });
+  const bool falls_back = failure && !task.run.continuation;  // FFmpeg alone declares damage
+  if (!falls_back) task.run = {};
+  lock.lock();
+  backlog.end(task.nvdec_seconds);
+  if (falls_back && !abandoned) {
+    failure = attempt([&] {
+      count_fallback(*job.counters, failure->cause);
+      job.route->queue.push_back({task.owner, std::move(task.run)});
+      ++job.tasks, bytes = 0;
+    });
+  }
+  end_task(task.owner, bytes, std::move(failure), true);
+}
+
+void Scheduler::end_task(const Owner& owner, int64_t bytes, std::optional<Failure> failure, bool was_writer) {
+  Job& job = *owner.job;
+  Job::Part& part = *owner.part;
+  held_bytes_ -= bytes, job.writers -= was_writer;
+  if (failure && !part.is_abandoned) {
+    if (part.second_try && failure->kind != Failure::kWrongTable && failure->kind != Failure::kRaised) {
+      readings_.push_front({owner, 0, std::exchange(part.second_try, nullptr)}), ++job.tasks;
+    } else {
+      part.failure = std::move(failure), part.is_abandoned = true;
+      of_this_process<Errands>().wake();
+    }
+  }
+  if (part.is_abandoned) quiet_.notify_all();
+  count_down(job);
+  wake_all();
+}
+
+void Scheduler::count_down(Job& job) {
+  if (--job.tasks > 0) return;
+  jobs_.erase(&job);
+  job.done.ring();
+  if (job.watcher) job.watcher->ring();
+}
+
+void Scheduler::wake_all() {
+  storage_pool_->wake();
+  for (auto& [gpu, nvdec] : nvdecs_) {
+    if (nvdec.pool) nvdec.pool->wake();
+  }
+  for (Route& route : routes_) route.pool->wake();
+}
+
+bool Scheduler::cancel(Job& job) {
+  // These are freed after the lock is released.
+  StorageQueue tasks;
+  RunQueue runs;
+  const Pool::Lock lock(mutex_);
+  if (job.is_done()) return false;
+  for (Job::Part& part : job.parts) {
+    if (!part.is_abandoned.exchange(true)) part.failure = Failure{Failure::kCancelled};
+  }
+  move_tasks_of(job, openings_, tasks), move_tasks_of(job, readings_, tasks);
+  if (job.route) move_tasks_of(job, job.route->queue, runs);
+  if (NvdecLanes* nvdec = job.route ? job.route->nvdec : nullptr) {
+    move_tasks_of(job, nvdec->backlog.queue, runs);
+    nvdec->backlog.gpu->wake();
+  }
+  for (const QueuedRun& queued : runs) held_bytes_ -= queued.run.size();
+  for (size_t count = tasks.size() + runs.size(); count > 0; --count) count_down(job);
+  of_this_process<Errands>().wake();
+  wake_all();
+  return job.writers > 0;
+}
+
+void Scheduler::await_writers(const Job& job) {
+  Pool::Lock lock(mutex_);
+  quiet_.wait(lock, [&] { return job.writers == 0; });
+}
+
+void Scheduler::stop(double seconds) {
+  std::vector<std::shared_ptr<Job>> jobs;
+  Pool::Lock lock(mutex_);
+  is_stopped_ = true;
+  for (Job* job : jobs_) jobs.push_back(job->shared_from_this());
+  lock.unlock();
+  for (const auto& job : jobs) cancel(*job);
+  of_this_process<Errands>().stop();
+  lock.lock();
+  quiet_.wait_for(lock, std::chrono::duration<double>(seconds), [&] { return jobs_.empty(); });
+}
+
+}  // namespace torchvid

@@ -1,0 +1,104 @@
+// The one queue. It opens and reads videos on threads that may wait for storage, and gives each run to NVDEC or to a
+// CPU core. Tasks of each kind start in the order in which they come.
+#pragma once
+
+#include <map>
+#include <set>
+
+#include "engine/backlog.h"
+#include "engine/pool.h"
+#include "plan/bookmark.h"
+
+namespace torchvid {
+
+// Mirrored by torchvid.engine.routes.
+struct RouteSettings {
+  std::shared_ptr<Gpu> gpu;  // where the batches are, unless on the CPU
+  bool uses_nvdec = false;
+  int64_t cores = 1;    // the most that decode at once
+  int64_t helpers = 0;  // how many of them may take runs from NVDEC
+  int niceness = 0;     // of their threads
+};
+
+// One GPU's engines.
+struct NvdecLanes {
+  explicit NvdecLanes(std::shared_ptr<Gpu> gpu) : backlog(std::move(gpu)) {}
+
+  Backlog backlog;
+  std::optional<Pool> pool;
+};
+
+// The engines that serve one device with one choice of engine and cores.
+struct Route {
+  Route(const RouteSettings& settings, NvdecLanes* nvdec) : settings(settings), nvdec(nvdec) {}
+
+  const RouteSettings settings;
+  NvdecLanes* const nvdec;  // shared by the device's routes
+  RunQueue queue;
+  int64_t decoding = 0;  // cores at work
+  int64_t running = 0;   // those, and threads that wait for the GPU to take what they have decoded
+  std::optional<Pool> pool;
+};
+
+// Frames wanted of one video. Mirrored by torchvid.engine.requests.
+struct Request {
+  std::shared_ptr<Video> video;
+  std::vector<Slot> slots;
+  int64_t min_runs = 1;
+  std::shared_ptr<Bookmark> bookmark = {};
+  bool reads_on = false;
+};
+
+using Opener = std::function<Video(const Abandoned&)>;
+
+// Any thread may call it, and only stop() and await_writers() wait. It is never destroyed.
+class Scheduler {
+ public:
+  Route* add_route(const RouteSettings& settings);
+
+  // Each video comes to be its part's `opened`.
+  void open(const std::shared_ptr<Job>& job, std::vector<Opener> openers);
+
+  // `sharers` is the number of clips among which to share the idle cores, or 0 if other jobs will keep them busy.
+  void submit(const std::shared_ptr<Job>& job, std::span<const Request> requests, const Look& look, int64_t sharers);
+
+  // Ends the job as soon as possible, and returns whether it may still write a frame.
+  bool cancel(Job& job);
+  void await_writers(const Job& job);
+
+  // Cancels every job, present and future, and waits for the running tasks for at most so long.
+  void stop(double seconds);
+
+ private:
+  struct StorageTask {
+    Owner owner;
+    int64_t bytes;  // that it is likely to hold
+    std::function<std::vector<Run>()> work;
+  };
+  using StorageQueue = std::list<StorageTask>;
+
+  // All of these are called with the lock held.
+  void admit(const std::shared_ptr<Job>& job, StorageQueue& tasks, StorageQueue& queue);
+  StorageQueue* next_storage_queue();
+  void serve_storage(Pool::Lock& lock);
+  void enqueue(const Owner& owner, Run run);
+  RunQueue::iterator choose_help(Route& route);
+  void serve_cpu(Route& route, Pool::Lock& lock);
+  void serve_nvdec(NvdecLanes& nvdec, Pool::Lock& lock);
+  void end_task(const Owner& owner, int64_t bytes, std::optional<Failure> failure, bool was_writer);
+  void count_down(Job& job);
+  void wake_all();
+
+  std::mutex mutex_;
+  std::condition_variable quiet_;  // an abandoned task has ended
+  StorageQueue openings_, readings_;
+  std::optional<Pool> storage_pool_;
+  int64_t storage_tasks_ = 0;  // running
+  int64_t held_bytes_ = 0;     // of packets that are being read, or have been and are not yet decoded
+  std::list<Route> routes_;
+  std::map<Gpu*, NvdecLanes> nvdecs_;
+  std::set<Job*> jobs_;  // those with tasks, which own them
+  bool is_stopped_ = false;
+};
+
+}  // namespace torchvid

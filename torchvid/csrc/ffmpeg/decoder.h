@@ -1,0 +1,28 @@
+// Sets up FFmpeg's decoders so that they report damage, and their packets.
+#pragma once
+
+#include <map>
+
+#include "ffmpeg/libav.h"
+#include "index/table.h"
+
+namespace torchvid {
+
+using DecoderOptions = std::map<std::string, std::string>;  // FFmpeg's names and values
+
+// How many of `threads` a decoder of this codec can use and still report damage in time.
+int64_t usable_threads(Codec codec, int64_t threads);
+
+DecoderOptions decoder_options(const Stream& stream, int64_t width, int64_t height, int64_t threads,
+                               const Limits& limits);
+
+// None where the headers go before the first packet instead.
+Bytes extradata_of(const Stream& stream);
+
+// A decoder that has seen no other file, or null if FFmpeg refuses the settings.
+libav::Owned<libav::Context> open_decoder(const Stream& stream, const DecoderOptions& options);
+
+// A packet whose picture will carry `number` as its pts.
+libav::Owned<libav::Packet> make_packet(Bytes headers, Bytes payload, int64_t number, Bytes palette);
+
+}  // namespace torchvid

@@ -1,0 +1,90 @@
+#include "index/opening.h"
+
+#include <list>
+#include <unordered_map>
+
+#include "index/survey.h"
+#include "process.h"
+#include "storage/errands.h"
+
+namespace torchvid {
+namespace {
+
+using SharedTable = std::shared_ptr<const Table>;
+
+// Forgets the table that has gone unused the longest.
+class TableCache {
+ public:
+  SharedTable get(const std::string& key) {
+    const BriefLock lock;
+    const auto found = places_.find(key);
+    if (found == places_.end()) return nullptr;
+    tables_.splice(tables_.end(), tables_, found->second);
+    return found->second->second;
+  }
+
+  void put(const std::string& key, SharedTable table) {
+    List forgotten;  // freed after the lock is released
+    const BriefLock lock;
+    const auto forget = [&](List::iterator place) {
+      packets_ -= place->second->packet_count();
+      places_.erase(place->first);
+      forgotten.splice(forgotten.end(), tables_, place);
+    };
+    if (const auto found = places_.find(key); found != places_.end()) forget(found->second);
+    packets_ += table->packet_count();
+    places_[key] = tables_.emplace(tables_.end(), key, std::move(table));
+    while (tables_.size() > kMaxTables || packets_ > kMaxPackets) forget(tables_.begin());
+  }
+
+  int64_t size() const {
+    const BriefLock lock;
+    return tables_.size();
+  }
+
+ private:
+  // An epoch sees each short clip once, so holding many would only cost memory. Long files are the ones used again.
+  static constexpr size_t kMaxTables = 1024;
+  static constexpr int64_t kMaxPackets = 12'000'000;  // about 40 bytes each
+
+  using List = std::list<std::pair<std::string, SharedTable>>;
+  List tables_;
+  std::unordered_map<std::string, List::iterator> places_;
+  int64_t packets_ = 0;
+};
+
+std::unique_ptr<Table> table_from_demuxer(const Access& access, const OpeningRules& rules) {
+  Errand errand{Errand::kScan, {access.file.reader(access.abandoned)}};
+  if (rules.stream_index) errand.numbers = {*rules.stream_index};
+  const auto survey = of_this_process<Errands>().ask<std::shared_ptr<Survey>>(std::move(errand), access.abandoned);
+  access.file.require_unchanged();
+  auto table = table_of(*survey, access, rules.leading_packets);
+  table->is_demuxed = true;
+  return table;
+}
+
+}  // namespace
+
+SharedTable find_table(const Access& access, const OpeningRules& rules) {
+  TableCache& cache = lasting<TableCache>();
+  const bool may_be_cached = !access.file.identity.empty();
+  const std::string key = (rules.stream_index ? std::to_string(*rules.stream_index) : "") + ":" + access.file.identity;
+  SharedTable table = may_be_cached ? cache.get(key) : nullptr;
+  if (table && (table->is_demuxed || !rules.distrusts_index)) return table;
+  table = rules.distrusts_index ? nullptr : table_from_mp4(access, rules);
+  if (!table && !rules.distrusts_index) table = table_from_listing(access, rules);
+  if (!table) table = table_from_demuxer(access, rules);
+  if (may_be_cached) cache.put(key, table);
+  return table;
+}
+
+Video open_video(Source source, const OpeningRules& rules, const Abandoned& abandoned) {
+  const auto file = std::make_shared<File>(std::move(source), rules.briefly, abandoned);
+  SharedTable table = find_table({*file, abandoned}, rules);
+  if (rules.briefly) file->spare_descriptor();
+  return {file, std::move(table)};
+}
+
+int64_t count_cached_tables() { return lasting<TableCache>().size(); }
+
+}  // namespace torchvid

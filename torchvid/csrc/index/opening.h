@@ -1,0 +1,33 @@
+// From a source to its frame table, by the cheapest way that is sure of it.
+#pragma once
+
+#include "index/table.h"
+
+namespace torchvid {
+
+// Mirrored by torchvid.engine.jobs.
+struct OpeningRules {
+  std::optional<int64_t> stream_index;  // by default, the main video's
+  bool briefly = false;                 // for one request
+  bool distrusts_index = false;         // learn the table from the packets
+  Limits limits;
+  int64_t leading_packets = 0;    // see table_of
+  bool rounds_durations = false;  // see list_matroska
+};
+
+struct Video {
+  std::shared_ptr<const File> file;
+  std::shared_ptr<const Table> table;
+};
+
+Video open_video(Source source, const OpeningRules& rules, const Abandoned& abandoned);
+
+// Tables are cached for as long as their files stay the same.
+std::shared_ptr<const Table> find_table(const Access& access, const OpeningRules& rules);
+int64_t count_cached_tables();
+
+// Each gives null if the file is not of its kind, or if anything about it is out of the ordinary.
+std::unique_ptr<Table> table_from_mp4(const Access& access, const OpeningRules& rules);
+std::unique_ptr<Table> table_from_listing(const Access& access, const OpeningRules& rules);  // Matroska, WebM and AVI
+
+}  // namespace torchvid

@@ -1,0 +1,104 @@
+#include "index/survey.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "index/clock.h"
+#include "index/ordering.h"
+#include "index/setups.h"
+#include "index/trials.h"
+
+namespace torchvid {
+namespace {
+
+void set_times(const Survey& survey, Table& table) {
+  const Probe& probe = survey.probe;
+  const Ratio unit = probe.claims.time_base;
+  const auto in_seconds = [&](int64_t ticks) { return static_cast<double>(ticks) * unit.numerator / unit.denominator; };
+  std::vector<std::optional<double>> times;
+  for (const int64_t packet : table.packet_of_frame) {
+    const PacketMarks& marks = survey.marks[packet];
+    times.push_back(marks.ticks == kNoTicks ? std::nullopt : std::optional(in_seconds(marks.ticks)));
+    table.durations.push_back(in_seconds(marks.duration));
+  }
+  table.pts = frame_times(times, probe.period);
+  table.end = table.pts.back() + (table.durations.back() > 0 ? table.durations.back() : probe.period);
+  if (std::ranges::min(table.durations) <= 0) table.durations = {};
+}
+
+void set_frames(const Survey& survey, const Ordering& ordering, Table& table) {
+  table.ranks.assign(survey.size(), kNoPicture);
+  Numbers frames_before{0};  // each place in the showing order
+  for (int64_t rank = 0; const int64_t packet : ordering.shown) {
+    table.ranks[packet] = rank++;
+    if (!survey.marks[packet].is_cut) {
+      if (std::ranges::binary_search(ordering.entries, packet)) table.keyframes.push_back(frames_before.back());
+      table.packet_of_frame.push_back(packet);
+    }
+    frames_before.push_back(table.packet_of_frame.size());
+  }
+  if (table.packet_of_frame.empty()) throw Failure{Failure::kDamaged, "its edit list shows no frame"};
+  for (const Range& doubtful : ordering.doubtful) {
+    const Range frames{frames_before[doubtful.first], frames_before[doubtful.stop]};
+    const std::string which = std::to_string(frames.first) + " to " + std::to_string(frames.stop - 1);
+    if (frames.first < frames.stop) {
+      table.faults.push_back({frames, {Failure::kDamaged, "frames " + which + " are damaged"}});
+    }
+  }
+}
+
+}  // namespace
+
+Survey::Survey(Stream described, Bytes record, const Limits& limits) : stream(std::move(described)), limits(limits) {
+  Configuration configuration = read_configuration(stream.codec, record);
+  if (configuration.format) check_size(configuration.format->width, configuration.format->height, limits);
+  stream.length_size = configuration.length_size;
+  inspector_ = make_inspector(stream.codec, stream.length_size, configuration.headers);
+  headers[0] = std::move(configuration.headers);
+}
+
+Bytes Survey::take(Bytes packet) {
+  check_frame_count(size() + 1, limits);
+  payload_.clear();
+  const PacketFacts found = inspector_->inspect(packet, payload_);
+  if (found.flags & kNewHeaders) headers[size()] = inspector_->headers();
+  facts.push_back(found), total_bytes += packet.size();
+  return payload_;
+}
+
+void Survey::take_record(Bytes record) {
+  if (!stream.length_size) return;
+  Buffer& joined = headers[size()] = inspector_->headers();
+  append(joined, read_configuration(stream.codec, record).headers);
+  const int64_t last_order = inspector_->last_order;
+  inspector_ = make_inspector(stream.codec, stream.length_size, joined);
+  inspector_->last_order = last_order;
+}
+
+std::unique_ptr<Table> table_of(Survey& survey, const Access& access, int64_t leading_packets) {
+  if (survey.facts.empty()) throw Failure{Failure::kDamaged, "its video stream holds no packet"};
+  if (std::ssize(survey.marks) != survey.size()) throw std::logic_error("each packet needs its marks");
+  // FFmpeg clears the flag of a keyframe that it cannot parse, and these containers start with one.
+  survey.marks[0].is_key |= survey.stream.length_size && survey.flags(0) & kDamaged;
+  auto table = std::make_unique<Table>();
+  table->stream = survey.stream, table->claims = survey.probe.claims, table->limits = survey.limits;
+  table->orientation = orientation_of(survey.probe.first);
+  table->pixel_aspect = survey.probe.pixel_aspect;
+  table->setups = find_setups(survey, access);
+  table->store = std::move(survey.store);
+  table->intact_packets = survey.size();
+  const Ordering ordering = find_order(survey, leading_packets, [&](int64_t count) {
+    count = std::min(count, survey.size());
+    table->packets_decoded += count;
+    return try_decoding(*table, count, access);
+  });
+  table->entries = ordering.entries, table->is_irregular = ordering.is_irregular;
+  set_frames(survey, ordering, *table);
+  set_times(survey, *table);
+  for (int64_t packet = 0; packet < survey.size(); ++packet) {
+    if (survey.marks[packet].is_corrupt) table->corrupt_packets.push_back(packet);
+  }
+  return table;
+}
+
+}  // namespace torchvid

@@ -1,0 +1,65 @@
+// A pass over all packets of a stream, with the bitstream's word on each, and the frame table that follows from it.
+#pragma once
+
+#include <map>
+
+#include "index/table.h"
+#include "parse/inspector.h"
+
+namespace torchvid {
+
+inline constexpr int64_t kNoTicks = INT64_MIN;
+
+// What the container says of a packet. Mirrored by torchvid.engine.scan.
+struct PacketMarks {
+  int64_t ticks = kNoTicks;
+  int64_t duration = 0;
+  int64_t is_key = 0;      // which is often wrong
+  int64_t is_cut = 0;      // hidden by an edit list
+  int64_t is_corrupt = 0;  // some of its bytes are missing
+};
+
+// What the container and the first picture say about the whole stream.
+struct Probe {
+  Claims claims;
+  Glimpse first;
+  Ratio pixel_aspect;
+  double period = 0;  // the seconds between frames that have no times
+  bool is_intra_only = false;
+};
+
+class Survey {
+ public:
+  // `record` is the container's description of the codec. It replaces the stream's `length_size`.
+  Survey(Stream stream, Bytes record, const Limits& limits);
+
+  // Takes the next packet, and returns it in the form that decoders take, until the next call.
+  Bytes take(Bytes packet);
+  // These apply from the next packet on.
+  void take_record(Bytes record);
+  void take_palette(Bytes palette) { palettes[size()].assign(palette.begin(), palette.end()); }
+
+  int64_t size() const { return facts.size(); }
+  int64_t flags(int64_t packet) const { return facts[packet].flags; }
+
+  Stream stream;
+  const Limits limits;
+  std::vector<PacketFacts> facts;
+  int64_t total_bytes = 0;
+  std::map<int64_t, Buffer> headers, palettes;  // by the packet from which each is in force
+
+  // Whoever finds the packets fills these in.
+  std::vector<PacketMarks> marks;
+  Store store;
+  Probe probe;
+
+ private:
+  std::unique_ptr<Inspector> inspector_;
+  Buffer payload_;
+};
+
+// Builds the table from the bitstream, and where that cannot tell, by decoding. The pictures that are shown before an
+// entry are taken to come within `leading_packets` of it.
+std::unique_ptr<Table> table_of(Survey& survey, const Access& access, int64_t leading_packets);
+
+}  // namespace torchvid

@@ -1,0 +1,108 @@
+// The frame table, which is the only authority on what frame i is.
+#pragma once
+
+#include <atomic>
+
+#include "codec.h"
+#include "index/formats.h"
+#include "storage/file.h"
+
+namespace torchvid {
+
+using Numbers = std::vector<int64_t>;
+
+// What a decoder must be told before it sees a packet.
+struct Stream {
+  static Stream of(Codec codec, size_t length_size);
+
+  Codec codec = Codec::kOther;
+  std::string codec_name, decoder_name;  // FFmpeg's
+  size_t length_size = 0;                // of the length before each NAL unit
+  Buffer extradata;
+  int64_t codec_tag = 0, bits_per_coded_sample = 0;
+  std::string pixel_format;
+};
+
+// The state that a decoder needs to start at any entry from `first_packet` on.
+struct Setup {
+  int64_t first_packet = 0;
+  Buffer headers;
+  PictureFormat format;
+  Buffer palette = {};
+  int64_t digest = 0;  // of the headers that `format` was learnt from, where the codec has no parameter sets
+};
+
+// What the container says, which nothing relies on. Mirrored by torchvid.engine.records.
+struct Claims {
+  int64_t stream_index = 0;
+  Ratio time_base;
+  std::optional<double> begin, duration;
+  std::optional<int64_t> num_frames;
+  std::optional<double> fps;
+  std::optional<int64_t> bit_rate;
+};
+
+// Frames that keep their indices but cannot be given.
+struct Fault {
+  Range frames;
+  Failure failure;
+};
+
+// Where a stream's packets are.
+struct Store {
+  // Each packet of the ranges, in turn.
+  Pieces read(const Access& access, std::span<const Range> ranges, const Limits& limits) const;
+
+  std::vector<Span> spans;  // where they lie whole, as in MP4, Matroska and AVI
+  Object scattered;         // or else a torchvid.engine.scattered.ScatteredPackets, which demuxes them again
+};
+
+// Refuses an index that points at the same bytes again and again, far more often than any list of edits does.
+void check_expansion(int64_t packet_bytes, int64_t file_size, const Limits& limits);
+void check_frame_count(int64_t count, const Limits& limits);
+
+// One video stream. Packets are numbered in decoding order, and frames in the order in which they are shown.
+struct Table {
+  int64_t packet_count() const { return ranks.size(); }
+
+  // The latest entry from which a packet's picture decodes correctly.
+  int64_t entry_for(int64_t packet) const;
+  // One past the last packet of a picture. The second of two fields may have a packet to itself.
+  int64_t stop_after(int64_t packet) const;
+  const Setup& setup_at(int64_t packet) const;
+  // Pictures shown before this rank do not decode from `entry`.
+  int64_t first_rank_from(int64_t entry) const;
+  // For a request that needs a damaged packet.
+  Failure damage(int64_t packet, const std::string& evidence) const;
+
+  Stream stream;
+  Claims claims;
+  Limits limits;
+  std::vector<Setup> setups;
+  Orientation orientation;
+  Ratio pixel_aspect;
+  Store store;
+
+  Numbers ranks;  // each packet's place in showing order, or kNoPicture; pictures that an edit list hides have one
+  Numbers packet_of_frame;
+  Numbers entries;             // the packets at which decoding can start; no frame comes from a packet before the first
+  int64_t intact_packets = 0;  // how many lie within the file
+  Numbers corrupt_packets;     // those in which the demuxer found bytes to be missing
+  std::vector<Fault> faults;
+
+  // As in torchvid.timeline.Timeline.
+  std::vector<double> pts;
+  double end = 0;
+  Numbers keyframes;
+  std::vector<double> durations;  // each frame's, or none if the container does not give them all
+
+  bool is_claimed = false;           // this is the container's word, which must be confirmed as packets are read
+  bool is_irregular = false;         // packets and pictures fail to pair up, so only FFmpeg knows how to decode them
+  bool may_hide_reordering = false;  // the container shows pictures in decoding order although the codec need not
+  bool is_demuxed = false;           // by FFmpeg, and not by torchvid
+  int64_t packets_decoded = 0;       // to find out their order
+
+  mutable std::atomic<int64_t> plain_entries = 0;  // how many of the first are known to change no parameter set
+};
+
+}  // namespace torchvid

@@ -1,0 +1,68 @@
+#include "plan/bookmark.h"
+
+#include <deque>
+#include <utility>
+
+#include "process.h"
+
+namespace torchvid {
+namespace {
+
+// Several engines finish more frames than this sooner than one that merely has a head start.
+constexpr int64_t kMaxCarriedFrames = 128;
+
+// Freeing a decoder waits for its threads, which a forked child lacks.
+struct FreeUnlessInherited : Birth {
+  void operator()(Continuation* continuation) const {
+    if (!is_inherited()) delete continuation;
+  }
+};
+
+using Holders = std::deque<std::pair<std::weak_ptr<Bookmark>, const Continuation*>>;  // the oldest first
+
+}  // namespace
+
+std::shared_ptr<Continuation> Bookmark::follow(const std::shared_ptr<const Table>& table, Range frames, int64_t count,
+                                               bool reads_on) {
+  std::shared_ptr<Continuation> kept;
+  if (const BriefLock lock; true) kept.swap(continuation_);
+  if (std::exchange(table_, table) != table) last_frame_ = std::nullopt, kept = nullptr;
+  if (reads_on && last_frame_ != frames.first - 1) last_frame_ = frames.first - 1, kept = nullptr;
+  const auto previous = std::exchange(last_frame_, frames.stop - 1);
+  if (!previous || *previous < 0 || frames.first <= *previous || count > kMaxCarriedFrames) return nullptr;
+  const auto entry_of = [&](int64_t frame) { return table->entry_for(table->packet_of_frame[frame]); };
+  const int64_t entry = entry_of(frames.first);
+  if (entry != entry_of(frames.stop - 1) || (entry != entry_of(*previous) && frames.first > *previous + 1)) {
+    return nullptr;
+  }
+  const bool is_new = !kept || kept->entry != entry || std::get_deleter<FreeUnlessInherited>(kept)->is_inherited() ||
+                      !kept->is_usable.exchange(false);
+  if (is_new) {
+    const bool has_more = frames.stop < std::ssize(table->packet_of_frame) && entry_of(frames.stop) == entry;
+    if (!has_more) return nullptr;
+    kept.reset(new Continuation{entry, entry, table->setup_at(entry).headers}, FreeUnlessInherited());
+  }
+  keep(kept, is_new);
+  return kept;
+}
+
+void Bookmark::keep(std::shared_ptr<Continuation> continuation, bool is_new) {
+  // These are freed after the lock is released.
+  std::shared_ptr<Bookmark> oldest;
+  std::shared_ptr<Continuation> dropped;
+  Holders& holders = lasting<Holders>();
+  const BriefLock lock;
+  continuation_ = std::move(continuation);
+  if (is_new) holders.emplace_back(weak_from_this(), continuation_.get());
+  if (holders.size() <= kMaxContinuations) return;
+  oldest = holders.front().first.lock();
+  if (oldest && oldest->continuation_.get() == holders.front().second) dropped.swap(oldest->continuation_);
+  holders.pop_front();
+}
+
+bool Bookmark::holds_decoder() const {
+  const BriefLock lock;
+  return continuation_ != nullptr;
+}
+
+}  // namespace torchvid

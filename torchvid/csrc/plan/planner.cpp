@@ -1,0 +1,140 @@
+#include "plan/planner.h"
+
+#include <algorithm>
+#include <numeric>
+#include <stdexcept>
+
+#include "plan/selection.h"
+
+namespace torchvid {
+namespace {
+
+// Short groups of pictures are joined into runs of up to this many packets, since each run has a fixed cost.
+constexpr int64_t kMaxJoinedPackets = 96, kMinJoinedPackets = 4;
+// A read has a fixed cost too, so the packets of several short runs are fetched from a local file together.
+constexpr int64_t kMaxPacketsPerRead = 192, kBytesPerRead = 3 << 19;
+// Reordering that a container hides shows within a few packets of a picture that it affects.
+constexpr int64_t kReorderingWitnesses = 4;
+// FFmpeg holds a picture back for at most 16 later ones, and for one more for each thread.
+constexpr int64_t kOnwardLookahead = 40;
+constexpr int64_t kMaxThreads = 16, kPacketsPerThread = 5;
+
+std::vector<Group> group_by_entry(const Table& table, const std::vector<Write>& writes) {
+  std::vector<std::pair<int64_t, Write>> sorted;
+  for (const Write& write : writes) sorted.emplace_back(table.entry_for(write.packet), write);
+  std::ranges::sort(sorted, {}, [](const auto& each) {
+    return std::tuple(each.first, each.second.packet, each.second.view, each.second.address);
+  });
+  std::vector<Group> groups;
+  for (const auto& [entry, write] : sorted) {
+    if (groups.empty() || groups.back().entry != entry) groups.push_back({entry, 0, &table.setup_at(entry)});
+    groups.back().writes.push_back(write);
+    groups.back().stop = table.stop_after(write.packet);
+  }
+  return groups;
+}
+
+// Whether one decoder could take the groups in turn.
+bool may_follow(const Table& table, const Group& earlier, const Group& later) {
+  return !table.is_irregular && later.setup == earlier.setup && later.entry >= earlier.stop;
+}
+
+}  // namespace
+
+Wanted::Wanted(const Table& table, std::span<const Slot> slots, const Look& look) : look(look), frames{INT64_MAX, 0} {
+  for (const Slot& slot : slots) {
+    const auto& [shape, strides, frame_strides] = slot.layout;
+    const int64_t count = std::reduce(shape.begin(), shape.end(), int64_t{1}, std::multiplies());
+    const int64_t views = slot.framings.size(), listed = slot.frames.size();
+    if (count == 0) continue;
+    if (!views || !listed || count % views || count % listed || listed % (count / views) ||
+        shape.size() != strides.size()) {
+      throw std::invalid_argument("a slot's frames, framings and layout do not agree");
+    }
+    const int64_t length = count / views, crops = count / listed;
+    for (int64_t position = 0; position < count; ++position) {
+      const int64_t view = position / length, frame = slot.frames[view / crops * length + position % length];
+      int64_t offset = 0;
+      for (int64_t axis = shape.size(), rest = position; axis-- > 0; rest /= shape[axis]) {
+        offset += rest % shape[axis] * strides[axis];
+      }
+      for (const Fault& fault : table.faults) {
+        if (frame >= fault.frames.first && frame < fault.frames.stop) throw fault.failure;
+      }
+      writes.push_back({table.packet_of_frame.at(frame), std::ssize(placements) + view,
+                        reinterpret_cast<void*>(slot.address + offset * element_size(look.output))});
+      frames = {std::min(frames.first, frame), std::max(frames.stop, frame + 1)};
+    }
+    for (const Framing& framing : slot.framings) placements.push_back({framing, frame_strides});
+  }
+}
+
+std::vector<Reading> lay_out(const Video& video, const Wanted& wanted, int64_t cores, int64_t min_runs,
+                             std::shared_ptr<Continuation> continuation) {
+  const Table& table = *video.table;
+  std::vector<Group> groups = group_by_entry(table, wanted.writes);
+  if (continuation && groups.size() != 1) throw std::logic_error("a decoder carries on only within its group");
+  int64_t packets = 0, runs = 0, in_read = 0, in_run = 0;
+  for (const Group& group : groups) packets += group.size();
+  const int64_t per_run = std::clamp(packets / std::max(min_runs, cores), kMinJoinedPackets, kMaxJoinedPackets);
+  const int64_t packet_bytes = video.file->size / table.packet_count() + 1;
+  const int64_t affordable = video.file->is_remote ? 0 : std::min(kBytesPerRead / packet_bytes, kMaxPacketsPerRead);
+  std::vector<Reading> readings;
+  for (Group& group : groups) {
+    const Group* previous = readings.empty() ? nullptr : &readings.back().groups.back();
+    in_read += group.size(), in_run += group.size();
+    const bool starts_read =
+        !previous || !may_follow(table, *previous, group) || in_read > std::max(per_run, affordable);
+    if (starts_read) {
+      auto views = previous && previous->setup == group.setup
+                       ? readings.back().views
+                       : std::make_shared<const std::vector<View>>(
+                             make_views(table, group.setup->format, wanted.placements, wanted.look));
+      readings.push_back({.views = std::move(views), .continuation = continuation}), in_read = group.size();
+    }
+    if ((group.starts_run = starts_read || in_run > per_run)) ++runs, in_run = group.size();
+    readings.back().likely_bytes += group.size() * packet_bytes;
+    readings.back().groups.push_back(std::move(group));
+  }
+  // Runs differ in length, so a few more threads than cores end sooner.
+  for (Reading& reading : readings) reading.threads = std::min({(3 * cores - 1) / (2 * runs) + 1, cores, kMaxThreads});
+  return readings;
+}
+
+std::vector<Run> read_runs(const Video& video, const Reading& reading, Counters& counters, const Abandoned& abandoned) {
+  const Stopwatch stopwatch(counters.read_seconds);
+  const Table& table = *video.table;
+  const Setup& setup = *reading.groups[0].setup;
+  Continuation* const onward = reading.continuation.get();
+  const int64_t lookahead = onward ? kOnwardLookahead : kReorderingWitnesses * table.may_hide_reordering;
+  std::vector<Stretch> stretches;
+  Numbers wanted;
+  for (const Group& group : reading.groups) {
+    stretches.push_back({group.entry, onward ? onward->next_packet : group.entry, group.stop, group.stop + lookahead});
+    for (const Write& write : group.writes) wanted.push_back(write.packet);
+  }
+  Selection selection = select_packets({*video.file, abandoned}, table, stretches, wanted,
+                                       onward ? onward->headers : setup.headers, onward != nullptr);
+  counters.bytes_read += selection.payload.size();
+  const Run blank{.table = video.table,
+                  .setup = &setup,
+                  .payload = std::make_shared<const Buffer>(std::move(selection.payload)),
+                  .views = reading.views,
+                  .keeps_headers = selection.headers == setup.headers,
+                  .continuation = reading.continuation};
+  if (onward) onward->headers = std::move(selection.headers);
+  std::vector<Run> runs;
+  for (size_t i = 0; const Group& group : reading.groups) {
+    const auto& [packets, first_flags] = selection.stretches[i++];
+    // After a gap, H.264 and HEVC can start again only at a closed entry, or in a new decoder.
+    const bool needs_new_decoder = has_parameter_sets(table.stream.codec) && !(first_flags & kClosedEntry);
+    Run& run = group.starts_run || needs_new_decoder ? runs.emplace_back(blank) : runs.back();
+    run.packets.insert(run.packets.end(), packets.begin(), packets.end());
+    run.writes.insert(run.writes.end(), group.writes.begin(), group.writes.end());
+    const int64_t useful_threads = std::max<int64_t>(run.packets.size() / kPacketsPerThread, 1);
+    run.threads = onward ? reading.threads : std::min(reading.threads, useful_threads);
+  }
+  return runs;
+}
+
+}  // namespace torchvid

@@ -1,0 +1,63 @@
+// Turns wanted frames into runs that decode the fewest pictures that can produce them.
+#pragma once
+
+#include "counters.h"
+#include "index/opening.h"
+#include "plan/run.h"
+#include "plan/views.h"
+
+namespace torchvid {
+
+// Where frames go. Mirrored by torchvid.engine.requests.
+struct Layout {
+  Numbers shape, strides;                // of the axes that count frames; strides are in elements
+  std::array<int64_t, 3> frame_strides;  // of the channels, the rows and the columns
+};
+
+// Memory to fill. Its frames, in order, make up equally long views, one for each framing. If it holds more of them
+// than `frames` has, neighbouring views are crops of the same ones.
+struct Slot {
+  std::span<const int64_t> frames;
+  std::vector<Framing> framings;
+  uintptr_t address;
+  Layout layout;
+};
+
+// All that one request wants of one video.
+struct Wanted {
+  Wanted(const Table& table, std::span<const Slot> slots, const Look& look);
+
+  std::vector<Write> writes;
+  std::vector<Placement> placements;
+  Look look;
+  Range frames;  // the least that holds them all
+};
+
+// The writes that share an entry, and the end of the packets that they need.
+struct Group {
+  int64_t size() const { return stop - entry; }
+
+  int64_t entry, stop;
+  const Setup* setup;
+  std::vector<Write> writes;
+  bool starts_run = false;
+};
+
+// Groups whose packets are fetched together.
+struct Reading {
+  std::vector<Group> groups;
+  std::shared_ptr<const std::vector<View>> views;
+  int64_t threads = 1;
+  int64_t likely_bytes = 0;
+  std::shared_ptr<Continuation> continuation = {};
+};
+
+// Needs only the table. `cores` is how many the request has to itself, and `min_runs` how many engines it should keep
+// busy. With a continuation, the frames must be of its entry, and later than any that it has given.
+std::vector<Reading> lay_out(const Video& video, const Wanted& wanted, int64_t cores, int64_t min_runs,
+                             std::shared_ptr<Continuation> continuation = {});
+
+// Reads the packets, checks them against the table, and keeps those that are needed.
+std::vector<Run> read_runs(const Video& video, const Reading& reading, Counters& counters, const Abandoned& abandoned);
+
+}  // namespace torchvid

@@ -1,0 +1,42 @@
+#include "plan/run.h"
+
+#include <algorithm>
+
+namespace torchvid {
+namespace {
+
+// In pictures decoded.
+constexpr double kWriteCost = 0.3, kMinSharedCost = 12;
+
+}  // namespace
+
+std::vector<Run> split(Run run, int64_t count) {
+  const std::vector<RunPacket>& packets = run.packets;
+  std::vector<Run> parts;
+  if (count > 1 && !run.continuation && packets.size() + kWriteCost * run.writes.size() > kMinSharedCost) {
+    // Before each packet: the writes, the cost of what every part must decode, and the cost of what only one need.
+    std::vector<size_t> writes{0};
+    std::vector<double> common{0}, own{0};
+    for (const RunPacket& packet : packets) {
+      const size_t through =
+          std::ranges::upper_bound(run.writes, packet.number, {}, &Write::packet) - run.writes.begin();
+      own.push_back(own.back() + packet.is_droppable + kWriteCost * (through - writes.back()));
+      common.push_back(common.back() + !packet.is_droppable), writes.push_back(through);
+    }
+    const double budget = common.back() + std::max(own.back() / count, kMinSharedCost);
+    for (size_t stop = packets.size(), start; writes[stop] > 0; stop = start) {
+      stop = std::ranges::lower_bound(writes, writes[stop]) - writes.begin();
+      start = std::ranges::lower_bound(own, own[stop] - (budget - common[stop])) - own.begin();
+      start = std::ssize(parts) == count - 1 ? 0 : std::min(start, stop - 1);
+      Run& part = parts.emplace_back(run);
+      part.writes.assign(run.writes.begin() + writes[start], run.writes.begin() + writes[stop]);
+      part.packets.resize(stop);
+      std::erase_if(part.packets,
+                    [&](const RunPacket& p) { return p.is_droppable && p.number < packets[start].number; });
+    }
+  }
+  if (parts.size() < 2) parts.clear(), parts.push_back(std::move(run));
+  return parts;
+}
+
+}  // namespace torchvid

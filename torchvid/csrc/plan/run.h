@@ -1,0 +1,38 @@
+// A run: packets that decode alone, and the frames that their pictures fill. Planner and engines meet here.
+#pragma once
+
+#include "index/table.h"
+#include "kernel/records.h"
+
+namespace torchvid {
+
+// A decoder that outlives its run, so that a request for later frames carries on from there. One run at a time has it.
+struct Continuation {
+  int64_t entry;
+  int64_t next_packet;                               // the first that the decoder has not been given; engines move it
+  Buffer headers;                                    // those in force there
+  std::shared_ptr<void> on_cpu = {}, on_nvdec = {};  // the engine's own, from the first run on
+  std::atomic<bool> is_usable = false;               // set by an engine when a run has ended well
+};
+
+struct Run {
+  Bytes bytes_of(const RunPacket& packet) const { return Bytes(*payload).subspan(packet.offset, packet.size); }
+  Target target_of(const Write& write) const { return {&(*views)[write.view], write.address}; }
+  // Its share of `payload`, which may hold other runs' packets too.
+  int64_t size() const { return packets.empty() ? 0 : packets.back().offset + packets.back().size - packets[0].offset; }
+
+  std::shared_ptr<const Table> table;
+  const Setup* setup = nullptr;  // the table's
+  std::shared_ptr<const Buffer> payload;
+  std::vector<RunPacket> packets;  // in decoding order
+  std::shared_ptr<const std::vector<View>> views;
+  std::vector<Write> writes;   // in the order of their packets
+  int64_t threads = 1;         // how many cores it may use, if a CPU decodes it
+  bool keeps_headers = false;  // its packets change none of the setup's
+  std::shared_ptr<Continuation> continuation = {};
+};
+
+// At most `count` runs that end sooner side by side. Each decodes the references and a share of the rest.
+std::vector<Run> split(Run run, int64_t count);
+
+}  // namespace torchvid

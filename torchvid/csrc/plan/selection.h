@@ -1,0 +1,33 @@
+// The planner's work on each packet: check it against the frame table, and keep it only if a wanted frame needs it.
+#pragma once
+
+#include "index/table.h"
+#include "parse/inspector.h"
+
+namespace torchvid {
+
+// Consecutive packets of the stream.
+struct Stretch {
+  int64_t entry;  // where their decoder started, or will
+  int64_t first;
+  int64_t stop;  // one past the last that the wanted frames need
+  int64_t lookahead_stop;
+};
+
+struct KeptPackets {
+  std::vector<RunPacket> packets;
+  int64_t first_flags = 0;  // of the stretch's first packet
+};
+
+struct Selection {
+  Buffer payload;
+  std::vector<KeptPackets> stretches;
+  Buffer headers;  // those in force at the end
+};
+
+// `wanted` holds packet numbers in ascending order, and `headers` are those in force at the start. `carries_on` says
+// that the decoder will be asked for later frames, and so keeps what they need.
+Selection select_packets(const Access& access, const Table& table, std::span<const Stretch> stretches,
+                         std::span<const int64_t> wanted, Bytes headers, bool carries_on);
+
+}  // namespace torchvid

@@ -1,0 +1,37 @@
+// Builds the views of kernel/records.h, which tell the kernel how a picture becomes a frame of a batch.
+#pragma once
+
+#include <array>
+
+#include "index/table.h"
+#include "kernel/records.h"
+
+namespace torchvid {
+
+// torchvid.transforms.Framing.
+struct Framing {
+  std::array<double, 4> box{0, 0, 1, 1}, bounds{0, 0, 1, 1};  // top, left, height and width
+  std::array<int64_t, 2> size{1, 1};
+  bool flip = false, bicubic = false;
+};
+
+// A framing, and how its frames lie in memory.
+struct Placement {
+  Framing framing;
+  std::array<int64_t, 3> strides{};  // of the channels, the rows and the columns, in elements
+};
+
+// How samples become output values. Mirrored by torchvid.engine.requests.
+struct Look {
+  Output output = Output::kUint8;
+  std::array<double, 3> mean{0, 0, 0}, deviation{1, 1, 1};
+  bool tone_maps = true;
+  bool keeps_yuv = false;  // the channels are Y, U and V, as fractions of 256 levels
+};
+
+int64_t element_size(Output output);
+
+std::vector<View> make_views(const Table& table, const PictureFormat& picture, std::span<const Placement> placements,
+                             const Look& look);
+
+}  // namespace torchvid

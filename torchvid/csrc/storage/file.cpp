@@ -1,0 +1,153 @@
+#include "storage/file.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "process.h"
+#include "storage/errands.h"
+
+namespace torchvid {
+namespace {
+
+// A batch may have thousands of files, and a process is often allowed only 1,024 descriptors.
+constexpr int kAmpleDescriptors = 256;
+std::atomic<int> open_descriptors = 0;
+
+int64_t nanoseconds(const timespec& time) { return time.tv_sec * 1'000'000'000ull + time.tv_nsec; }
+
+// Not the time of the last change of status: renaming, linking and chmod move that too, and leave the content alone.
+std::pair<int64_t, int64_t> stamp_of(const struct stat& status) {
+  return {status.st_size, nanoseconds(status.st_mtim)};
+}
+
+[[noreturn]] void throw_changed() { throw Failure{Failure::kChanged, "the file was rewritten after it was opened"}; }
+
+}  // namespace
+
+class Descriptor {
+ public:
+  explicit Descriptor(int number) : number(number) { ++open_descriptors; }
+  Descriptor(const Descriptor&) = delete;
+  ~Descriptor() { close(number), --open_descriptors; }
+
+  static std::shared_ptr<Descriptor> own(int number) {
+    return number < 0 ? nullptr : std::make_shared<Descriptor>(number);
+  }
+
+  // Without O_NONBLOCK, opening a FIFO waits for a writer. Regular files ignore the flag.
+  static std::shared_ptr<Descriptor> open(const std::string& path) {
+    const bool is_a_name = !path.empty() && path.find('\0') == path.npos;
+    return is_a_name ? own(::open(path.c_str(), O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC)) : nullptr;
+  }
+
+  bool fill(uint8_t* memory, int64_t offset, int64_t size) const {
+    for (ssize_t count; size > 0; memory += count, offset += count, size -= count) {
+      if ((count = pread(number, memory, size, offset)) <= 0) return false;
+    }
+    return true;
+  }
+
+  const int number;
+};
+
+File::File(Source source, bool briefly, const Abandoned& abandoned) : source_(std::move(source)) {
+  if (source_.memory) size = source_.memory->bytes.size();
+  if (size > 0 || ((descriptor_ = Descriptor::open(source_.path)) && open_locally())) return;
+  auto opened =
+      of_this_process<Errands>().ask<ForeignFile>({Errand::kOpen, {source_.object}, {-1, briefly}}, abandoned);
+  source_ = {.object = source_.object, .memory = std::move(opened.memory)};
+  reader_ = opened.reader;
+  descriptor_ = Descriptor::own(opened.descriptor < 0 ? -1 : fcntl(opened.descriptor, F_DUPFD_CLOEXEC, 0));
+  if (descriptor_ && open_locally()) return;
+  descriptor_ = nullptr;
+  size = opened.size, identity = opened.identity, is_remote = opened.is_remote;
+}
+
+bool File::open_locally() {
+  struct stat status;
+  if (fstat(descriptor_->number, &status) != 0 || !S_ISREG(status.st_mode)) return false;
+  const Span span = source_.member.value_or(Span{0, status.st_size});
+  if (span.offset < 0 || span.size <= 0 || span.size > status.st_size - span.offset) return false;
+  size = span.size, stamp_ = stamp_of(status);
+  const int64_t facts[] = {int64_t(status.st_dev),
+                           int64_t(status.st_ino),
+                           stamp_->first,
+                           stamp_->second,
+                           nanoseconds(status.st_ctim),
+                           span.offset,
+                           span.size};
+  identity.assign(reinterpret_cast<const char*>(facts), sizeof(facts));
+  return true;
+}
+
+void File::spare_descriptor() {
+  if (open_descriptors <= kAmpleDescriptors) return;
+  descriptor_ = nullptr;
+  if (!source_.path.empty()) reader_ = {};
+}
+
+std::shared_ptr<Descriptor> File::descriptor() const {
+  return descriptor_ ? descriptor_ : Descriptor::open(source_.path);
+}
+
+Pieces File::read(std::span<const Span> spans, const Abandoned& abandoned) const {
+  throw_if(abandoned);
+  int64_t total = 0;
+  for (const Span& span : spans) {
+    if (span.offset < 0 || span.size < 0 || span.size > size - span.offset) {
+      const std::string needed = std::to_string(span.offset + span.size);
+      throw Failure{Failure::kTruncated, needed + " bytes are needed but it has only " + std::to_string(size)};
+    }
+    total += span.size;
+  }
+  Pieces pieces;
+  if (source_.memory) {
+    for (const Span& span : spans) pieces.each.push_back(source_.memory->bytes.subspan(span.offset, span.size));
+    pieces.owner = source_.memory->owner.held;
+    return pieces;
+  }
+  if (const auto local = descriptor()) {
+    const std::shared_ptr<uint8_t[]> memory(new uint8_t[total]);
+    for (uint8_t* next = memory.get(); const Span& span : spans) {
+      if (!local->fill(next, (source_.member ? source_.member->offset : 0) + span.offset, span.size)) break;
+      pieces.each.emplace_back(next, span.size), next += span.size;
+    }
+    require_unchanged(*local);  // after the read, so that a write which raced with it is seen
+    pieces.owner = memory;
+    if (pieces.each.size() == spans.size()) return pieces;
+  }
+  Errand errand{Errand::kRead, {reader(abandoned)}};
+  for (const Span& span : spans) errand.numbers.insert(errand.numbers.end(), {span.offset, span.size});
+  pieces = of_this_process<Errands>().ask<Pieces>(std::move(errand), abandoned);
+  const auto size_of = [](const auto& bytes) { return std::ssize(bytes); };
+  if (!std::ranges::equal(pieces.each, spans, {}, size_of, &Span::size)) throw_changed();
+  require_unchanged();
+  return pieces;
+}
+
+Object File::reader(const Abandoned& abandoned) const {
+  if (const BriefLock lock; reader_.held) return reader_;
+  const auto local = descriptor();
+  const Errand errand{Errand::kOpen, {source_.object}, {local ? local->number : -1, false}, local};
+  const auto opened = of_this_process<Errands>().ask<ForeignFile>(errand, abandoned);
+  if (opened.size != size) throw_changed();
+  require_unchanged();
+  // A reader holds a descriptor of its own, so it is kept only where one may be.
+  if (const BriefLock lock; descriptor_ && !reader_.held) reader_ = opened.reader;
+  return opened.reader;
+}
+
+void File::require_unchanged() const {
+  if (const auto local = descriptor()) require_unchanged(*local);
+}
+
+// If the storage cannot say, it cannot be read either, and Python's reader then looks for itself.
+void File::require_unchanged(const Descriptor& descriptor) const {
+  struct stat status;
+  if (fstat(descriptor.number, &status) == 0 && stamp_of(status) != stamp_) throw_changed();
+}
+
+}  // namespace torchvid

@@ -1,0 +1,141 @@
+"""FFmpeg's demuxers, set up so that a file can reach nothing but itself."""
+
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import lru_cache
+from typing import Any, NamedTuple, cast
+
+import av
+from av.container import InputContainer
+
+from torchvid import limits
+from torchvid.errors import NotAVideoError, NoVideoStreamError, TruncatedVideoError
+from torchvid.sources import Reader
+
+# Containers that hold their own data. Playlists and scripts (hls, dash, concat, sdp, image2) name other places.
+_CONTAINERS = (
+    "apng,asf,av1,avi,dv,flv,gif,h263,h264,hevc,ivf,live_flv,m4v,matroska,mjpeg,mov,mpeg,mpegts,mpegvideo,mxf,nut,obu,"
+    "ogg,rm,vc1,vvc,wtv,yuv4mpegpipe"
+)
+_CONTAINER_OPTIONS = {"format_whitelist": _CONTAINERS, "protocol_whitelist": "none"}
+PIXEL_LIMIT = {"max_pixels": str(2 * limits.MAX_VIDEO_PIXELS)}  # FFmpeg counts padding too
+# PyAV 18 raises for tags that are not UTF-8 unless told otherwise. Later versions neither raise nor take the option.
+_METADATA_OPTIONS: dict[str, Any] = {"metadata_errors": "ignore"} if av.__version__.startswith("18.") else {}
+_BLOCK_SIZE = 1 << 18
+
+
+class BlockFile(io.RawIOBase):
+    """A reader as the file that FFmpeg wants. It keeps the last few blocks, so looking back at a packet is free."""
+
+    def __init__(self, reader: Reader) -> None:
+        self.size = reader.size
+        self.failure: Exception | None = None
+        """What stopped ``read``. FFmpeg sees only the end of the file, since it would retry or skip an error."""
+        self._position = 0
+        self._block = lru_cache(maxsize=16)(lambda number: reader.read(number * _BLOCK_SIZE, _BLOCK_SIZE))
+
+    def peek(self, offset: int, size: int) -> bytes:
+        """Up to ``size`` bytes from ``offset``."""
+        number, start = divmod(offset, _BLOCK_SIZE)
+        if start + size <= _BLOCK_SIZE:
+            return self._block(number)[start : start + size]
+        stop = min(offset + size, self.size)
+        starts = range(offset - start, stop, _BLOCK_SIZE)
+        return b"".join(self._block(start // _BLOCK_SIZE)[max(offset - start, 0) : stop - start] for start in starts)
+
+    def read(self, size: int = -1) -> bytes:
+        try:
+            data = b"" if self.failure else self.peek(self._position, self.size if size < 0 else size)
+        except Exception as error:
+            data, self.failure = b"", error
+        self._position += len(data)
+        return data
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        position = offset + (0, self._position, self.size)[whence]
+        if not 0 <= position < 1 << 63:
+            return -1  # FFmpeg's sign of failure
+        self._position = position
+        return position
+
+    def tell(self) -> int:
+        return self._position
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+
+@contextmanager
+def open_stream(name: str, file: BlockFile, stream_index: int | None) -> Iterator[av.VideoStream]:
+    """Open the container, with every stream switched off but the chosen video. A failed read outranks any outcome."""
+    try:
+        with _open_container(name, file) as container:
+            chosen = _choose_stream(name, container, stream_index)
+            if chosen.codec_context is None:
+                raise NotAVideoError(name, "FFmpeg has no decoder for its video stream")
+            for stream in container.streams:
+                if stream is not chosen:
+                    stream.discard = av.stream.Discard.all
+            yield chosen
+    finally:
+        if file.failure:
+            raise file.failure from file.failure.__cause__
+
+
+def _open_container(name: str, file: BlockFile) -> InputContainer:
+    if not file.size:
+        raise NotAVideoError(name, "it is empty")
+    try:
+        container: InputContainer = av.open(
+            file,
+            "r",
+            options=PIXEL_LIMIT,
+            container_options=_CONTAINER_OPTIONS,
+            **_METADATA_OPTIONS,
+            buffer_size=_BLOCK_SIZE,
+        )
+    except av.EOFError:
+        raise TruncatedVideoError(name, "the file ends within its header; download it again") from None
+    except av.FFmpegError as error:
+        raise NotAVideoError(name, f"it is not a video file that torchvid reads ({error.strerror})") from None
+    return container
+
+
+def _choose_stream(name: str, container: InputContainer, stream_index: int | None) -> av.VideoStream:
+    if stream_index is not None:
+        for stream in container.streams.video:
+            if stream.index == stream_index:
+                return stream
+        choices = [stream.index for stream in container.streams.video]
+        raise ValueError(f"{name}: stream_index={stream_index} is not one of its video streams, which are {choices}")
+    films = [s for s in container.streams.video if not s.disposition & av.stream.Disposition.attached_pic]
+    if not films:
+        raise NoVideoStreamError(name, "it has no video stream")
+    return max(films, key=_candidate)
+
+
+class _Candidate(NamedTuple):
+    """A video stream's claim to be the film. The greatest wins, much as in FFmpeg's own choice."""
+
+    is_default: bool
+    moves: bool
+    bit_rate: float
+    pixels: int
+
+
+def _candidate(stream: av.VideoStream) -> _Candidate:
+    context = stream.codec_context
+    if context is None:
+        return _Candidate(False, False, 0, 0)
+    is_default = bool(stream.disposition & av.stream.Disposition.default)
+    return _Candidate(is_default, stream.frames != 1, context.bit_rate or 0, context.width * context.height)
+
+
+def packets_of(stream: av.VideoStream) -> Iterator["av.Packet[av.VideoStream]"]:
+    """The stream's packets, up to the end of the file or to damage that the demuxer cannot get past."""
+    with suppress(av.FFmpegError):
+        yield from (packet for packet in cast(InputContainer, stream.container).demux(stream) if packet.size)

@@ -1,0 +1,96 @@
+"""Where batches live. Everything that differs between the CPU and CUDA is behind this interface."""
+
+import math
+import os
+import threading
+from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+
+import numpy as np
+import torch
+from torch.utils.data import get_worker_info
+
+from torchvid.engine.native import cpu
+from torchvid.engine.spares import Spares
+
+
+class Device:
+    """The CPU, and the base of other devices."""
+
+    gpu: "cpu.Gpu | None" = None
+
+    def __init__(self, device: torch.device) -> None:
+        self.device = device
+
+    def start_nvdec(self, is_required: bool) -> None:
+        """Get the decoding engines ready. If they are of no use here, raise or else leave all runs to the CPU."""
+
+    def adopt_thread(self) -> None:
+        """Call first in a thread of torchvid's own, so that it disturbs no CUDA graph that another is capturing."""
+
+    def visit(self) -> None:
+        """Create the decoders that runs are waiting for. The caller must not be capturing a CUDA graph."""
+        if self.gpu is not None and cpu.needs_visit(self.gpu):
+            cpu.listen(cpu.make_bell(), 0, self.gpu)
+
+    def empty_cache(self) -> None:
+        """Free the decoders and the memory that are kept between runs."""
+
+    def allocate(self, shape: Sequence[int], dtype: torch.dtype, spares: Spares | None = None) -> torch.Tensor:
+        """Memory that an engine may write at once. With ``spares``, it comes from there and goes back there."""
+        size = math.prod(shape) * dtype.itemsize
+        if not size:
+            return torch.empty(shape, dtype=dtype)
+        if get_worker_info() is not None:  # as default_collate does, or the batch is copied to be sent
+            return torch.empty(0, dtype=dtype).set_(torch.UntypedStorage._new_shared(size)).view(shape)
+        # NumPy asks for huge pages, whose first touch costs a fraction of that of as many small ones.
+        memory = np.empty(size, np.uint8) if spares is None else spares.lend(size)
+        return torch.from_numpy(memory).view(dtype).view(shape)
+
+    def aside(self) -> AbstractContextManager[None]:
+        """A block whose torch work does not queue behind the trainer's, and is complete when it ends."""
+        return nullcontext()
+
+    def claim(self) -> None:
+        """Return once the work that the calling thread has queued can no longer touch a tensor of the caller's."""
+
+    def hand_over(self, tensors: Iterable[torch.Tensor]) -> None:
+        """Keep the tensors' memory from being reused while the calling thread's work may still read it."""
+
+
+def resolve_device(device: str | int | torch.device | None) -> torch.device:
+    """The device meant, with its index. This is when ``"cuda"`` is tied to the calling thread's current device."""
+    resolved = torch.get_default_device() if device is None else torch.device(device)
+    if resolved.type == "cpu":
+        return torch.device("cpu")
+    if resolved.type != "cuda":
+        raise ValueError(f"torchvid decodes to 'cpu' or 'cuda', not to {device!r}")
+    from torchvid.engine.cuda import resolve_cuda_device
+
+    return resolve_cuda_device(resolved)
+
+
+_devices: dict[torch.device, Device] = {}
+_lock = threading.Lock()
+os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+os.register_at_fork(after_in_child=_devices.clear)  # a child cannot use its parent's GPUs
+
+
+def get_device(device: torch.device) -> Device:
+    """The one instance for a resolved device."""
+    if device not in _devices:
+        from torchvid.engine.cuda import CudaDevice
+
+        with _lock:
+            _devices[device] = _devices.get(device) or (Device if device.type == "cpu" else CudaDevice)(device)
+    return _devices[device]
+
+
+def empty_cache() -> None:
+    """Free the decoders that torchvid keeps between videos, and their memory, on the CPU and on every GPU.
+
+    Those at work stay, and later requests make new ones. Batches are torch's: see ``torch.cuda.empty_cache``.
+    """
+    cpu.free_idle_decoders()
+    for device in list(_devices.values()):
+        device.empty_cache()

@@ -1,0 +1,95 @@
+"""Work that the engine does in the background, and waiting for it."""
+
+import atexit
+from collections.abc import Sequence
+
+import av
+
+from torchvid.engine import errands
+from torchvid.engine.failures import error_of
+from torchvid.engine.native import cpu
+from torchvid.engine.records import video_limits
+from torchvid.engine.stats import Stats
+from torchvid.sources import Source
+from torchvid.sources.opening import locate
+from torchvid.sources.waiting import NAP_SECONDS
+
+# The pictures that are shown before an entry come within this many packets of it.
+_LEADING_PACKETS = 32
+_ROUNDS_DURATIONS = av.library_versions["libavformat"] >= (63, 16)  # as FFmpeg 9.1 does; 9.0 truncates them
+_EXIT_PATIENCE_SECONDS = 2.0
+
+
+class Job:
+    """One part for each of ``sources``, which fails alone. Dropping it cancels it, and ends its writing."""
+
+    def __init__(self, handle: "cpu.Job", sources: Sequence[Source]) -> None:
+        self.handle, self._sources = handle, sources
+
+    @property
+    def is_done(self) -> bool:
+        return cpu.is_done(self.handle)
+
+    def errors(self) -> dict[int, BaseException]:
+        """Wait, and take the error of each part that failed. Nothing is written after this, even after Ctrl-C."""
+        try:
+            while not (cpu.is_done(self.handle) or cpu.wait(self.handle, NAP_SECONDS)):
+                pass
+        except BaseException:
+            self.close()
+            raise
+        return {part: error_of(failure, self._sources[part]) for part, failure in cpu.take_failures(self.handle)}
+
+    def finish(self) -> None:
+        """Wait, and raise the first part's error."""
+        if errors := self.errors():
+            raise errors.pop(min(errors))  # a variable would put it in a cycle with its traceback
+
+    def cancel(self) -> None:
+        """Stop as soon as possible. Any thread may call this."""
+        cpu.cancel(self.handle)
+
+    def close(self) -> None:
+        """Cancel, and return once nothing more will be written. That waits for no storage."""
+        self.cancel()
+        cpu.await_writers(self.handle)
+
+
+class Bell:
+    """Wakes one sleeper, or else the next to come. The engine can ring it too."""
+
+    def __init__(self) -> None:
+        self.handle = cpu.make_bell()
+
+    def ring(self) -> None:
+        cpu.ring(self.handle)
+
+    def wait(self, gpu: "cpu.Gpu | None" = None) -> None:
+        """Sleep until it rings, or for a nap. Meanwhile ``gpu`` may create the decoders that it needs."""
+        cpu.listen(self.handle, NAP_SECONDS, gpu)
+
+
+def opening_rules(stream_index: int | None, briefly: bool, distrusts_index: bool) -> tuple[object, ...]:
+    """Mirrors csrc/index/opening.h."""
+    return stream_index, briefly, distrusts_index, video_limits(), _LEADING_PACKETS, _ROUNDS_DURATIONS
+
+
+def start_opening(
+    sources: Sequence[Source],
+    stats: Stats,
+    stream_index: int | None = None,
+    briefly: bool = True,
+    distrusts_index: bool = False,
+    bell: Bell | None = None,
+) -> Job:
+    """Open videos and find their frame tables. ``briefly`` means for one request each. ``bell`` rings when it ends."""
+    errands.attend()
+    rules = opening_rules(stream_index, briefly, distrusts_index)
+    return Job(cpu.open(list(map(locate, sources)), rules, stats.counters, bell and bell.handle), sources)
+
+
+@atexit.register
+def _stop() -> None:
+    """A thread that is still in FFmpeg or CUDA when the interpreter ends can abort the process."""
+    cpu.stop(_EXIT_PATIENCE_SECONDS)
+    errands.join(_EXIT_PATIENCE_SECONDS)

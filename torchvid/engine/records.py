@@ -1,0 +1,116 @@
+"""What the engine says of a video. These mirror the structs of csrc/index/formats.h and csrc/index/table.h."""
+
+from fractions import Fraction
+from typing import Any, NamedTuple
+
+from torchvid import limits
+from torchvid.engine.failures import Failure
+
+# Code points of ITU-T H.273, which FFmpeg shares.
+UNSPECIFIED = 2
+RGB_MATRIX = 0
+PQ_TRANSFER, HLG_TRANSFER = 16, 18
+LEFT_CHROMA = 0
+
+
+class Colour(NamedTuple):
+    """Colour tags, as H.273 code points."""
+
+    full_range: bool
+    primaries: int
+    transfer: int
+    matrix: int
+
+
+class PictureFormat(NamedTuple):
+    """A stored picture, before rotation."""
+
+    width: int
+    height: int
+    pixel_format: str
+    """FFmpeg's name."""
+    depth: int
+    is_rgb: bool
+    colour: Colour
+    chroma_location: int
+
+
+class Setup(NamedTuple):
+    """The state that a decoder needs to start at any entry from ``first_packet`` on."""
+
+    first_packet: int
+    headers: bytes
+    format: PictureFormat
+    palette: bytes
+
+
+class Orientation(NamedTuple):
+    """How a stored picture is shown: transposed first, then with its rows or its columns in reverse."""
+
+    transposed: bool
+    reverses_rows: bool
+    reverses_columns: bool
+
+    @property
+    def degrees(self) -> int:
+        """The rotation, anticlockwise, as FFmpeg reports it."""
+        if self.transposed:
+            return 90 if self.reverses_rows else -90
+        return -180 if self.reverses_columns else 0
+
+
+class Claims(NamedTuple):
+    """What the container says, which nothing relies on."""
+
+    stream_index: int
+    time_base: Fraction
+    begin: float | None
+    duration: float | None
+    num_frames: int | None
+    fps: float | None
+    bit_rate: int | None
+
+
+class Description(NamedTuple):
+    """All of a frame table but its arrays."""
+
+    codec_name: str
+    has_parameter_sets: bool
+    claims: Claims
+    setups: list[Setup]
+    orientation: Orientation
+    pixel_aspect: Fraction | None
+    faults: list[Failure]
+    """Why some frames cannot be given."""
+    file_size: int
+    is_claimed: bool
+    """Whether the table is the container's word, which is confirmed as packets are read."""
+    is_demuxed: bool
+    """Whether FFmpeg's demuxer had to find the packets."""
+    is_irregular: bool
+    """Whether packets and pictures fail to pair up, so that only FFmpeg knows how to decode them."""
+    packets_decoded: int
+    """To find out their order."""
+
+    @classmethod
+    def from_native(cls, fields: tuple[Any, ...]) -> "Description":
+        codec_name, has_parameter_sets, (index, unit, *claims), setups, orientation, aspect, faults, *rest = fields
+        return cls(
+            codec_name,
+            has_parameter_sets,
+            Claims(index, Fraction(*unit), *claims),
+            [Setup(packet, headers, _format(*picture), palette) for packet, headers, picture, palette, _ in setups],
+            Orientation(*orientation),
+            Fraction(*aspect) if min(aspect) > 0 else None,
+            [failure for _, failure in faults],
+            *rest,
+        )
+
+
+def _format(width: int, height: int, name: str, depth: int, is_rgb: bool, tags: Any, location: int) -> PictureFormat:
+    return PictureFormat(width, height, name, depth, is_rgb, Colour(tags[0] > 0, *tags[1:]), location)
+
+
+def video_limits() -> tuple[int, int, int]:
+    """``torchvid.limits``, for the engine."""
+    return limits.MAX_VIDEO_FRAMES, limits.MAX_VIDEO_PIXELS, limits.MAX_EXPANSION

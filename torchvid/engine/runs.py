@@ -1,0 +1,70 @@
+"""The planner's runs, for the tools that need whole pictures and so decode them with PyAV."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple, cast
+
+import av
+import numpy as np
+
+from torchvid.engine import errands
+from torchvid.engine.failures import error_of
+from torchvid.engine.native import cpu
+from torchvid.engine.records import Setup
+from torchvid.engine.video import Indices, Video
+from torchvid.sources import Reader
+
+NUMBER, OFFSET, SIZE, IS_SHOWN, MAY_FAIL, IS_DROPPABLE = range(6)
+"""The columns of a run's packets, which csrc/packets.h explains."""
+
+
+class Run(NamedTuple):
+    """Packets that decode alone, in decoding order."""
+
+    setup: Setup
+    payload: memoryview
+    packets: Indices
+    wanted: list[tuple[int, int]]
+    """For each frame that it gives: its place among those asked for, and the number of its packet. In that order."""
+
+
+def plan(video: Video, frames: Sequence[int], cores: int = 1, parts: int = 1) -> Iterator[list[Run]]:
+    """The runs of each read, for a request that has ``cores`` to itself. Each is split into at most ``parts``."""
+    table = video.table
+    with _as_errors(video):
+        for reading in cpu.plan(table.handle, np.asarray(frames, np.int64), cores):
+            yield [_run(table.description.setups, *fields) for fields in cpu.read(table.handle, reading, parts)]
+
+
+def _run(setups: list[Setup], setup: int, payload: memoryview, packets: memoryview, writes: memoryview) -> Run:
+    wanted = sorted((place, packet) for packet, _, place in np.frombuffer(writes, np.int64).reshape(-1, 3).tolist())
+    return Run(setups[setup], memoryview(payload), np.frombuffer(packets, np.int64).reshape(-1, 6), wanted)
+
+
+def open_decoder(video: Video, setup: Setup, threads: int) -> av.VideoCodecContext:
+    """A decoder that is set up as the engine's are."""
+    name, extradata, options = cpu.decoder_settings(video.table.handle, *setup.format[:2], threads)
+    decoder = cast(av.VideoCodecContext, av.CodecContext.create(name, "r"))
+    decoder.extradata = extradata or None
+    decoder.options.update(options)
+    return decoder
+
+
+def damage_error(video: Video, packet: int, evidence: str) -> BaseException:
+    """The error for a request that needs a damaged packet."""
+    return error_of(cpu.damage(video.table.handle, packet, evidence), video.source)
+
+
+def reader_of(video: Video) -> Reader:
+    """A reader of the very file that the video has open."""
+    with _as_errors(video):
+        return cpu.reader(video.table.handle)
+
+
+@contextmanager
+def _as_errors(video: Video) -> Iterator[None]:
+    errands.attend()
+    try:
+        yield
+    except cpu.Failure as failure:
+        raise error_of(failure.args, video.source) from None

@@ -1,0 +1,100 @@
+"""An open video and its frame table, which csrc/index/table.h explains."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from torchvid.engine import errands
+from torchvid.engine.failures import TableMismatch
+from torchvid.engine.jobs import Job, opening_rules, start_opening
+from torchvid.engine.native import cpu
+from torchvid.engine.records import Description
+from torchvid.engine.stats import Stats
+from torchvid.sources import Source, source_name
+from torchvid.timeline import Timeline
+
+T = TypeVar("T")
+Indices = NDArray[np.int64]
+
+
+class PacketArrays(NamedTuple):
+    """Packets are numbered in decoding order."""
+
+    packet_of_frame: Indices
+    ranks: Indices
+    """Each packet's place in showing order."""
+    entries: Indices
+    """The packets at which decoding can start."""
+    spans: Indices
+    """The offset and the size of each, by turns, unless only the demuxer can put them together."""
+
+
+class FrameTable:
+    """One video stream. It keeps its file open."""
+
+    _description: Description | None = None
+
+    def __init__(self, opened: tuple[Any, ...]) -> None:
+        self.handle: cpu.Video
+        self.handle, pts, end, keyframes, height, width, pixel_aspect = opened
+        self.timeline = Timeline(np.frombuffer(pts), end, np.frombuffer(keyframes, np.int64))
+        self.upright_shape: tuple[int, int, float] = height, width, pixel_aspect
+        """The height, the width and the aspect of a pixel, after rotation. Later pictures are resized to fit."""
+
+    @classmethod
+    def each_from(cls, opening: Job) -> "list[FrameTable | None]":
+        """What a finished opening has found, with None for the sources that failed."""
+        return [opened and cls(opened) for opened in cpu.take_videos(opening.handle)]
+
+    def __len__(self) -> int:
+        return len(self.timeline.pts)
+
+    @property  # not cached_property, whose lock a fork can leave held on Python 3.11
+    def description(self) -> Description:
+        if self._description is None:
+            self._description = Description.from_native(cpu.describe(self.handle))
+        return self._description
+
+    @property
+    def packets(self) -> PacketArrays:
+        return PacketArrays(*(np.frombuffer(array, np.int64) for array in cpu.arrays(self.handle)[1:]))
+
+    def durations_of(self, frames: Indices) -> NDArray[np.float64]:
+        """The seconds for which each frame is shown."""
+        if (stated := np.frombuffer(cpu.arrays(self.handle)[0])).size:
+            return stated[frames]
+        pts, following = self.timeline.pts, frames + 1
+        return np.where(following == len(pts), self.timeline.end, pts.take(following, mode="clip")) - pts[frames]
+
+
+class Video:
+    """A video that stays open for many requests, even if its file is renamed or deleted."""
+
+    table: FrameTable
+
+    def __init__(self, source: Source, stream_index: int | None = None) -> None:
+        self.source, self.name, self._stream_index = source, source_name(source), stream_index
+        self._adopt(start_opening([source], Stats(), stream_index, briefly=False))
+
+    def rescan(self) -> None:
+        """Replace the table by one that is learnt from the packets that FFmpeg's demuxer finds."""
+        errands.attend()
+        rules = opening_rules(self._stream_index, briefly=False, distrusts_index=True)
+        self._adopt(Job(cpu.reopen(self.table.handle, rules, Stats().counters), [self.source]))
+
+    def with_true_table(self, attempt: Callable[[], T]) -> T:
+        """Call ``attempt``, and once more with a better table if the packets contradict the first."""
+        try:
+            return attempt()
+        except TableMismatch:
+            pass
+        self.rescan()
+        return attempt()
+
+    def _adopt(self, opening: Job) -> None:
+        opening.finish()
+        (table,) = FrameTable.each_from(opening)
+        assert table is not None
+        self.table = table
