@@ -133,3 +133,22 @@ def test_the_cpu_decodes_what_nvdec_cannot(tmp_path, settings, reason):
     assert frame_numbers(frames) == list(range(2, 20, 3))
     assert reason in str(decoder.cpu_fallback)
     assert decoder.stats["nvdec_pictures"] == 0
+
+
+@pytest.mark.gpu
+def test_a_run_may_be_uploaded_in_several_parts_and_launches(tmp_path):
+    for name, count, size in ("many.mp4", 80, SIZE), ("large.mp4", 12, {"height": 1080, "width": 1920}):
+        path = write_video(tmp_path / name, count, gop=count, **size)
+        nvdec, cpu = (tv.decode([path], device="cuda", engine=e, num_threads=1)["video"] for e in ("nvdec", "cpu"))
+        assert frame_numbers(cpu) == [list(range(count))]
+        assert torch.equal(nvdec, cpu)
+
+
+@pytest.mark.parametrize("name", ["h264.mp4", "hevc.mp4", "vp9.webm"])
+def test_a_decoder_that_is_used_again_gives_what_a_new_one_does(tmp_path, name):
+    paths = [write_video(tmp_path / f"{n}{name}", first=100 * n, **SIZE | STREAMS[name]) for n in range(3)]
+    clips = [tv.Clip(paths[n % 3], [32 + n, 57 - n]) for n in range(9)]
+    used_again = [tv.decode([clip], num_threads=1)["video"] for clip in clips]
+    for clip, frames in zip(clips, used_again, strict=True):
+        tv.empty_cache()
+        assert torch.equal(frames, tv.decode([clip], num_threads=1)["video"])

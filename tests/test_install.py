@@ -23,8 +23,9 @@ assert os.wait()[1] == 0
 
 DECODE_WITH_EACH_ENGINE = """
 import sys, torchvid as tv
-for engine in ("cpu", "auto"):
-    print(engine, tv.decode([sys.argv[1]], device="cuda", engine=engine)["video"].device.type)
+for engine in ("cpu", "auto", "nvdec"):
+    decoder = tv.VideoDecoder(sys.argv[1], device="cuda", engine=engine)
+    print(engine, decoder[:].device.type, *decoder.stats["fallbacks"])
 """
 
 
@@ -50,10 +51,12 @@ def test_without_a_gpu_the_error_gives_the_cause_and_the_remedy(python):
 
 
 @pytest.mark.gpu
-def test_without_the_drivers_video_library_the_error_gives_remedies_and_one_works(python, tmp_path):
+def test_without_the_drivers_video_library_the_cpu_decodes_unless_nvdec_is_required(python, tmp_path):
     (tmp_path / "libnvcuvid.so.1").touch()  # found ahead of the driver's, and fails to load
     done = python(DECODE_WITH_EACH_ENGINE, LD_LIBRARY_PATH=f"{tmp_path}:{os.environ.get('LD_LIBRARY_PATH', '')}")
-    assert done.stdout == "cpu cuda\n"
+    plain, fallen_back = done.stdout.splitlines()
+    assert plain == "cpu cuda"
+    assert fallen_back.startswith("auto cuda NVDEC is out of reach") and "libnvcuvid.so.1" in fallen_back
     assert "NVIDIA_DRIVER_CAPABILITIES=compute,utility,video. Or pass engine='cpu'" in done.stderr.splitlines()[-1]
 
 

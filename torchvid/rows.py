@@ -35,5 +35,5 @@ class Row(dict[str, Any]):
 
 def as_row(item: Any, ticket: Ticket | None = None) -> Row:
     """A new row with the fields of ``item``, where a bare source or clip stands for ``{"video": item}``."""
-    fields = item if isinstance(item, Mapping) else {"video": item}
+    fields = item if type(item) in (dict, Row) or isinstance(item, Mapping) else {"video": item}
     return Row(fields, ticket or getattr(item, "ticket", None))

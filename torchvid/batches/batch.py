@@ -2,6 +2,7 @@
 
 import logging
 import os
+from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from concurrent.futures import CancelledError
 from typing import Any
@@ -64,16 +65,17 @@ class BatchJob:
         self._retries: list[_Group] = []
         self._distrusted: list[_Group] = []  # to be asked for again, with tables that are learnt from the packets
         self._error: BaseException | None = None
-        self._job: Job | None = None  # the engine's, for `_groups`
+        self._groups: list[_Group] = []
+        self._job: Job | None = None  # the engine's, with a part for each of those groups
         self._is_cancelled = False
         self.nbytes = 0
         """Of the pixels that have been allocated."""
         self.size = len(self._rows)
-        by_source: dict[Hashable, _Group] = {}
+        by_source: dict[Hashable, _Group] = defaultdict(list)
         for member in self._members(range(self.size)):
-            by_source.setdefault(source_key(member[2].source), []).append(member)
+            by_source[source_key(member[2].source)] += [member]
         self._open(list(by_source.values()), bell=bell)
-        self.min_runs = sum([len(group) // self._clips_per_run or 1 for group in self._groups])
+        self.min_runs = sum(self._min_runs(self._groups))
         """How many engines it can keep busy, as far as is known before its videos are opened."""
 
     @property
@@ -136,10 +138,17 @@ class BatchJob:
         batch["valid"] = collate([n not in failed and (not ticket or ticket.valid) for n, ticket in enumerate(tickets)])
         batch["row"] = collate([ticket.row if ticket else n for n, ticket in enumerate(tickets)])
         for key in dict.fromkeys([key for row in self._rows for key in row if key not in batch]):
-            batch[key] = _moved(collate([row.get(key) for row in self._rows]), self._options.device, _MAX_LATE_UPLOAD)
+            batch[key] = self._users_field(key)
         self.nbytes = sum(field.nbytes for field in self._fields)
         self._rows, self._fields, self._groups = [], [], []
         return batch
+
+    def _users_field(self, key: str) -> Any:
+        collated = collate([row.get(key) for row in self._rows])
+        # This thread's stream has made or stacked them, and the consumer may be on another.
+        for device in {tensor.device for tensor in tensors_in(collated) if tensor.is_cuda}:
+            torch.cuda.current_stream(device).synchronize()
+        return _moved(collated, self._options.device, _MAX_LATE_UPLOAD)
 
     def _make_fields(self, out: Out) -> list[ClipField]:
         options, device = self._options, self._route.device
@@ -157,14 +166,17 @@ class BatchJob:
     def _members(self, positions: Iterable[int]) -> list[_Member]:
         keys = {field.key for field in self._fields}
         reserved = {"valid", "row", *[f"{key}_{fact}" for key in keys for fact in FACTS]}
-        for position in positions:
-            row = self._rows[position]
-            if not reserved.isdisjoint(row):
-                clash = min(reserved.intersection(row))
-                raise ValueError(f"a batch has its own field {clash!r}; give the rows' field another name")
-            if (own := {key for key in row if isinstance(row[key], Clip)}) != keys:
+        rows = [self._rows[position] for position in positions]
+        kinds = {kind for kind in {type(row[key]) for row in rows for key in row} if issubclass(kind, Clip)}
+        for row in rows:
+            if clashes := row.keys() & reserved:
+                raise ValueError(f"a batch has its own field {min(clashes)!r}; give the rows' field another name")
+            if (own := {key for key in row if type(row[key]) in kinds}) != keys:
                 raise ValueError(f"the rows of a batch must have clips under the same keys, but one has {sorted(own)}")
         return [(position, field, self._rows[position][field.key]) for position in positions for field in self._fields]
+
+    def _min_runs(self, groups: list[_Group]) -> list[int]:
+        return [clips // self._clips_per_run or 1 for clips in map(len, groups)]
 
     def _open(self, groups: list[_Group], distrusts_index: bool = False, bell: Bell | None = None) -> None:
         self._groups, self.is_planned = groups, False
@@ -192,21 +204,23 @@ class BatchJob:
                     chosen.append((group, table, name, [self._resolve(clip, name, table) for _, _, clip in group]))
                 except VideoError as error:
                     self._settle(error, group)
-        self._groups, requests, frames = [], list[Request](), 0
+        self._groups, filled, frames = [], [], 0
         for group, table, name, clips in chosen:
             slots = []
             try:
                 for (position, field, _), (clip, finder) in zip(group, clips, strict=True):
                     clip = clip if finder is None else self._with_winners(clip, finder)
-                    slots += [slot := field.place(position, name, clip, table.timeline)]
-                    frames += clip.indices.shape[1] * len(slot[1])
+                    slots += [field.place(position, name, clip, table.timeline)]
+                    frames += clip.indices.size * len(clip.framings[0])
             except (VideoError, TableMismatch) as error:
                 self._settle(error, group)
             else:
                 self._groups += [group]
-                requests += [(table.handle, slots, len(group) // self._clips_per_run or 1, None, False)]
+                filled += [(table.handle, slots)]
         self.nbytes = sum(field.nbytes for field in self._fields)
         self._stats.add("frames", frames)
+        runs = self._min_runs(self._groups)
+        requests: list[Request] = [(*each, count, None, False) for each, count in zip(filled, runs, strict=True)]
         sources = [group[0][2].source for group in self._groups]
         outputs, look = [field.tensors.copy() for field in self._fields], self._options.look
         self._watch(self._route.submit(requests, sources, look, outputs, self._stats, self._hurry, self._sharers))

@@ -13,12 +13,16 @@ from numpy.typing import DTypeLike, NDArray
 
 from torchvid.arguments import real
 from torchvid.errors import SamplingError, VideoLimitError
+from torchvid.samplers import RandomIndexClips, RandomTimeClips, RegularIndexClips, RegularTimeClips, UniformFrames
 from torchvid.samplers.selection import Sampler, Selection, check_count
 from torchvid.timeline import Timeline
 from torchvid.transforms import Framing, Transform, adopt
 from torchvid.transforms.framing import Canvas
 
 Seed = tuple[int, ...]
+
+# What these choose needs no checking.
+_OWN_SAMPLERS = {RandomIndexClips, RandomTimeClips, RegularIndexClips, RegularTimeClips, UniformFrames}
 
 
 @dataclass(frozen=True, repr=False)
@@ -45,7 +49,7 @@ class Clip:
     """A seed and a chain for each transform stage."""
 
     def __post_init__(self) -> None:
-        fields = vars(self)
+        fields = self.__dict__
         if self.indices is not None:
             fields["indices"] = _as_tuples(_frame_array("indices", self.indices, np.int64))
         if self.times is not None:
@@ -74,12 +78,17 @@ class Clip:
 
     def with_transforms(self, transforms: Iterable[object], seed: Seed) -> "Clip":
         """This clip with one more stage of transforms, after those that it has."""
-        return self._with(transforms=(*self.transforms, (seed, tuple(map(adopt, transforms)))))
+        return self.with_chain(tuple(map(adopt, transforms)), seed)
+
+    def with_chain(self, chain: tuple[Transform, ...], seed: Seed) -> "Clip":
+        """As ``with_transforms``, for transforms that are known to be torchvid's."""
+        return self._with(transforms=(*self.transforms, (seed, chain)))
 
     def _with(self, **changes: object) -> "Clip":
         """``dataclasses.replace``, without converting and checking every field again."""
         clip = object.__new__(type(self))
-        vars(clip).update(vars(self), **changes)
+        fields = clip.__dict__
+        fields |= self.__dict__ | changes
         return clip
 
 
@@ -120,13 +129,14 @@ def resolve(clip: Clip, name: str, timeline: Timeline, height: int, width: int, 
 
 
 def _select(clip: Clip, timeline: Timeline) -> Selection:
-    frames = timeline.window(clip.start, clip.end)
-    if not frames:
-        raise SamplingError(
-            f"no frame starts between start={clip.start} and end={clip.end}; they are seconds from the first frame, "
-            f"and the video lasts {timeline.duration:g} s"
-        )
-    window = timeline if len(frames) == len(timeline) else timeline[frames]
+    first, window = 0, timeline
+    if clip.start is not None or clip.end is not None:
+        if not (frames := timeline.window(clip.start, clip.end)):
+            raise SamplingError(
+                f"no frame starts between start={clip.start} and end={clip.end}; they are seconds from the first "
+                f"frame, and the video lasts {timeline.duration:g} s"
+            )
+        first, window = frames.start, timeline[frames]
     if clip.sampler is not None:
         selection = _sample(clip.sampler, window, _generator(clip.seed))
     elif clip.times is not None:
@@ -135,11 +145,13 @@ def _select(clip: Clip, timeline: Timeline) -> Selection:
         selection = _at_indices(np.array(clip.indices, np.int64), len(window))
     else:
         selection = Selection(np.arange(len(window)), np.zeros(len(window), np.bool_))
-    return Selection(selection.indices + frames.start, selection.is_pad) if frames.start else selection
+    return Selection(selection.indices + first, selection.is_pad) if first else selection
 
 
 def _sample(sampler: Sampler, window: Timeline, rng: np.random.Generator) -> Selection:
     chosen = sampler(window, rng)
+    if type(chosen) is Selection and type(sampler) in _OWN_SAMPLERS:
+        return chosen
     indices = _frame_array("a sampler's result", chosen.indices if isinstance(chosen, Selection) else chosen, np.int64)
     is_pad = np.asarray(chosen.is_pad, np.bool_) if isinstance(chosen, Selection) else np.zeros(indices.shape, np.bool_)
     if is_pad.shape != indices.shape:
@@ -209,15 +221,12 @@ def _as_tuples(array: NDArray[Any]) -> tuple[Any, ...]:
     return tuple(map(tuple, array.tolist()) if array.ndim == 2 else array.tolist())
 
 
-class _HashedSeed(ISeedSequence):
+class _HashedSeed(tuple[int, ...], ISeedSequence):
     """Several times as fast as ``SeedSequence``, which also refuses negative numbers and takes (1, 0) for (1,)."""
 
-    def __init__(self, seed: Seed) -> None:
-        self._text = b"%d," * len(seed) % seed
-
     def generate_state(self, n_words: int, dtype: Any = np.uint32) -> NDArray[Any]:
-        return np.frombuffer(hashlib.blake2b(self._text).digest(), dtype, n_words)
+        return np.frombuffer(hashlib.blake2b(b"%d," * len(self) % self).digest(), dtype, n_words)
 
 
 def _generator(seed: Seed) -> np.random.Generator:
-    return np.random.Generator(np.random.PCG64(_HashedSeed(seed)))  # type: ignore[arg-type]
+    return np.random.Generator(np.random.PCG64(_HashedSeed(seed)))

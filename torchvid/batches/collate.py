@@ -13,7 +13,7 @@ def collate(values: Sequence[Any]) -> Any:
     if _all_are(kinds, Mapping) and all(value.keys() == values[0].keys() for value in values):
         return {key: collate([value[key] for value in values]) for key in values[0]}
     if _all_are(kinds, torch.Tensor):
-        return _stack(values) if len({value.shape for value in values}) == 1 else list(values)
+        return torch.stack(list(values)) if len({value.shape for value in values}) == 1 else list(values)
     is_numeric = _all_are(kinds, int | float | np.generic | np.ndarray)
     if is_numeric and (_all_are(kinds, int | float) or len({getattr(value, "shape", ()) for value in values}) == 1):
         stacked = np.array(values)
@@ -24,13 +24,6 @@ def collate(values: Sequence[Any]) -> Any:
 
 def _all_are(kinds: set[type], kind: Any) -> bool:
     return all(issubclass(each, kind) for each in kinds)
-
-
-def _stack(tensors: Sequence[torch.Tensor]) -> torch.Tensor:
-    stacked = torch.stack(list(tensors))
-    if stacked.is_cuda:  # the consumer may be on another stream than this thread
-        torch.cuda.current_stream(stacked.device).synchronize()
-    return stacked
 
 
 def map_tensors(function: Callable[[torch.Tensor], Any], value: Any) -> Any:

@@ -11,6 +11,7 @@ from torchvid.batches.clip import Clip, Seed
 from torchvid.datapipes.foreign import as_stage
 from torchvid.datapipes.hosts import upstream
 from torchvid.datapipes.stage import RowStage
+from torchvid.datapipes.videos import Videos
 from torchvid.rows import Row, Ticket, as_row
 from torchvid.samplers import one_video
 from torchvid.samplers.selection import Sampler
@@ -35,11 +36,14 @@ class ClipStage(RowStage):
         self.datapipe = source
         self.keys = [key] if isinstance(key, str) else list(key)
         self._change = change
+        self._gets_new_rows = isinstance(source, ClipStage | Videos)  # which nobody else holds
         # Other stages are not counted, so that adding a `.map` leaves the random draws as they were.
         self._number = sum(isinstance(pipe, ClipStage) for pipe in upstream(source))
 
     def apply(self, item: Any, ticket: Ticket) -> Row:
-        row = as_row(self.datapipe.apply(item, ticket), ticket)
+        row: Row = self.datapipe.apply(item, ticket)
+        if not self._gets_new_rows:
+            row = as_row(row, ticket)
         seed: Seed = (ticket.seed, ticket.epoch, ticket.row, self._number)
         for key in self.keys:
             if key not in row:
@@ -104,4 +108,4 @@ class TransformClips(ClipStage):
 
     def __init__(self, datapipe: Iterable[Any], *transforms: object, key: Keys = "video") -> None:
         chain = tuple(map(adopt, transforms))
-        super().__init__(datapipe, key, functools.partial(Clip.with_transforms, transforms=chain))
+        super().__init__(datapipe, key, functools.partial(Clip.with_chain, chain=chain))

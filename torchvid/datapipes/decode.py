@@ -123,5 +123,8 @@ def _as_rows(batch: Any, spares: Iterator[Ticket]) -> list[Row]:
         )
     if batch and isinstance(batch[0], DataChunk):
         raise TypeError(f"These rows have been batched twice. {ORDER}")
+    rows = batch[:]
+    if hasattr(batch, "tickets") and not [row for row in rows if type(row) is not Row or row.ticket is None]:
+        return list(rows)
     tickets = itertools.chain(getattr(batch, "tickets", ()), spares)
     return [as_row(row, ticket) for row, ticket in with_tickets(batch, tickets)]

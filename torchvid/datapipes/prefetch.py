@@ -57,7 +57,7 @@ class _Channel(Generic[T]):
     def get(self, visited: Device | None = None) -> T | None:
         """While it waits, ``visited`` may create decoders."""
         while not self.items:
-            self.bell.wait(visited and visited.gpu)
+            self.bell.wait(visited.gpu if visited else None)
         return _unless_error(self.items.popleft())
 
     def cancel(self) -> None:

@@ -85,7 +85,7 @@ def start_opening(
     """Open videos and find their frame tables. ``briefly`` means for one request each. ``bell`` rings when it ends."""
     errands.attend()
     rules = opening_rules(stream_index, briefly, distrusts_index)
-    return Job(cpu.open(list(map(locate, sources)), rules, stats.counters, bell and bell.handle), sources)
+    return Job(cpu.open(list(map(locate, sources)), rules, stats.counters, bell.handle if bell else None), sources)
 
 
 @atexit.register

@@ -50,9 +50,8 @@ def _begin_survey(context: av.VideoCodecContext) -> "cpu.Survey":
     tag = 0
     with suppress(UnicodeDecodeError):  # PyAV gives only tags that are text
         tag = int.from_bytes(context.codec_tag.encode(), "little")
-    names = context.codec.canonical_name, context.codec.name
     settings = context.extradata or b"", tag, context.bits_per_coded_sample, context.pix_fmt or ""
-    return cpu.begin_survey(*names, *settings, video_limits())
+    return cpu.begin_survey(str(context.codec.canonical_name), context.codec.name, *settings, video_limits())
 
 
 def _decode_first_frame(

@@ -46,7 +46,7 @@ def check_count(frames: float, error: type[Exception] = VideoLimitError) -> None
 
 def index_start_limit(timeline: Timeline, num_frames: int, stride: int) -> int:
     """Clips that start before this index fit. In a video too short for any, only index 0 is before it."""
-    return max(len(timeline) - (num_frames - 1) * stride, 1)
+    return max(timeline.pts.size - (num_frames - 1) * stride, 1)
 
 
 def time_start_limit(timeline: Timeline, num_frames: int, interval: float) -> float:
@@ -56,7 +56,7 @@ def time_start_limit(timeline: Timeline, num_frames: int, interval: float) -> fl
 
 def index_clips(timeline: Timeline, starts: ArrayLike, num_frames: int, stride: int, policy: Policy) -> Selection:
     """The clip at each start, its frames ``stride`` apart."""
-    length = len(timeline)
+    length = timeline.pts.size
     step = min(stride, length)  # Any longer stride leaves the video just the same, and might overflow.
     indices = np.add.outer(starts, np.arange(0, num_frames * step, step, dtype=np.int64))
     is_pad = indices >= length

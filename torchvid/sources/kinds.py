@@ -56,8 +56,8 @@ def without_secrets(text: str) -> str:
 
 def source_name(source: Source) -> str:
     """A short name for messages. It shows no content, and no credentials or query string of a URL."""
-    if isinstance(source, str | os.PathLike):
-        location = os.fsdecode(source)
+    if type(source) is str or isinstance(source, str | os.PathLike):
+        location = source if type(source) is str else os.fsdecode(source)
         return without_secrets(location) if "://" in location else location
     if isinstance(source, TarMember):
         return f"{source.name} in {source_name(source.archive)}"
@@ -69,6 +69,8 @@ def source_name(source: Source) -> str:
 
 def source_key(source: Source) -> Hashable:
     """A key that is equal for the same source. Objects in memory are told apart by ``id``, so keep them alive."""
+    if type(source) is str:
+        return source
     if isinstance(source, str | os.PathLike):
         return os.fspath(source)
     if isinstance(source, TarMember):

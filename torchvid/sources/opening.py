@@ -13,14 +13,15 @@ from torchvid.sources.remote import Locator, RemoteReader, locate_file, locate_u
 from torchvid.sources.views import BufferReader, MemberReader
 
 
-def locate(source: Source) -> tuple[Source, bytes, tuple[int, int] | None, memoryview | None]:
+def locate(source: Source) -> tuple[Source, str, tuple[int, int] | None, memoryview | None]:
     """A source as csrc/storage/file.h takes it: with its local path and its place in that tar, or with its memory."""
+    if type(source) is str and "://" not in source:
+        return source, source, None, None
     if isinstance(source, (str, os.PathLike)):
-        path = _local_path(os.fsdecode(source))
-        return source, b"" if path is None else os.fsencode(path), None, None
+        return source, _local_path(os.fsdecode(source)) or "", None, None
     if isinstance(source, TarMember):
         return source, locate(source.archive)[1], (source.offset, source.size), None
-    return source, b"", None, BufferReader(source, "").memory if isinstance(source, BUFFER_TYPES) else None
+    return source, "", None, BufferReader(source, "").memory if isinstance(source, BUFFER_TYPES) else None
 
 
 def open_source(source: Source, descriptor: int = -1) -> Reader:

@@ -57,7 +57,7 @@ def _packets(video: Video, run: Run) -> Iterator[tuple[int, "av.Packet[Any] | No
         packet.update(data)
         packet.pts = number
         if palette := palettes.get(number) if position else run.setup.palette:
-            side_data = PacketSideData(packet_sidedata_type_from_literal("palette"), len(palette))
+            side_data = PacketSideData(packet_sidedata_type_from_literal("palette"), len(palette))  # type: ignore[call-arg]
             side_data.update(palette)
             packet.set_sidedata(side_data)
         yield number, packet

@@ -109,12 +109,11 @@ class Arguments {
     if ((value = PyFloat_AsDouble(object)) == -1 && PyErr_Occurred()) throw PythonError();
   }
 
-  // From text or bytes.
+  // From bytes, or from text as a file's name. Text that no file can be called gives an empty one.
   void fill(std::string& text, PyObject* object) {
     if (!PyUnicode_Check(object)) return assign(text, object);
-    Py_ssize_t size = 0;
-    const char* data = PyUnicode_AsUTF8AndSize(object, &size);
-    text.assign(data ? data : throw PythonError(), size);
+    const Reference encoded(PyUnicode_EncodeFSDefault(object), Py_DecRef);
+    encoded ? assign(text, encoded.get()) : PyErr_Clear();
   }
 
   void fill(Buffer& bytes, PyObject* object) { assign(bytes, object); }
