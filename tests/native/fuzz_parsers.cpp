@@ -7,10 +7,10 @@
 #include <cstdlib>
 #include <fstream>
 #include <iterator>
-#include <random>
 #include <stdexcept>
 #include <string>
 
+#include "mutate.h"
 #include "parse/inspector.h"
 #include "parse/listing.h"
 #include "parse/mp4.h"
@@ -18,16 +18,13 @@
 namespace {
 
 using namespace torchvid;
+using namespace torchvid::driver;
 
 struct Input {
   Codec codec;
   size_t length_size;
   std::vector<Buffer> pieces;
 };
-
-std::mt19937_64 generator;
-
-size_t below(size_t limit) { return generator() % limit; }
 
 void require(bool condition, const char* claim) {
   if (!condition) throw std::logic_error(claim);
@@ -41,29 +38,6 @@ Input read_input(const char* path) {
   while (!reader.rest().empty()) append(input.pieces.emplace_back(), reader.take(reader.big_endian(4)));
   require(reader.ok() && !input.pieces.empty(), "the input file is whole");
   return input;
-}
-
-void mutate(Buffer& bytes) {
-  constexpr uint8_t kExtremes[] = {0, 1, 3, 0x7f, 0x80, 0xff};
-  if (bytes.empty()) return bytes.push_back(generator());
-  const size_t at = below(below(2) ? bytes.size() : std::min<size_t>(bytes.size(), 96));  // headers come first
-  const size_t count = std::min(1 + below(8), bytes.size() - at);
-  const auto place = bytes.begin() + at;
-  switch (below(8)) {
-    case 0:
-      return bytes.resize(at);
-    case 1:
-      return void(bytes.erase(place, place + count));
-    case 2:
-      return void(bytes.insert(place, {0, 0, 1, uint8_t(generator())}));
-    case 3:
-    case 4:
-      return void(std::fill_n(place, count, kExtremes[below(std::size(kExtremes))]));
-    case 5:
-      return void(*place = generator());
-    default:
-      *place ^= 1 << below(8);
-  }
 }
 
 void parse_box(Bytes moov) try {
