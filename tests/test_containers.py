@@ -37,9 +37,8 @@ MORE = {
 
 
 def contents(table):
-    timeline, frames = table.timeline, np.arange(len(table))
-    found = table.description._asdict() | table.packets._asdict() | vars(timeline)
-    found |= {"durations": table.durations_of(frames), "decoder": cpu.decoder_settings(table.handle, 0, 0, 1)}
+    found = table.description._asdict() | table.packets._asdict() | vars(table.timeline)
+    found |= {"durations": table.durations, "decoder": cpu.decoder_settings(table.handle, 0, 0, 1)}
     del found["is_demuxed"]
     return {name: value.tolist() if isinstance(value, np.ndarray) else value for name, value in found.items()}
 

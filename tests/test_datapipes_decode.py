@@ -278,3 +278,13 @@ REPLACING = functools.partial(DecodeClips, on_error="replace")
 def test_mistakes_say_what_to_do(video, mistake, error, remedy):
     with pytest.raises(error, match=remedy):
         mistake(dataset(video))
+
+
+def test_kept_views_of_batches_never_change_while_dropped_ones_lend_their_memory(video):
+    kept, addresses = {}, set()
+    for number, batch in enumerate(tv.videos([tv.Clip(video, [n % 10]) for n in range(200)]).batch(1).decode_clips()):
+        addresses.add(batch["video"].data_ptr())
+        if number % 7 == 0:
+            kept[number] = batch["video"][0, 0] if number % 2 else batch["video"].numpy()[0, 0]
+    assert [frame_numbers(torch.as_tensor(view)) for view in kept.values()] == [number % 10 for number in kept]
+    assert len(addresses) < 150

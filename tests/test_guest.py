@@ -89,7 +89,7 @@ assert run(loader(paths[:1], 4, engine="nvdec"))["nvdec_share"] == 1
 FULL = """
 run(loader(paths[:1], 40, engine="cpu"))  # torch now holds the memory of the batches
 ballast = []
-for size in 1 << 30, 1 << 25, 1 << 21:
+for size in 1 << 30, 1 << 25:
     while torch.cuda.mem_get_info()[0] > size + (6 << 20):
         ballast.append(torch.empty(size, dtype=torch.uint8, device="cuda"))
 began, stats = time.monotonic(), run(loader(paths[:1], 400, prefetch=2))

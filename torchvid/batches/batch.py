@@ -16,7 +16,7 @@ from torchvid.batches.fields import FACTS, ClipField
 from torchvid.batches.options import DecodeOptions
 from torchvid.batches.outputs import check_out
 from torchvid.batches.thumbnails import ThumbnailChoice, ThumbnailFinder
-from torchvid.engine import Bell, FrameTable, Job, Request, Stats, TableMismatch, get_device, start_opening
+from torchvid.engine import Bell, FrameTable, Job, Request, Spares, Stats, TableMismatch, get_device, start_opening
 from torchvid.errors import VideoError
 from torchvid.rows import Row, as_row
 from torchvid.sources import source_key, source_name
@@ -50,13 +50,14 @@ class BatchJob:
         out: Out = None,
         alone: bool = False,
         bell: Bell | None = None,
+        spares: Spares | None = None,
     ) -> None:
         self._rows = list(map(_with_clip, rows))
         if not self._rows:
             raise ValueError("a batch needs at least one row")
         self._options, self._stats, self._hurry = options, stats, hurry
         self._route = options.route()
-        self._fields = self._make_fields(out)
+        self._fields = self._make_fields(out, spares)
         self._sharers = len(self._rows) if alone else 0
         # With this many rows, longer runs still leave one for every two cores, and the next batch has as many more.
         is_ample = not alone and len(self._rows) >= _CLIPS_PER_RUN * self._route.cores
@@ -150,8 +151,8 @@ class BatchJob:
             torch.cuda.current_stream(device).synchronize()
         return _moved(collated, self._options.device, _MAX_LATE_UPLOAD)
 
-    def _make_fields(self, out: Out) -> list[ClipField]:
-        options, device = self._options, self._route.device
+    def _make_fields(self, out: Out, spares: Spares | None) -> list[ClipField]:
+        options = self._options
         keys = [key for key, value in self._rows[0].items() if isinstance(value, Clip)]
         if not keys:
             raise ValueError(f"a row needs a 'video' or a Clip, but this one has only {list(self._rows[0])}")
@@ -160,8 +161,8 @@ class BatchJob:
             raise ValueError(f"out must be a tensor, or a dict of one for each of {keys}, and ragged must be False")
         outs = {key: check_out(tensor, options.look.dtype, options.device) for key, tensor in outs.items()}
         if outs:
-            device.claim()
-        return [ClipField(key, len(self._rows), options, device, outs.get(key)) for key in keys]
+            self._route.device.claim()
+        return [ClipField(key, len(self._rows), options, outs.get(key), spares) for key in keys]
 
     def _members(self, positions: Iterable[int]) -> list[_Member]:
         keys = {field.key for field in self._fields}

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from torchvid.batches.clip import Clip, Resolved, resolve
 from torchvid.batches.options import DecodeOptions
 from torchvid.batches.outputs import check_out_shape, check_output_size
-from torchvid.engine import Device, Layout, Slot, layout_of
+from torchvid.engine import Layout, Slot, Spares, get_device, layout_of
 from torchvid.errors import VideoError
 from torchvid.timeline import Timeline
 from torchvid.transforms import Framing
@@ -24,11 +24,14 @@ _TYPICAL_SHAPE = (256, 340, 1.0)
 class ClipField:
     """The first row to be placed sets the shape, and the one tensor is then allocated."""
 
-    def __init__(self, key: str, size: int, options: DecodeOptions, device: Device, out: torch.Tensor | None) -> None:
+    def __init__(
+        self, key: str, size: int, options: DecodeOptions, out: torch.Tensor | None, spares: Spares | None
+    ) -> None:
         self.key = key
         self.tensors: list[Any] = [None] * size if options.ragged else [out]
         """One for each row if they are ragged, and otherwise the one that they share."""
-        self._options, self._device, self._is_callers = options, device, out is not None
+        self._options, self._device, self._is_callers = options, get_device(options.device), out is not None
+        self._spares = None if options.ragged else spares  # clips of other sizes could not use them
         self._first_name = ""
         self._form: object = None  # of the clips that the next three describe
         self._address = self._row_bytes = 0
@@ -96,7 +99,7 @@ class ClipField:
 
     def _allocate(self, name: str, shape: tuple[int, ...]) -> torch.Tensor:
         check_output_size(name, shape, self._options.look.dtype)
-        return self._device.allocate(shape, self._options.look.dtype)
+        return self._device.allocate(shape, self._options.look.dtype, self._spares)
 
     def _shared_tensor(self, name: str, shape: tuple[int, ...]) -> torch.Tensor:
         tensor: torch.Tensor | None = self.tensors[0]

@@ -20,9 +20,12 @@ from torchvid.datapipes.hosts import upstream
 from torchvid.datapipes.prefetch import Prefetcher
 from torchvid.datapipes.stage import BatchStage, RowStage, Stage
 from torchvid.datapipes.window import Window
-from torchvid.engine import Stats
+from torchvid.engine import Spares, Stats
 from torchvid.epochs.schedule import Start
 from torchvid.rows import Row, Ticket, as_row
+
+# On a CPU, the memory of this many of the latest batches is used again once they have been dropped.
+_WATCHED_BATCHES = 32
 
 # By the id of its stage, which must stay picklable.
 _latest_prefetcher: "weakref.WeakValueDictionary[int, Prefetcher]" = weakref.WeakValueDictionary()
@@ -86,11 +89,11 @@ class DecodeClips(BatchStage):
         # An earlier pass may still be reading the same upstream.
         if (earlier := _latest_prefetcher.get(id(self))) is not None:
             earlier.close(patience=math.inf)
-        substitutes = Substitutes.before(self.datapipe)
+        substitutes, spares = Substitutes.before(self.datapipe), Spares(_WATCHED_BATCHES)
         prefetcher = _latest_prefetcher[id(self)] = Prefetcher(
             Window(options.runs_ahead, self.prefetch),
             options.route().device,
-            start=lambda rows, hurry, bell: BatchJob(rows, options, self.stats, hurry, bell=bell),
+            start=lambda rows, hurry, bell: BatchJob(rows, options, self.stats, hurry, bell=bell, spares=spares),
             finish=FailurePolicy(options, self.stats, substitutes).finish,
         )
         try:

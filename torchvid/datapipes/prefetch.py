@@ -21,6 +21,8 @@ T = TypeVar("T")
 # Jobs stop at once when cancelled, but nothing can interrupt the user's own code.
 _PATIENCE_SECONDS = 1.0
 _JOIN_SECONDS = 0.02
+# A trainer that has just taken a batch has an idle GPU until it has launched its first kernels.
+_HEAD_START_SECONDS = float(os.environ.get("X_HEAD", 0.008))
 
 
 class Started(NamedTuple):
@@ -82,7 +84,6 @@ class Prefetcher:
         self._opening, self._decoding = _Channel[Started](), _Channel[Started]()
         self._finished = _Channel[dict[str, Any]]()
         self._threads: list[threading.Thread] = []
-        self._takes_without_waiting = 0
         self._closed = False
         self._pid = os.getpid()
 
@@ -99,7 +100,6 @@ class Prefetcher:
             raise RuntimeError("This iterator was made before the process forked. Make a new one.")
         if self._closed:
             raise RuntimeError("This iterator has been replaced by a newer one over the same pipeline.")
-        self._takes_without_waiting = self._takes_without_waiting + 1 if self._finished.items else 0
         self._device.visit()
         batch = self._finished.get(self._device)
         with self._lock:
@@ -136,14 +136,18 @@ class Prefetcher:
         thread.start()
         self._threads.append(thread)
 
+    def _is_running_low(self) -> bool:
+        return 2 * len(self._finished.items) <= len(self._window)
+
     def _start_all(self, batches: Iterator[list[Any]]) -> Iterator[Started]:
         for rows in batches:
             with self._lock:
-                self._room.wait_for(lambda: self._closed or self._window.may_open())
+                if not (self._closed or self._window.may_open()):
+                    self._room.wait_for(lambda: self._closed or self._window.may_open())
+                    self._room.wait_for(lambda: self._closed or self._is_running_low(), _HEAD_START_SECONDS)
                 if self._closed:
                     return
-                # Batches finish out of order, so even a consumer who is starved finds some of them ready.
-                hurry = self._takes_without_waiting <= len(self._window)
+                hurry = self._is_running_low()
             started = Started(rows, self._start(rows, hurry, self._opening.bell))
             with self._lock:
                 if self._closed:

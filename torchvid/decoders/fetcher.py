@@ -35,24 +35,26 @@ class Fetcher:
         shape = (*frames.shape, *self.frame_shape)
         if out is None:
             check_output_size(self.video.name, shape, dtype)
-            out = device.allocate(shape, dtype)
+            out = device.allocate_for_caller(shape, dtype)
         else:
             check_out_shape(check_out(out, dtype, self.options.device), shape)
             device.claim()
-        self.finish(self._submit([self._slot(frames.ravel(), out)], [out], reads_on=False), [out], frames.size)
+        self.finish(self._submit([self._slot(frames.ravel(), out)], [out], reads_on=False), frames.size)
         return out
 
     def start_each(self, frames: range, spares: Spares) -> tuple[list[torch.Tensor], Job]:
-        """Start on frames that a reader will go on from, each into a tensor that keeps no other frame alive."""
+        """Start on frames that a reader will go on from, each into a tensor that keeps no other frame alive.
+
+        The tensors have yet to be handed over.
+        """
         tensors = [self.route.device.allocate(self.frame_shape, self.options.look.dtype, spares) for _ in frames]
         slots = list(map(self._slot, np.arange(frames.start, frames.stop)[:, None], tensors))
         return tensors, self._submit(slots, tensors, reads_on=True)
 
-    def finish(self, job: Job, tensors: list[torch.Tensor], frames: int) -> None:
-        """Wait for so many frames, and hand them to the calling thread."""
+    def finish(self, job: Job, frames: int) -> None:
+        """Wait for a job of so many frames."""
         job.finish()
         self.stats.add("frames", frames)
-        self._route.device.hand_over(tensors)
 
     def _slot(self, frames: Indices, tensor: torch.Tensor) -> Slot:
         layout = layout_of(tensor.shape, tensor.stride(), self.options.layout[1:])

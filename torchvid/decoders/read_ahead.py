@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from torchvid.decoders.fetcher import Fetcher
-from torchvid.engine import Job, Spares, get_device
+from torchvid.engine import Job, Spares
 from torchvid.errors import VideoError
 
 _MAX_FRAMES = 32
@@ -49,15 +49,17 @@ class ReadAhead:
         if not self._ready and (chunk := self._next):
             self._next = None
             with suppress(VideoError):  # it is raised when the damaged frame itself is asked for
-                self._fetcher.finish(chunk.job, chunk.tensors, len(chunk.frames))
+                self._fetcher.finish(chunk.job, len(chunk.frames))
                 self._ready.extend(chunk.tensors)
         if not self._ready and self._streak > 2:
             self.stop()
-        frame = self._ready.popleft() if self._ready else self._fetcher.fetch(np.array(index))
+        if self._ready:
+            self._fetcher.route.device.hand_over([frame := self._ready.popleft()])
+        else:
+            frame = self._fetcher.fetch(np.array(index))
         self._streak += 1
         if self._next is None and self._streak > 2:
             self._start_more(index + 1 + len(self._ready))
-        get_device(frame.device).hand_over([frame])  # the reader may have changed streams since its chunk ended
         self._expected = index + 1
         return frame
 

@@ -193,7 +193,7 @@ class VideoDecoder:
     def _frame(self, choose: Callable[[], int]) -> Frame:
         def read() -> Frame:
             index, table = choose(), self._video.table
-            duration = float(table.durations_of(np.array(index)))
+            duration = table.durations[index]
             return Frame(self._read_ahead.frame(index), table.timeline.pts[index], duration, index)
 
         return self._in_turn(read)
@@ -202,7 +202,7 @@ class VideoDecoder:
         def read() -> FrameBatch:
             self._read_ahead.stop()
             indices, table = choose(), self._video.table
-            facts = table.timeline.pts[indices], table.durations_of(indices), indices
+            facts = table.timeline.pts[indices], table.durations[indices], indices
             return FrameBatch(self._fetcher.fetch(indices, out), *(torch.from_numpy(np.asarray(f)) for f in facts))
 
         return self._in_turn(read)

@@ -87,6 +87,14 @@ class CudaDevice(Device):
         with self._on(self._idle_stream, waits=torch.are_deterministic_algorithms_enabled()):
             return torch.empty(shape, dtype=dtype, device=self.device)
 
+    def allocate_for_caller(self, shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
+        tensor = torch.empty(shape, dtype=dtype, device=self.device)
+        if self._callers_stream().query():  # nothing is left that could touch it
+            return tensor
+        del tensor
+        self.hand_over([tensor := self.allocate(shape, dtype)])
+        return tensor
+
     def aside(self) -> AbstractContextManager[None]:
         return self._on(self._side_stream, waits=True)
 

@@ -47,6 +47,10 @@ class Device:
         memory = np.empty(size, np.uint8) if spares is None else spares.lend(size)
         return torch.from_numpy(memory).view(dtype).view(shape)
 
+    def allocate_for_caller(self, shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
+        """As ``allocate``, and already handed over to the calling thread."""
+        return self.allocate(shape, dtype)
+
     def aside(self) -> AbstractContextManager[None]:
         """A block whose torch work does not queue behind the trainer's, and is complete when it ends."""
         return nullcontext()

@@ -35,6 +35,7 @@ class FrameTable:
     """One video stream. It keeps its file open."""
 
     _description: Description | None = None
+    _durations: NDArray[np.float64] | None = None
 
     def __init__(self, opened: tuple[Any, ...]) -> None:
         self.handle: cpu.Video
@@ -61,12 +62,13 @@ class FrameTable:
     def packets(self) -> PacketArrays:
         return PacketArrays(*(np.frombuffer(array, np.int64) for array in cpu.arrays(self.handle)[1:]))
 
-    def durations_of(self, frames: Indices) -> NDArray[np.float64]:
+    @property
+    def durations(self) -> NDArray[np.float64]:
         """The seconds for which each frame is shown."""
-        if (stated := np.frombuffer(cpu.arrays(self.handle)[0])).size:
-            return stated[frames]
-        pts, following = self.timeline.pts, frames + 1
-        return np.where(following == len(pts), self.timeline.end, pts.take(following, mode="clip")) - pts[frames]
+        if self._durations is None:
+            stated = np.frombuffer(cpu.arrays(self.handle)[0])
+            self._durations = stated if stated.size else np.diff(self.timeline.pts, append=self.timeline.end)
+        return self._durations
 
 
 class Video:
