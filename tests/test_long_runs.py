@@ -2,6 +2,7 @@
 
 import gc
 import os
+import resource
 import subprocess
 import sys
 import threading
@@ -72,3 +73,32 @@ def test_many_open_videos_keep_only_a_few_decoders(tmp_path):
     for index in (1, 5, 9):
         assert frame_numbers(torch.stack([decoder[index] for decoder in decoders])) == [index] * 50
     assert 0 < sum(cpu.holds_decoder(decoder._fetcher.bookmark) for decoder in decoders) <= 32
+
+
+LOGGING_READER = """
+import av, sys, torchvid as tv
+av.logging.set_level(av.logging.DEBUG)
+for _ in range(150):
+    decoder = tv.VideoDecoder(sys.argv[1], num_ffmpeg_threads=4)
+    for index in 0, 1, 2, 3, 0, 1, 2:
+        decoder[index]
+"""
+
+
+def test_pyavs_log_callback_which_takes_the_gil_causes_no_deadlock(tmp_path):
+    command = [sys.executable, "-c", LOGGING_READER, write_video(tmp_path / "a.mp4", height=256, width=400)]
+    ended = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    assert ended.returncode == 0, ended.stderr[-2000:]
+
+
+def test_a_batch_may_have_more_files_than_the_process_has_descriptors(tmp_path):
+    contents = [write_video(tmp_path / name, 2).read_bytes() for name in ("a.mp4", "a.mkv", "a.ts")]
+    paths = [tmp_path / f"{number}" for number in range(1500)]
+    for number, path in enumerate(paths):
+        path.write_bytes(contents[number % 3])
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (1024, limits[1]))
+    try:
+        assert frame_numbers(tv.decode(paths)["video"]) == 1500 * [[0, 1]]
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)

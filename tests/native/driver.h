@@ -58,7 +58,7 @@ class Tally {
   std::map<std::string, long> counts_;
 };
 
-inline Tally& tally = lasting<Tally>();
+inline Tally& tally = lasting<Tally>;
 inline Scheduler& scheduler = of_this_process<Scheduler>();
 inline Errands& errands = of_this_process<Errands>();
 

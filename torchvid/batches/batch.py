@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from torchvid.batches.clip import Clip, Resolved, resolve
-from torchvid.batches.collate import collate, map_tensors, tensors_in
+from torchvid.batches.collate import await_own_work, collate, moved, tensors_in
 from torchvid.batches.fields import FACTS, ClipField
 from torchvid.batches.options import DecodeOptions
 from torchvid.batches.outputs import check_out
@@ -30,8 +30,6 @@ _Group = list[_Member]
 
 # Clips of one video share runs, which have a fixed cost, but never so few that engines stand idle.
 _CLIPS_PER_RUN = 4
-# The thread that takes a batch uploads tensors this small sooner than it would get the GIL back from one of ours.
-_MAX_LATE_UPLOAD = 32 << 10
 
 
 class BatchJob:
@@ -139,17 +137,11 @@ class BatchJob:
         batch["valid"] = collate([n not in failed and (not ticket or ticket.valid) for n, ticket in enumerate(tickets)])
         batch["row"] = collate([ticket.row if ticket else n for n, ticket in enumerate(tickets)])
         for key in dict.fromkeys([key for row in self._rows for key in row if key not in batch]):
-            batch[key] = self._users_field(key)
+            batch[key] = collate([row.get(key) for row in self._rows])
+            await_own_work(batch[key])
         self.nbytes = sum(field.nbytes for field in self._fields)
         self._rows, self._fields, self._groups = [], [], []
-        return batch
-
-    def _users_field(self, key: str) -> Any:
-        collated = collate([row.get(key) for row in self._rows])
-        # This thread's stream has made or stacked them, and the consumer may be on another.
-        for device in {tensor.device for tensor in tensors_in(collated) if tensor.is_cuda}:
-            torch.cuda.current_stream(device).synchronize()
-        return _moved(collated, self._options.device, _MAX_LATE_UPLOAD)
+        return moved(batch, self._route.device)
 
     def _make_fields(self, out: Out, spares: Spares | None) -> list[ClipField]:
         options = self._options
@@ -283,24 +275,10 @@ def _with_clip(item: Any) -> Row:
     return row
 
 
-def _moved(value: Any, device: torch.device, unless_under: int = 0) -> Any:
-    """``value`` with its tensors complete on ``device``, but for those on the CPU of under so many bytes."""
-
-    def must_move(tensor: torch.Tensor) -> bool:
-        return tensor.device != device and not (tensor.is_cpu and tensor.nbytes < unless_under)
-
-    if not any(map(must_move, tensors_in(value))):
-        return value
-    with get_device(device).aside():
-        return map_tensors(lambda each: each.to(device, non_blocking=each.is_cpu) if must_move(each) else each, value)
-
-
-def hand_over(batch: dict[str, Any], options: DecodeOptions) -> dict[str, Any]:
-    """A finished batch, whole on its device, and safe for the calling thread's stream to use and then drop."""
+def hand_over(batch: dict[str, Any], options: DecodeOptions) -> None:
+    """Make a finished batch safe for the calling thread's stream to use and then drop."""
     if options.device.type != "cpu":
-        batch = _moved(batch, options.device)
         get_device(options.device).hand_over(tensors_in(batch))
-    return batch
 
 
 def decode(rows: Sequence[Any], out: Out = None, **options: Any) -> dict[str, Any]:
@@ -327,4 +305,5 @@ def decode(rows: Sequence[Any], out: Out = None, **options: Any) -> dict[str, An
         raise failures[min(failures)]
     for position, error in failures.items():
         logging.getLogger("torchvid").warning("Row %d is masked: %s", position, error)
-    return hand_over(job.finish(), settings)
+    hand_over(batch := job.finish(), settings)
+    return batch

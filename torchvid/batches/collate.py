@@ -1,10 +1,12 @@
-"""Collates the user's own fields, and walks the tensors of a batch."""
+"""Collates the user's own fields, and moves the tensors of a batch."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import torch
+
+from torchvid.engine import Device
 
 
 def collate(values: Sequence[Any]) -> Any:
@@ -42,3 +44,15 @@ def tensors_in(value: Any) -> list[torch.Tensor]:
     found: list[torch.Tensor] = []
     map_tensors(found.append, value)
     return found
+
+
+def await_own_work(value: Any) -> None:
+    """Return once this thread's streams have made or stacked the CUDA tensors in ``value``."""
+    for device in {tensor.device for tensor in tensors_in(value) if tensor.is_cuda}:
+        torch.cuda.current_stream(device).synchronize()
+
+
+def moved(value: Any, device: Device) -> Any:
+    """``value`` with its tensors complete on ``device``. Only an upload is left for the end of the block to await."""
+    with device.aside():
+        return map_tensors(lambda tensor: tensor.to(device.device, non_blocking=tensor.is_cpu), value)

@@ -33,12 +33,10 @@ class Birth {
   int generation_ = forks::generation;
 };
 
-// The one T that parent and child each have a copy of.
+// The one T that parent and child each have a copy of. It is made when the library loads, so no fork can interrupt
+// that.
 template <typename T>
-T& lasting() {
-  static T* const instance = new T;
-  return *instance;
-}
+inline T& lasting = *new T;
 
 // This process's T. A child makes its own, and leaves the inherited one untouched.
 template <typename T>

@@ -113,7 +113,7 @@ class DecodeClips(BatchStage):
         batch = prefetcher.take()
         self.stats.add("wait_seconds", time.perf_counter() - asked)
         if batch is not None:
-            batch = hand_over(batch, options)
+            hand_over(batch, options)
             self.stats.add("batches", 1)
         return batch
 

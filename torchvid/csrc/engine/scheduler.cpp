@@ -109,7 +109,7 @@ void Scheduler::submit(const std::shared_ptr<Job>& job, std::span<const Request>
     ++part;
   }
   const Pool::Lock lock(mutex_);
-  admit(job, tasks, readings_);
+  admit(job, tasks, job->route->readings);
 }
 
 void Scheduler::admit(const std::shared_ptr<Job>& job, StorageQueue& tasks, StorageQueue& queue) {
@@ -129,15 +129,19 @@ void Scheduler::admit(const std::shared_ptr<Job>& job, StorageQueue& tasks, Stor
 }
 
 // Readings are for earlier batches than openings are.
-Scheduler::StorageQueue* Scheduler::next_storage_queue() {
+StorageQueue* Scheduler::next_storage_queue() {
   if (storage_tasks_ == kMaxStorageTasks) return nullptr;
-  return !readings_.empty() && held_bytes_ < kMaxHeldBytes ? &readings_ : openings_.empty() ? nullptr : &openings_;
+  for (Route& route : routes_) {
+    if (!route.readings.empty() && route.held_bytes < kMaxHeldBytes) return &route.readings;
+  }
+  return openings_.empty() ? nullptr : &openings_;
 }
 
 void Scheduler::serve_storage(Pool::Lock& lock) {
   StorageQueue& queue = *next_storage_queue();
   StorageTask task = take(queue, queue.begin());
-  ++storage_tasks_, held_bytes_ += task.bytes;
+  ++storage_tasks_;
+  if (Route* route = task.owner.job->route) route->held_bytes += task.bytes;
   storage_pool_->wake();
   lock.unlock();
   std::vector<Run> runs;
@@ -150,7 +154,7 @@ void Scheduler::serve_storage(Pool::Lock& lock) {
       for (Run& run : runs) enqueue(task.owner, std::move(run));
     });
   }
-  end_task(task.owner, task.bytes, std::move(failure), false);
+  end_task(std::move(task.owner), task.bytes, std::move(failure), false, lock);
 }
 
 void Scheduler::enqueue(const Owner& owner, Run run) {
@@ -162,7 +166,7 @@ void Scheduler::enqueue(const Owner& owner, Run run) {
   for (Run& part : split(std::move(run), backlog && job.spreads ? backlog->idle_engines() : 1)) {
     const int64_t bytes = part.size();
     backlog ? backlog->add({owner, std::move(part)}) : job.route->queue.push_back({owner, std::move(part)});
-    ++job.tasks, held_bytes_ += bytes;
+    ++job.tasks, job.route->held_bytes += bytes;
   }
 }
 
@@ -200,7 +204,7 @@ void Scheduler::serve_cpu(Route& route, Pool::Lock& lock) {
   lock.lock();
   route.decoding -= !gpu, --route.running;
   if (helps && !failure) route.nvdec->backlog.cpu_pace.observe(task.cpu_seconds, now_in_seconds() - began);
-  end_task(task.owner, bytes, std::move(failure), true);
+  end_task(std::move(task.owner), bytes, std::move(failure), true, lock);
 }
 
 void Scheduler::serve_nvdec(NvdecLanes& nvdec, Pool::Lock& lock) {
@@ -227,16 +231,18 @@ void Scheduler::serve_nvdec(NvdecLanes& nvdec, Pool::Lock& lock) {
       ++job.tasks, bytes = 0;
     });
   }
-  end_task(task.owner, bytes, std::move(failure), true);
+  end_task(std::move(task.owner), bytes, std::move(failure), true, lock);
 }
 
-void Scheduler::end_task(const Owner& owner, int64_t bytes, std::optional<Failure> failure, bool was_writer) {
+void Scheduler::end_task(Owner owner, int64_t bytes, std::optional<Failure> failure, bool was_writer,
+                         Pool::Lock& lock) {
   Job& job = *owner.job;
   Job::Part& part = *owner.part;
-  held_bytes_ -= bytes, job.writers -= was_writer;
+  job.writers -= was_writer;
+  if (job.route) job.route->held_bytes -= bytes;
   if (failure && !part.is_abandoned) {
     if (part.second_try && failure->kind != Failure::kWrongTable && failure->kind != Failure::kRaised) {
-      readings_.push_front({owner, 0, std::exchange(part.second_try, nullptr)}), ++job.tasks;
+      job.route->readings.push_front({owner, 0, std::exchange(part.second_try, nullptr)}), ++job.tasks;
     } else {
       part.failure = std::move(failure), part.is_abandoned = true;
       of_this_process<Errands>().wake();
@@ -245,6 +251,7 @@ void Scheduler::end_task(const Owner& owner, int64_t bytes, std::optional<Failur
   if (part.is_abandoned) quiet_.notify_all();
   count_down(job);
   wake_all();
+  if (job.is_done()) lock.unlock(), owner.job = nullptr, lock.lock();  // which may close its files
 }
 
 void Scheduler::count_down(Job& job) {
@@ -271,13 +278,13 @@ bool Scheduler::cancel(Job& job) {
   for (Job::Part& part : job.parts) {
     if (!part.is_abandoned.exchange(true)) part.failure = Failure{Failure::kCancelled};
   }
-  move_tasks_of(job, openings_, tasks), move_tasks_of(job, readings_, tasks);
+  move_tasks_of(job, job.route ? job.route->readings : openings_, tasks);
   if (job.route) move_tasks_of(job, job.route->queue, runs);
   if (NvdecLanes* nvdec = job.route ? job.route->nvdec : nullptr) {
     move_tasks_of(job, nvdec->backlog.queue, runs);
     nvdec->backlog.gpu->wake();
   }
-  for (const QueuedRun& queued : runs) held_bytes_ -= queued.run.size();
+  for (const QueuedRun& queued : runs) job.route->held_bytes -= queued.run.size();
   for (size_t count = tasks.size() + runs.size(); count > 0; --count) count_down(job);
   of_this_process<Errands>().wake();
   wake_all();

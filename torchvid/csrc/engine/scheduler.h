@@ -28,12 +28,24 @@ struct NvdecLanes {
   std::optional<Pool> pool;
 };
 
+struct StorageTask {
+  Owner owner;
+  int64_t bytes;  // that it is likely to hold
+  std::function<std::vector<Run>()> work;
+};
+
+using StorageQueue = std::list<StorageTask>;
+
 // The engines that serve one device with one choice of engine and cores.
 struct Route {
   Route(const RouteSettings& settings, NvdecLanes* nvdec) : settings(settings), nvdec(nvdec) {}
 
   const RouteSettings settings;
   NvdecLanes* const nvdec;  // shared by the device's routes
+  StorageQueue readings;
+  // Of packets that are being read, or have been and are not yet decoded. Each route has its own bound, so that one
+  // whose runs await a visit holds up no other.
+  int64_t held_bytes = 0;
   RunQueue queue;
   int64_t decoding = 0;  // cores at work
   int64_t running = 0;   // those, and threads that wait for the GPU to take what they have decoded
@@ -70,13 +82,6 @@ class Scheduler {
   void stop(double seconds);
 
  private:
-  struct StorageTask {
-    Owner owner;
-    int64_t bytes;  // that it is likely to hold
-    std::function<std::vector<Run>()> work;
-  };
-  using StorageQueue = std::list<StorageTask>;
-
   // All of these are called with the lock held.
   void admit(const std::shared_ptr<Job>& job, StorageQueue& tasks, StorageQueue& queue);
   StorageQueue* next_storage_queue();
@@ -85,16 +90,15 @@ class Scheduler {
   RunQueue::iterator choose_help(Route& route);
   void serve_cpu(Route& route, Pool::Lock& lock);
   void serve_nvdec(NvdecLanes& nvdec, Pool::Lock& lock);
-  void end_task(const Owner& owner, int64_t bytes, std::optional<Failure> failure, bool was_writer);
+  void end_task(Owner owner, int64_t bytes, std::optional<Failure> failure, bool was_writer, Pool::Lock& lock);
   void count_down(Job& job);
   void wake_all();
 
   std::mutex mutex_;
   std::condition_variable quiet_;  // an abandoned task has ended
-  StorageQueue openings_, readings_;
+  StorageQueue openings_;
   std::optional<Pool> storage_pool_;
   int64_t storage_tasks_ = 0;  // running
-  int64_t held_bytes_ = 0;     // of packets that are being read, or have been and are not yet decoded
   std::list<Route> routes_;
   std::map<Gpu*, NvdecLanes> nvdecs_;
   std::set<Job*> jobs_;  // those with tasks, which own them

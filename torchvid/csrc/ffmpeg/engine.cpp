@@ -70,6 +70,10 @@ void feed_and_count(Feed& feed, const Run& run, Converter& converter, Counters& 
     throw;
   }
   counters.cpu_pictures += feed.pictures;
+  // After the stream's last packet, the feed holds every later frame.
+  if (Continuation* onward = run.continuation.get()) {
+    onward->is_usable = !feed.is_drained || onward->next_packet == run.table->packet_count();
+  }
 }
 
 }  // namespace
@@ -80,6 +84,8 @@ void decode_on_cpu(const Run& run, Converter& converter, Counters& counters, con
   if (onward && onward->on_cpu) {
     return feed_and_count(*static_cast<Feed*>(onward->on_cpu.get()), run, converter, counters, abandoned);
   }
+  if (onward && onward->next_packet != onward->entry)
+    throw std::logic_error("another engine began this decoder's work");
   const Table& table = *run.table;
   const PictureFormat& picture = run.setup->format;
   // Threads report an error some packets late, when it can no longer be told from a harmless one.
@@ -88,7 +94,7 @@ void decode_on_cpu(const Run& run, Converter& converter, Counters& counters, con
   const DecoderOptions options = decoder_options(table.stream, picture.width, picture.height, threads, table.limits);
   const bool is_plain = is_bit_exact(table.stream.codec) && !table.is_irregular && threads == 1 && !may_fail && !onward;
   const std::string key = is_plain ? key_of(run, options) : "";
-  auto decoder = is_plain ? lasting<IdleDecoders>().take(key) : nullptr;
+  auto decoder = is_plain ? lasting<IdleDecoders>.take(key) : nullptr;
   if (!decoder && !(decoder = open_decoder(table.stream, options))) {
     throw Failure{Failure::kDamaged, "FFmpeg cannot set up a decoder for it"};
   }
@@ -96,10 +102,10 @@ void decode_on_cpu(const Run& run, Converter& converter, Counters& counters, con
   if (onward) onward->on_cpu = feed;
   feed_and_count(*feed, run, converter, counters, abandoned);
   if (is_plain && run.keeps_headers) {
-    lasting<IdleDecoders>().put(key, picture.width * picture.height, feed->release_decoder());
+    lasting<IdleDecoders>.put(key, picture.width * picture.height, feed->release_decoder());
   }
 }
 
-void free_idle_cpu_decoders() { lasting<IdleDecoders>().clear(); }
+void free_idle_cpu_decoders() { lasting<IdleDecoders>.clear(); }
 
 }  // namespace torchvid

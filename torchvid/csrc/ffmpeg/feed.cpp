@@ -24,10 +24,6 @@ void Feed::decode(const Run& run, Converter& converter, const Abandoned& abandon
   last_wanted_ = run.writes.back().packet;
   answer(abandoned);
   conversions.finish();
-  if (Continuation* onward = run.continuation.get()) {
-    // After the stream's last packet, `early_` holds every later frame.
-    onward->is_usable = !is_drained_ || onward->next_packet == run.table->packet_count();
-  }
 }
 
 void Feed::answer(const Abandoned& abandoned) {
@@ -52,7 +48,7 @@ void Feed::answer(const Abandoned& abandoned) {
 void Feed::drain() {
   constexpr uint8_t kH264Delimiter[] = {0, 0, 1, 0x09, 0xf0};
   constexpr int64_t kFiller = -1;
-  is_drained_ = true;
+  is_drained = true;
   may_fail_.insert(kFiller);
   for (int64_t i = 0; i < racing_threads_; ++i) send(make_packet({}, kH264Delimiter, kFiller, {}).get(), kFiller);
   send(nullptr, racing_threads_ ? kFiller : last_wanted_);

@@ -22,6 +22,7 @@ class Feed {
   libav::Owned<libav::Context> release_decoder() { return std::move(decoder_); }
 
   int64_t pictures = 0;  // in the last run
+  bool is_drained = false;
 
  private:
   void answer(const Abandoned& abandoned);
@@ -36,7 +37,7 @@ class Feed {
   const int64_t threads_;
   const int64_t racing_threads_;  // those of an H.264 decoder that has several
   PictureReader reader_;
-  bool is_new_ = true, is_drained_ = false;
+  bool is_new_ = true;
   std::set<int64_t> may_fail_;
   std::set<int64_t> awaited_;  // packets whose pictures have yet to come out, and so to tell whether they are damaged
   std::vector<libav::Owned<libav::Frame>> early_;  // pictures that came out after the last one that a run wanted

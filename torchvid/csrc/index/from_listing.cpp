@@ -55,7 +55,7 @@ std::optional<Bytes> format_bytes(Codec codec, Bytes keyframe) {
 // A keyframe costs as much as a dozen other pictures, so files whose headers are the same share one glimpse.
 std::optional<Glimpse> shared_glimpse(const Survey& survey, ListedTrack track, Bytes keyframe) {
   constexpr size_t kMaxGlimpses = 1024, kMaxKeySize = 1280;
-  auto& known = lasting<std::unordered_map<std::string, Glimpse>>();
+  auto& known = lasting<std::unordered_map<std::string, Glimpse>>;
   const Buffer& headers = survey.headers.at(0);
   std::string key;
   if (const auto start = format_bytes(track.codec, keyframe)) {

@@ -66,7 +66,7 @@ std::unique_ptr<Table> table_from_demuxer(const Access& access, const OpeningRul
 }  // namespace
 
 SharedTable find_table(const Access& access, const OpeningRules& rules) {
-  TableCache& cache = lasting<TableCache>();
+  TableCache& cache = lasting<TableCache>;
   const bool may_be_cached = !access.file.identity.empty();
   const std::string key = (rules.stream_index ? std::to_string(*rules.stream_index) : "") + ":" + access.file.identity;
   SharedTable table = may_be_cached ? cache.get(key) : nullptr;
@@ -85,6 +85,6 @@ Video open_video(Source source, const OpeningRules& rules, const Abandoned& aban
   return {file, std::move(table)};
 }
 
-int64_t count_cached_tables() { return lasting<TableCache>().size(); }
+int64_t count_cached_tables() { return lasting<TableCache>.size(); }
 
 }  // namespace torchvid

@@ -1,6 +1,7 @@
 #include "plan/bookmark.h"
 
 #include <deque>
+#include <thread>
 #include <utility>
 
 #include "process.h"
@@ -11,10 +12,16 @@ namespace {
 // Several engines finish more frames than this sooner than one that merely has a head start.
 constexpr int64_t kMaxCarriedFrames = 128;
 
-// Freeing a decoder waits for its threads, which a forked child lacks.
+// Freeing a CPU decoder waits for its threads. A forked child lacks them. Elsewhere they may be waiting for the GIL, in
+// PyAV's log callback, while the last owner holds it, so another thread does the freeing.
 struct FreeUnlessInherited : Birth {
   void operator()(Continuation* continuation) const {
-    if (!is_inherited()) delete continuation;
+    if (is_inherited()) return;
+    try {
+      if (continuation->on_cpu) return std::thread([continuation] { delete continuation; }).detach();
+    } catch (const std::exception&) {  // no thread can be started
+    }
+    delete continuation;
   }
 };
 
@@ -50,7 +57,7 @@ void Bookmark::keep(std::shared_ptr<Continuation> continuation, bool is_new) {
   // These are freed after the lock is released.
   std::shared_ptr<Bookmark> oldest;
   std::shared_ptr<Continuation> dropped;
-  Holders& holders = lasting<Holders>();
+  Holders& holders = lasting<Holders>;
   const BriefLock lock;
   continuation_ = std::move(continuation);
   if (is_new) holders.emplace_back(weak_from_this(), continuation_.get());
