@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 from torch.utils.data import default_collate
 from torch.utils.data._utils.collate import default_collate_fn_map
@@ -13,6 +14,7 @@ from torch.utils.data._utils.collate import default_collate_fn_map
 from torchvid.sheet import Strip, caption, draw_sheet
 
 _MAX_DISPLAYED_FRAMES = 64
+_FACTS = ("pts_seconds", "duration_seconds", "indices")
 
 
 @dataclass(eq=False, repr=False)
@@ -59,8 +61,8 @@ class FrameBatch:
     def __post_init__(self) -> None:
         if self.data.ndim < 3:
             raise ValueError(f"a FrameBatch's data needs 3 or more dimensions, got shape {tuple(self.data.shape)}")
-        for name in ("pts_seconds", "duration_seconds", "indices"):
-            field = getattr(self, name)
+        for name in _FACTS:
+            field = vars(self)[name]
             if field is not None and field.shape != self.data.shape[:-3]:
                 raise ValueError(
                     f"{name} must have one entry for each frame, so shape {tuple(self.data.shape[:-3])}, "
@@ -98,6 +100,31 @@ class FrameBatch:
         return FrameBatch(function(self.data), function(self.pts_seconds), function(self.duration_seconds), indices)
 
 
+class _TensorOnDemand:
+    """A field that may hold an array until it is first read.
+
+    Most callers read only the pixels, and torch gives up the GIL twice for each tensor from NumPy that it frees. Among
+    many threads, that takes longer than all the rest of a small request.
+    """
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __get__(self, frames: FrameBatch | None, owner: type) -> Any:
+        if frames is None:
+            return self
+        if type(value := vars(frames)[self._name]) is np.ndarray:
+            value = vars(frames)[self._name] = torch.from_numpy(value)
+        return value
+
+    def __set__(self, frames: FrameBatch, value: Any) -> None:
+        vars(frames)[self._name] = value
+
+
+for _name in _FACTS:
+    setattr(FrameBatch, _name, _TensorOnDemand(_name))
+
+
 def strips_of(frames: FrameBatch, limit: int) -> list[Strip]:
     """The first ``limit`` frames, with a strip for each clip."""
     clips = frames if frames.data.ndim > 3 else frames[None]
@@ -117,7 +144,7 @@ def _pinned(tensor: Tensor) -> Tensor:
 
 
 def _describe(frames: Frame | FrameBatch) -> str:
-    lines = [f"{name}: {value}" for name, value in vars(frames).items() if name != "data"]
+    lines = [f"{name}: {getattr(frames, name)}" for name in vars(frames) if name != "data"]
     return "\n  ".join([f"{type(frames).__name__}:", f"data (shape): {frames.data.shape}", *lines])
 
 

@@ -141,7 +141,7 @@ class BatchJob:
             await_own_work(batch[key])
         self.nbytes = sum(field.nbytes for field in self._fields)
         self._rows, self._fields, self._groups = [], [], []
-        return moved(batch, self._route.device)
+        return dict(moved(batch, self._route.device))
 
     def _make_fields(self, out: Out, spares: Spares | None) -> list[ClipField]:
         options = self._options

@@ -22,7 +22,7 @@ T = TypeVar("T")
 _PATIENCE_SECONDS = 1.0
 _JOIN_SECONDS = 0.02
 # A trainer that has just taken a batch has an idle GPU until it has launched its first kernels.
-_HEAD_START_SECONDS = float(os.environ.get("X_HEAD", 0.008))
+_HEAD_START_SECONDS = 0.008
 
 
 class Started(NamedTuple):

@@ -203,7 +203,7 @@ class VideoDecoder:
             self._read_ahead.stop()
             indices, table = choose(), self._video.table
             facts = table.timeline.pts[indices], table.durations[indices], indices
-            return FrameBatch(self._fetcher.fetch(indices, out), *(torch.from_numpy(np.asarray(f)) for f in facts))
+            return FrameBatch(self._fetcher.fetch(indices, out), *map(np.asarray, facts))  # type: ignore[arg-type]
 
         return self._in_turn(read)
 

@@ -29,9 +29,9 @@ class Route:
         self._uses_nvdec = device.type == "cuda" and engine != "cpu"
         if self._uses_nvdec:
             self.device.start_nvdec(is_required=engine == "nvdec")
-        self._helpers = int(float(os.environ.get("X_HELPERS", 1)) * cores) if engine == "auto" and cores > 2 else 0
-        niceness = int(os.environ.get("X_NICE", 10)) if device.type == "cuda" else 0
-        self._handle = cpu.make_route((self.device.gpu, self._uses_nvdec, cores, self._helpers, niceness))
+        # The trainer's launches queue behind NVDEC's threads for the driver, so neither may wait for a core.
+        self._helpers = 3 * cores // 4 if engine == "auto" and cores > 2 else 0
+        self._handle = cpu.make_route((self.device.gpu, self._uses_nvdec, cores, self._helpers))
 
     @property
     def lanes(self) -> int:

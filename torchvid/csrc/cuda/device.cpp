@@ -13,7 +13,7 @@ namespace {
 constexpr int kRunsPerEngine = 2;  // one is prepared while the other decodes
 constexpr int kIdleDecodersPerEngine = 6;
 
-thread_local const CudaGpu *entered = nullptr, *adopter = nullptr;
+thread_local const CudaGpu* adopter = nullptr;
 
 bool is_444(const PictureFormat& picture) { return picture.pixel_format.find("444") != std::string::npos; }
 
@@ -25,17 +25,13 @@ std::string as_text(unsigned width, unsigned height) { return std::to_string(wid
 
 }  // namespace
 
-void CudaGpu::enter() const {
-  if (entered != this) enter_device(device_), entered = this;
-}
-
 // That leaves the caller's current device alone.
 template <typename Work>
 void CudaGpu::on_own_thread(Work work) const {
-  std::async(std::launch::async, [&] { enter(), work(); }).get();
+  std::async(std::launch::async, [&] { enter_device(device_), work(); }).get();
 }
 
-CudaGpu::CudaGpu(int device) : device_(device) {
+CudaGpu::CudaGpu(int device) : device_(device), uploader_(device) {
   on_own_thread([] { load_kernels(); });  // a failure shows again at a launch
 }
 
@@ -88,7 +84,7 @@ void CudaGpu::empty_cache() {
   on_own_thread([&] { shelf_.free_idle(), uploader_.free_idle_memory(); });
 }
 
-std::unique_ptr<Converter> CudaGpu::make_converter() { return enter(), uploader_.make_converter(); }
+std::unique_ptr<Converter> CudaGpu::make_converter() { return uploader_.make_converter(); }
 
 int CudaGpu::capacity() const { return engines_ ? shelf_.most_at_once(kRunsPerEngine * engines_) : 0; }
 
@@ -114,7 +110,7 @@ std::string CudaGpu::refusal(const Table& table, const PictureFormat& picture) c
 }
 
 int64_t CudaGpu::decode(const Run& run, const std::atomic<bool>& can_dawdle, const Abandoned& abandoned) {
-  enter();
+  enter_device(device_);
   Continuation* const onward = run.continuation.get();
   // A session that fails ends here, and waits for its last writes as it does.
   auto session = onward ? std::static_pointer_cast<Session>(std::exchange(onward->on_nvdec, nullptr)) : nullptr;

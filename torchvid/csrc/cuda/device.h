@@ -36,7 +36,6 @@ class CudaGpu : public Gpu {
   bool needs_visit() const override;
 
  private:
-  void enter() const;
   template <typename Work>
   void on_own_thread(Work work) const;
   void ask_capabilities();

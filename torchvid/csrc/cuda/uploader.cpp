@@ -121,7 +121,7 @@ class Uploader::RunConverter : public Converter {
   }
 
   void finish() override {
-    if (stage_) stage_->finish();
+    if (stage_) enter_device(uploader_.device_), stage_->finish();
   }
 
  private:
@@ -134,7 +134,10 @@ class Uploader::RunConverter : public Converter {
   std::shared_ptr<Stage> stage_;
 };
 
-std::unique_ptr<Converter> Uploader::make_converter() { return std::make_unique<RunConverter>(*this); }
+std::unique_ptr<Converter> Uploader::make_converter() {
+  enter_device(device_);
+  return std::make_unique<RunConverter>(*this);
+}
 
 std::shared_ptr<Stage> Uploader::take(size_t size) {
   {

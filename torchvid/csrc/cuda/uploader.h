@@ -14,6 +14,8 @@ class Stage;
 // It frees none of that memory unasked: freeing waits for the whole device, and breaks a graph that is being captured.
 class Uploader {
  public:
+  explicit Uploader(int device) : device_(device) {}
+
   std::unique_ptr<Converter> make_converter();
   void free_idle_memory();
 
@@ -22,6 +24,7 @@ class Uploader {
 
   std::shared_ptr<Stage> take(size_t size);
 
+  const int device_;
   std::mutex mutex_;
   std::vector<std::shared_ptr<Stage>> idle_;
 };

@@ -3,8 +3,7 @@
 namespace torchvid {
 namespace {
 
-// Creating a decoder stalls all the others, so the first runs get by with one for each engine.
-constexpr int64_t kWarmUpRuns = 56;
+constexpr int64_t kWarmUpRuns = 56;  // so that the first batch comes soon
 constexpr int kCandidates = 24, kMaxLookedAt = 512;
 // Some of the work ahead of a run is done already, and other cores will take some more. A late run holds up its batch.
 constexpr double kSafety = 1.45;
@@ -34,7 +33,9 @@ void Backlog::add(QueuedRun queued) {
 }
 
 bool Backlog::may_start() const {
-  return !queue.empty() && running_ < gpu->capacity() && (running_ < gpu->engines() || ended_ >= kWarmUpRuns);
+  if (queue.empty() || running_ >= gpu->capacity()) return false;
+  // A second decoder for each engine costs memory, and creating it stalls the others and the trainer.
+  return running_ < gpu->engines() || (ended_ >= kWarmUpRuns && queue.front().owner.job->is_hurried);
 }
 
 QueuedRun Backlog::start() {

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <pthread.h>
-#include <sys/resource.h>
 
 #include <condition_variable>
 #include <functional>
@@ -18,15 +17,10 @@ class Pool {
  public:
   using Lock = std::unique_lock<std::mutex>;
 
-  // `serve` takes one task, calls wake(), and lets go of the lock while it works. `niceness` is added to the caller's.
+  // `serve` takes one task, calls wake(), and lets go of the lock while it works.
   // Throws if no thread can be started.
-  Pool(std::mutex& mutex, const char* name, int niceness, std::function<bool()> has_work,
-       std::function<void(Lock&)> serve)
-      : mutex_(mutex),
-        name_(name),
-        niceness_(getpriority(PRIO_PROCESS, 0) + niceness),
-        has_work_(std::move(has_work)),
-        serve_(std::move(serve)) {
+  Pool(std::mutex& mutex, const char* name, std::function<bool()> has_work, std::function<void(Lock&)> serve)
+      : mutex_(mutex), name_(name), has_work_(std::move(has_work)), serve_(std::move(serve)) {
     start_thread();
   }
 
@@ -45,7 +39,6 @@ class Pool {
 
   void work() {
     pthread_setname_np(pthread_self(), name_);
-    setpriority(PRIO_PROCESS, 0, niceness_);  // on Linux, of this thread alone
     Lock lock(mutex_);
     for (is_waking_ = false;; serve_(lock)) {
       while (!has_work_()) ++sleepers_, alarm_.wait(lock), --sleepers_, is_waking_ = false;
@@ -54,7 +47,6 @@ class Pool {
 
   std::mutex& mutex_;
   const char* const name_;
-  const int niceness_;
   const std::function<bool()> has_work_;
   const std::function<void(Lock&)> serve_;
   std::condition_variable alarm_;

@@ -48,19 +48,24 @@ Route* Scheduler::add_route(const RouteSettings& settings) {
   if (settings.uses_nvdec) nvdec = &nvdecs_.try_emplace(settings.gpu.get(), settings.gpu).first->second;
   if (nvdec && !nvdec->pool) {
     nvdec->pool.emplace(
-        mutex_, "torchvid-nvdec", 0, [nvdec] { return nvdec->backlog.may_start(); },
+        mutex_, "torchvid-nvdec", [nvdec] { return nvdec->backlog.may_start(); },
         [this, nvdec](Pool::Lock& held) { serve_nvdec(*nvdec, held); });
   }
-  std::list<Route> made;
-  Route& route = made.emplace_back(settings, nvdec);
+  Route& route = *new Route(settings, nvdec);  // its threads outlast any failure below
   const auto has_work = [this, &route] {
-    if (route.decoding == route.settings.cores || route.running == 2 * route.settings.cores) return false;
+    if (route.decoding == route.settings.cores || route.unfinished_uploads >= route.settings.cores) return false;
     return !route.queue.empty() || (route.nvdec && choose_help(route) != route.nvdec->backlog.queue.end());
   };
-  route.pool.emplace(mutex_, "torchvid-cpu", settings.niceness, has_work,
-                     [this, &route](Pool::Lock& held) { serve_cpu(route, held); });
-  routes_.splice(routes_.end(), made);
-  return &route;
+  route.pool.emplace(mutex_, "torchvid-cpu", has_work, [this, &route](Pool::Lock& held) { serve_cpu(route, held); });
+  const auto serve_upload = [this, &route](Pool::Lock& held) {
+    DecodedRun decoded = take(route.uploads, route.uploads.begin());
+    route.upload_pool->wake();
+    finish_on_cpu(std::move(decoded), held);
+  };
+  if (settings.gpu) {
+    route.upload_pool.emplace(mutex_, "torchvid-upload", [&route] { return !route.uploads.empty(); }, serve_upload);
+  }
+  return routes_.emplace_back(&route);
 }
 
 void Scheduler::open(const std::shared_ptr<Job>& job, std::vector<Opener> openers) {
@@ -119,7 +124,7 @@ void Scheduler::admit(const std::shared_ptr<Job>& job, StorageQueue& tasks, Stor
   }
   if (!storage_pool_) {
     storage_pool_.emplace(
-        mutex_, "torchvid-read", 0, [this] { return next_storage_queue() != nullptr; },
+        mutex_, "torchvid-read", [this] { return next_storage_queue() != nullptr; },
         [this](Pool::Lock& held) { serve_storage(held); });
   }
   if (!tasks.empty()) jobs_.insert(job.get());
@@ -131,8 +136,8 @@ void Scheduler::admit(const std::shared_ptr<Job>& job, StorageQueue& tasks, Stor
 // Readings are for earlier batches than openings are.
 StorageQueue* Scheduler::next_storage_queue() {
   if (storage_tasks_ == kMaxStorageTasks) return nullptr;
-  for (Route& route : routes_) {
-    if (!route.readings.empty() && route.held_bytes < kMaxHeldBytes) return &route.readings;
+  for (Route* route : routes_) {
+    if (!route->readings.empty() && route->held_bytes < kMaxHeldBytes) return &route->readings;
   }
   return openings_.empty() ? nullptr : &openings_;
 }
@@ -180,31 +185,39 @@ void Scheduler::serve_cpu(Route& route, Pool::Lock& lock) {
   RunQueue& queue = helps ? route.nvdec->backlog.queue : route.queue;
   const auto position = helps ? choose_help(route) : queue.begin();
   if (position == queue.end()) return;  // the GPU's capacity has just changed
-  QueuedRun task = take(queue, position);
+  std::list<DecodedRun> decoded(1);
+  auto& [task, converter, failure] = decoded.front();
+  task = take(queue, position);
   Job& job = *task.owner.job;
   const Abandoned& abandoned = task.owner.part->is_abandoned;
-  const int64_t bytes = task.run.size();
+  Gpu* const gpu = route.settings.gpu.get();
   if (helps) task.run.threads = 1;
-  ++route.decoding, ++route.running, ++job.writers;
+  ++route.decoding, ++job.writers;
   route.pool->wake();
   lock.unlock();
   const double began = now_in_seconds();
-  Gpu* const gpu = route.settings.gpu.get();
-  std::unique_ptr<Converter> converter;
-  auto failure = attempt([&] {
+  failure = attempt([&, &run = task.run, &converter = converter] {
     throw_if(abandoned);
     converter = gpu ? gpu->make_converter() : std::make_unique<HostConverter>(job.max_vector_bits);
-    decode_on_cpu(task.run, *converter, *job.counters, abandoned);
+    decode_on_cpu(run, *converter, *job.counters, abandoned);
   });
-  // Another thread may have the core while this one waits for the GPU.
-  if (gpu) lock.lock(), --route.decoding, route.pool->wake(), lock.unlock();
-  // Also after a failure, since the batch may be freed as soon as this task has ended.
-  if (auto late = attempt([&] { converter ? converter->finish() : void(); })) failure = std::move(late);
-  converter = nullptr, task.run = {};
   lock.lock();
-  route.decoding -= !gpu, --route.running;
+  --route.decoding, ++route.unfinished_uploads;
   if (helps && !failure) route.nvdec->backlog.cpu_pace.observe(task.cpu_seconds, now_in_seconds() - began);
-  end_task(std::move(task.owner), bytes, std::move(failure), true, lock);
+  if (!gpu) return finish_on_cpu(std::move(decoded.front()), lock);
+  route.uploads.splice(route.uploads.end(), decoded);
+  route.upload_pool->wake();
+}
+
+void Scheduler::finish_on_cpu(DecodedRun decoded, Pool::Lock& lock) {
+  const int64_t bytes = decoded.task.run.size();
+  lock.unlock();
+  // Also after a failure, since the batch may be freed as soon as this task has ended.
+  auto failure = attempt([&] { decoded.converter ? decoded.converter->finish() : void(); });
+  decoded.converter = nullptr, decoded.task.run = {};
+  lock.lock();
+  --decoded.task.owner.job->route->unfinished_uploads;
+  end_task(std::move(decoded.task.owner), bytes, std::move(failure ? failure : decoded.failure), true, lock);
 }
 
 void Scheduler::serve_nvdec(NvdecLanes& nvdec, Pool::Lock& lock) {
@@ -266,7 +279,7 @@ void Scheduler::wake_all() {
   for (auto& [gpu, nvdec] : nvdecs_) {
     if (nvdec.pool) nvdec.pool->wake();
   }
-  for (Route& route : routes_) route.pool->wake();
+  for (Route* route : routes_) route->pool->wake();
 }
 
 bool Scheduler::cancel(Job& job) {

@@ -17,7 +17,6 @@ struct RouteSettings {
   bool uses_nvdec = false;
   int64_t cores = 1;    // the most that decode at once
   int64_t helpers = 0;  // how many of them may take runs from NVDEC
-  int niceness = 0;     // of their threads
 };
 
 // One GPU's engines.
@@ -36,6 +35,13 @@ struct StorageTask {
 
 using StorageQueue = std::list<StorageTask>;
 
+// A run whose pictures the CPU has given to the converter, unless it failed first.
+struct DecodedRun {
+  QueuedRun task;
+  std::unique_ptr<Converter> converter;
+  std::optional<Failure> failure;
+};
+
 // The engines that serve one device with one choice of engine and cores.
 struct Route {
   Route(const RouteSettings& settings, NvdecLanes* nvdec) : settings(settings), nvdec(nvdec) {}
@@ -48,8 +54,11 @@ struct Route {
   int64_t held_bytes = 0;
   RunQueue queue;
   int64_t decoding = 0;  // cores at work
-  int64_t running = 0;   // those, and threads that wait for the GPU to take what they have decoded
   std::optional<Pool> pool;
+  // A core that has decoded a run for a GPU goes straight on to the next, and another thread waits for the upload.
+  std::list<DecodedRun> uploads;
+  int64_t unfinished_uploads = 0;
+  std::optional<Pool> upload_pool;
 };
 
 // Frames wanted of one video. Mirrored by torchvid.engine.requests.
@@ -89,6 +98,7 @@ class Scheduler {
   void enqueue(const Owner& owner, Run run);
   RunQueue::iterator choose_help(Route& route);
   void serve_cpu(Route& route, Pool::Lock& lock);
+  void finish_on_cpu(DecodedRun decoded, Pool::Lock& lock);
   void serve_nvdec(NvdecLanes& nvdec, Pool::Lock& lock);
   void end_task(Owner owner, int64_t bytes, std::optional<Failure> failure, bool was_writer, Pool::Lock& lock);
   void count_down(Job& job);
@@ -99,7 +109,7 @@ class Scheduler {
   StorageQueue openings_;
   std::optional<Pool> storage_pool_;
   int64_t storage_tasks_ = 0;  // running
-  std::list<Route> routes_;
+  std::vector<Route*> routes_;
   std::map<Gpu*, NvdecLanes> nvdecs_;
   std::set<Job*> jobs_;  // those with tasks, which own them
   bool is_stopped_ = false;

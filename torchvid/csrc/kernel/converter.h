@@ -14,7 +14,7 @@ class Converter {
   // Returns once the picture's own memory may be reused.
   virtual void convert(const Picture& picture, std::span<const Target> targets) = 0;
 
-  // Returns once all that has been converted is in place.
+  // Returns once all that has been converted is in place. Another thread may call it.
   virtual void finish() {}
 
   // Whether several threads may call convert() at once.

@@ -30,6 +30,6 @@ TORCHVID_RECORD(Look, output, mean, deviation, tone_maps, keeps_yuv);
 TORCHVID_RECORD(Layout, shape, strides, frame_strides);
 TORCHVID_RECORD(Slot, frames, framings, address, layout);
 TORCHVID_RECORD(Request, video, slots, min_runs, bookmark, reads_on);
-TORCHVID_RECORD(RouteSettings, gpu, uses_nvdec, cores, helpers, niceness);
+TORCHVID_RECORD(RouteSettings, gpu, uses_nvdec, cores, helpers);
 
 }  // namespace torchvid
