@@ -116,6 +116,9 @@ def begin_survey(
     limits: Record,
     /,
 ) -> Survey: ...
+def side_data_wanted(survey: Survey, /) -> tuple[bool, bool]:
+    """Whether its packets may come with a palette, and with a new record."""
+
 def survey_packet(survey: Survey, packet: bytes, file_size: int, /) -> bool:
     """Whether decoding can start at it."""
 

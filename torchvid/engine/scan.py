@@ -23,7 +23,6 @@ _MAX_PACKETS_BEFORE_A_PICTURE = 2000
 _LONGEST_PACKET_HEADER = 32  # between the position that a demuxer reports and the data
 _CELL_SIZE = 188
 _NO_TIME = -(1 << 63)
-_CODECS_WITHOUT_PALETTES = {"h264", "hevc", "vp8", "vp9", "av1", "mpeg4", "mpeg2video"}  # asking a packet is slow
 
 
 def scan(reader: Reader, stream_index: int | None) -> "cpu.Survey":
@@ -76,12 +75,12 @@ def _survey_packets(
 ) -> tuple[NDArray[np.int64], NDArray[np.int64] | ScatteredPackets]:
     """The container's marks on each packet, and where the packets are."""
     uses_dts = stream.container.format.name == "avi"  # which stores no presentation times; FFmpeg's are guesses
-    may_have_palette = stream.codec_context.codec.canonical_name not in _CODECS_WITHOUT_PALETTES
+    may_have_palette, may_have_record = cpu.side_data_wanted(survey)  # asking a packet is slow
     rows, is_contiguous = array("q"), True
     for packet in packets:
         if may_have_palette and packet.has_sidedata("palette"):
             cpu.survey_palette(survey, bytes(packet.get_sidedata("palette")))
-        if packet.has_sidedata("new_extradata"):
+        if may_have_record and packet.has_sidedata("new_extradata"):
             cpu.survey_record(survey, bytes(packet.get_sidedata("new_extradata")))
         data, position = bytes(packet), max(packet.pos or 0, 0)
         is_entry = cpu.survey_packet(survey, data, file.size)

@@ -67,7 +67,6 @@ Bytes Survey::take(Bytes packet) {
 }
 
 void Survey::take_record(Bytes record) {
-  if (!stream.length_size) return;
   Buffer& joined = headers[size()] = inspector_->headers();
   append(joined, read_configuration(stream.codec, record).headers);
   const int64_t last_order = inspector_->last_order;

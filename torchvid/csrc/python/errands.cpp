@@ -37,6 +37,10 @@ Handle<Survey> begin_survey(std::string codec_name, std::string decoder_name, Bu
   return std::make_shared<Survey>(std::move(stream), extradata, limits);
 }
 
+std::tuple<bool, bool> side_data_wanted(Handle<Survey> survey) {
+  return {survey->stream.codec == Codec::kOther, survey->stream.length_size > 0};
+}
+
 bool survey_packet(Handle<Survey> survey, Bytes packet, int64_t file_size) {
   survey->take(packet);
   check_expansion(survey->total_bytes, file_size, survey->limits);
@@ -62,6 +66,7 @@ PyMethodDef errand_functions[] = {method<take_errand, Gil::kRelease>("take_erran
                                   method<answer_with_survey, Gil::kHold>("answer_with_survey"),
                                   method<answer_with_failure, Gil::kHold>("answer_with_failure"),
                                   method<begin_survey, Gil::kHold>("begin_survey"),
+                                  method<side_data_wanted, Gil::kHold>("side_data_wanted"),
                                   method<survey_packet, Gil::kHold>("survey_packet"),
                                   method<survey_record, Gil::kHold>("survey_record"),
                                   method<survey_palette, Gil::kHold>("survey_palette"),
