@@ -13,6 +13,7 @@ import time
 from pathlib import Path
 
 import pytest
+from servers import http_server
 from torch.utils.data import DataLoader
 from videos import write_video
 
@@ -65,6 +66,11 @@ def test_it_keeps_enough_runs_in_flight(video):
     assert batches_ahead(video, runs_ahead) == runs_ahead
     assert batches_ahead(video, runs_ahead, clips=4) == runs_ahead
     assert batches_ahead(video, 5, prefetch=5) == 5
+
+
+def test_remote_videos_run_further_ahead(video):
+    with http_server() as server:
+        assert 48 <= batches_ahead(server.add("a.mp4", Path(video).read_bytes()), 48) <= 64
 
 
 @pytest.mark.parametrize("extra", [0, 1])

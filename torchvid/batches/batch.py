@@ -76,6 +76,8 @@ class BatchJob:
         self._open(list(by_source.values()), bell=bell)
         self.min_runs = sum(self._min_runs(self._groups))
         """How many engines it can keep busy, as far as is known before its videos are opened."""
+        self.urls = sum(["://" in str(key) for key in by_source])
+        """How many of its videos are, or are in, something that a URL names."""
 
     @property
     def is_open(self) -> bool:

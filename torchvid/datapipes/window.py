@@ -8,7 +8,9 @@ from torchvid.batches import BatchJob
 
 _MIN_BATCHES = 2
 _MAX_EXTRA_BYTES = 1 << 30
-_MAX_UNPLANNED = 32  # as many as the engine opens at once, if each has one video
+_MAX_UNPLANNED = 32
+# A remote video spends most of its time waiting for answers, so it takes this many to keep the engine's readers busy.
+_URLS_AHEAD = 64
 # Each time that a thread of ours wakes, it delays the trainer. So the window is filled again only in bursts.
 _CLIPS_PER_BURST = 32
 _MIN_BURSTS = 4
@@ -20,7 +22,7 @@ class Window:
     def __init__(self, runs_ahead: int, batches: int | None) -> None:
         self._spare_runs, self._batches = runs_ahead, batches
         self._jobs: deque[BatchJob] = deque()
-        self._unplanned = 0
+        self._unplanned = self._urls = 0
         self._last_bytes = 0  # of the batch last handed over
         self._gone_clips = self._gone_batches = 0  # since one was last added
 
@@ -30,7 +32,7 @@ class Window:
     def add(self, job: BatchJob) -> None:
         self._jobs.append(job)
         self._spare_runs -= job.min_runs
-        self._unplanned += 1
+        self._unplanned, self._urls = self._unplanned + 1, self._urls + job.urls
         self._gone_clips = self._gone_batches = 0
 
     def note_planned(self) -> None:
@@ -38,7 +40,7 @@ class Window:
 
     def remove_oldest(self) -> None:
         job = self._jobs.popleft()
-        self._spare_runs += job.min_runs
+        self._spare_runs, self._urls = self._spare_runs + job.min_runs, self._urls - job.urls
         self._last_bytes = job.nbytes
         self._gone_clips, self._gone_batches = self._gone_clips + job.size, self._gone_batches + 1
 
@@ -57,7 +59,7 @@ class Window:
         """Whether to start on another batch. Those that are not yet planned count as the largest of the rest."""
         if self._batches is not None:
             return len(self._jobs) < self._batches
-        is_wanted = self._spare_runs > 0 and self._unplanned < _MAX_UNPLANNED
+        is_wanted = (self._spare_runs > 0 or 0 < self._urls < _URLS_AHEAD) and self._unplanned < _MAX_UNPLANNED
         return len(self._jobs) < _MIN_BATCHES or (is_wanted and self._holds(len(self._jobs) + 1))
 
     def may_plan(self, job: BatchJob) -> bool:
