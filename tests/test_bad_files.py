@@ -6,6 +6,7 @@ import signal
 import struct
 import threading
 import time
+from contextlib import suppress
 from itertools import product
 
 import av
@@ -357,3 +358,32 @@ def test_ctrl_c_while_a_file_is_scanned_is_not_its_end(tmp_path):
 
     with path.open("rb") as file, pytest.raises(KeyboardInterrupt):
         tv.VideoDecoder(Interrupting(file))
+
+
+@pytest.mark.parametrize("name", ["h264.mp4", "hevc.mp4", "vp8.webm", "vp9.webm", "av1.mp4"])
+def test_damage_that_goes_unnoticed_shows_nothing_of_an_earlier_video(tmp_path, name):
+    path = encode(tmp_path / name, **DAMAGEABLE[name])
+    data, spans, generator = path.read_bytes(), surgery.packet_spans(path), random.Random(0)
+
+    def outcome(source):
+        with suppress(tv.VideoError):
+            return tv.decode([tv.Clip(source, range(16, 32))], num_threads=1)["video"].numpy().tobytes()
+
+    for offset, size, _ in generator.choices(spans[16:20], k=300):
+        mutant = bytearray(data)
+        mutant[offset + generator.randrange(min(size, 40))] ^= 1 << generator.randrange(8)
+        tv.empty_cache()
+        first = outcome(mutant)
+        tv.empty_cache()
+        assert outcome(data)
+        assert outcome(mutant) == first
+
+
+def test_of_several_damaged_places_the_first_is_reported(tmp_path, device):
+    path = write_video(tmp_path / "a.mp4", 800, gop=100, b_frames=0)
+    spans = surgery.packet_spans(path)
+    for offset, size, _ in spans[95::100]:
+        overwrite(path, offset + size // 3, bytes(size // 3))
+    for _ in range(30):
+        with pytest.raises(tv.DamagedVideoError, match="frame 95 is"):
+            tv.decode([path], device=device)

@@ -205,8 +205,8 @@ def test_replace_takes_another_row_whole_and_the_same_on_any_rank(video, workers
     assert taken.tolist() == joined(batches, "label").tolist()
     assert set(taken.tolist()) == {3, 4, 7, 8}
     assert taken[[3, 4, 7, 8]].tolist() == [3, 4, 7, 8]
-    sound = joined(clips(dataset(video), shuffle=False).decode_clips(), "video")
-    assert torch.equal(joined(batches, "video"), sound[taken])
+    intact = joined(clips(dataset(video), shuffle=False).decode_clips(), "video")
+    assert torch.equal(joined(batches, "video"), intact[taken])
     assert joined(batches, "valid").all()
     assert stats["replaced"] == 6
     assert torch.equal(joined(decode(rank=1, world_size=2)[0], "row"), taken[1::2])

@@ -144,7 +144,7 @@ def test_a_run_may_be_uploaded_in_several_parts_and_launches(tmp_path):
         assert torch.equal(nvdec, cpu)
 
 
-@pytest.mark.parametrize("name", ["h264.mp4", "hevc.mp4", "vp9.webm"])
+@pytest.mark.parametrize("name", ["h264.mp4", "hevc.mp4", "vp8.webm", "vp9.webm"])
 def test_a_decoder_that_is_used_again_gives_what_a_new_one_does(tmp_path, name):
     paths = [write_video(tmp_path / f"{n}{name}", first=100 * n, **SIZE | STREAMS[name]) for n in range(3)]
     clips = [tv.Clip(paths[n % 3], [32 + n, 57 - n]) for n in range(9)]

@@ -60,6 +60,19 @@ assert list(batches.stats["fallbacks"]) == ["mpeg4 is always decoded on the CPU"
 assert batches.stats["nvdec_pictures"] >= 5 * 6
 """
 
+SEARCHING = """
+pipe = tv.videos(3 * paths[:5]).sample_thumbnails(2, device="cuda").batch(1).decode_clips(prefetch=3)
+ones = torch.ones(4, device="cuda")
+for batch in pipe:
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        twos = ones + ones
+        time.sleep(0.04)
+    graph.replay()
+    assert twos.tolist() == 4 * [2]
+    assert frame_numbers(batch["video"]) == batch["video_indices"].tolist()
+"""
+
 COMPILING = """
 from torch._dynamo.utils import counters
 step = torch.compile(lambda frames: (frames * 2).sum(), mode="reduce-overhead", dynamic=True)
@@ -118,6 +131,10 @@ def python(tmp_path_factory):
 
 def test_a_graph_can_be_captured_at_every_step_while_new_kinds_of_video_turn_up(python):
     python(CAPTURING)
+
+
+def test_a_graph_can_be_captured_while_the_gpu_finds_thumbnails_for_a_cpu_batch(python):
+    python(SEARCHING)
 
 
 def test_torch_compile_can_capture_at_every_step(python):

@@ -23,7 +23,7 @@ from torchvid.transforms import RandomHorizontalFlip
 
 @pytest.fixture
 def data(tmp_path):
-    """Three sound videos, and one each that is empty, cut short and damaged within."""
+    """Three good videos, and one each that is empty, cut short and damaged within."""
     folder = tmp_path / "data"
     write_video(folder / "run/a.mp4", 30)
     write_video(folder / "run/b.avi", 90, codec="mpeg4", gop=12, b_frames=0)
@@ -46,7 +46,7 @@ def test_check_finds_damage_only_when_deep(data):
     assert errors(tv.check(data, deep=True)) == found | {"damaged.mp4": "DamagedVideoError"}
 
 
-def test_check_sums_up_the_sound_videos(data):
+def test_check_sums_up_the_good_videos(data):
     report = tv.check(data, deep=True)
     assert (report.rows, report.videos, report.bad_rows) == (6, 6, [2, 4, 5])
     assert (report.codecs, report.sizes) == ({"h264": 2, "mpeg4": 1}, {"96x64": 2, "128x64": 1})
@@ -109,7 +109,7 @@ def test_check_reads_tar_files(data, tmp_path):
         tv.check(tmp_path / "shard.tar", write_list=tmp_path / "good.txt")
 
 
-def test_check_without_a_sound_video(data):
+def test_check_without_a_good_video(data):
     report = tv.check(data / "run/empty.mp4")
     assert (report.bad_rows, report.spreads, report.codecs) == ([0], {}, {})
 

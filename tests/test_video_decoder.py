@@ -5,6 +5,7 @@ import os
 import pickle
 import random
 import tracemalloc
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from fractions import Fraction
 
@@ -311,6 +312,17 @@ def test_spares_lend_a_block_again_only_once_it_is_dropped():
     block = first.base
     del first
     assert spares.lend(100).base is block is not second.base
+
+
+def test_spares_let_go_of_blocks_of_another_size_and_of_a_surplus():
+    spares = Spares(limit=8)
+    other = weakref.ref(spares.lend(100).base)
+    loans = [spares.lend(100 << 20) for _ in range(6)]
+    blocks = [weakref.ref(loan.base) for loan in loans]
+    loans.clear()
+    spares.lend(100 << 20)
+    assert other() is None
+    assert sum(block() is not None for block in blocks) == 3
 
 
 @pytest.mark.parametrize(

@@ -35,8 +35,9 @@ _CLIPS_PER_RUN = 4
 class BatchJob:
     """Starts opening the videos at once. ``plan`` then resolves the clips against them, and starts decoding.
 
-    ``hurry`` says that the consumer is being kept waiting, and ``alone`` that no other batch is being decoded.
-    ``bell`` rings once ``is_open`` holds. One thread at a time may call it, except that any may ``cancel``.
+    ``hurry`` says that the consumer is short of batches, and ``alone`` that no other batch is being decoded.
+    ``bell`` rings once ``is_open`` holds, and ``spares`` lends each clip field its memory. One thread at a time may
+    call it, except that any may ``cancel``.
     """
 
     def __init__(
@@ -48,7 +49,7 @@ class BatchJob:
         out: Out = None,
         alone: bool = False,
         bell: Bell | None = None,
-        spares: Spares | None = None,
+        spares: Mapping[str, Spares] | None = None,
     ) -> None:
         self._rows = list(map(_with_clip, rows))
         if not self._rows:
@@ -145,7 +146,7 @@ class BatchJob:
         self._rows, self._fields, self._groups = [], [], []
         return dict(moved(batch, self._route.device))
 
-    def _make_fields(self, out: Out, spares: Spares | None) -> list[ClipField]:
+    def _make_fields(self, out: Out, spares: Mapping[str, Spares] | None) -> list[ClipField]:
         options = self._options
         keys = [key for key, value in self._rows[0].items() if isinstance(value, Clip)]
         if not keys:
@@ -156,7 +157,8 @@ class BatchJob:
         outs = {key: check_out(tensor, options.look.dtype, options.device) for key, tensor in outs.items()}
         if outs:
             self._route.device.claim()
-        return [ClipField(key, len(self._rows), options, outs.get(key), spares) for key in keys]
+        size = len(self._rows)
+        return [ClipField(key, size, options, outs.get(key), None if spares is None else spares[key]) for key in keys]
 
     def _members(self, positions: Iterable[int]) -> list[_Member]:
         keys = {field.key for field in self._fields}

@@ -31,7 +31,7 @@ class ClipField:
         self.tensors: list[Any] = [None] * size if options.ragged else [out]
         """One for each row if they are ragged, and otherwise the one that they share."""
         self._options, self._device, self._is_callers = options, get_device(options.device), out is not None
-        self._spares = None if options.ragged else spares  # clips of other sizes could not use them
+        self._spares = spares
         self._first_name = ""
         self._form: object = None  # of the clips that the next three describe
         self._address = self._row_bytes = 0

@@ -13,7 +13,7 @@ inline constexpr const char* kCodecNames[] = {"", "h264", "hevc", "vp8", "vp9", 
 // Whether the stream is made of NAL units.
 inline bool has_parameter_sets(Codec codec) { return codec == Codec::kH264 || codec == Codec::kHevc; }
 
-// Whether all decoders must agree bit for bit, and a keyframe leaves no trace of what was decoded before it.
+// Whether all decoders must agree bit for bit.
 inline bool is_bit_exact(Codec codec) { return codec >= Codec::kH264 && codec <= Codec::kAv1; }
 
 }  // namespace torchvid

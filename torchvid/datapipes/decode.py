@@ -5,6 +5,7 @@ import itertools
 import math
 import time
 import weakref
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -20,7 +21,7 @@ from torchvid.datapipes.hosts import upstream
 from torchvid.datapipes.prefetch import Prefetcher
 from torchvid.datapipes.stage import BatchStage, RowStage, Stage
 from torchvid.datapipes.window import Window
-from torchvid.engine import Spares, Stats
+from torchvid.engine import Device, Spares, Stats, get_device, resolve_device
 from torchvid.epochs.schedule import Start
 from torchvid.rows import Row, Ticket, as_row
 
@@ -42,6 +43,7 @@ class SampleThumbnails(SampleClips):
         self, datapipe: Iterable[Any], num_frames: int, device: str | torch.device = "cpu", key: Keys = "video"
     ) -> None:
         super().__init__(datapipe, ThumbnailChoice(num_frames, device), key)
+        self.device = torch.device(device)
 
 
 @functional_datapipe("decode_clips")
@@ -89,10 +91,11 @@ class DecodeClips(BatchStage):
         # An earlier pass may still be reading the same upstream.
         if (earlier := _latest_prefetcher.get(id(self))) is not None:
             earlier.close(patience=math.inf)
-        substitutes, spares = Substitutes.before(self.datapipe), Spares(_WATCHED_BATCHES)
+        substitutes = Substitutes.before(self.datapipe)
+        spares: dict[str, Spares] = defaultdict(lambda: Spares(_WATCHED_BATCHES))
         prefetcher = _latest_prefetcher[id(self)] = Prefetcher(
             Window(options.runs_ahead, self.prefetch),
-            options.route().device,
+            self._device_at_work(options),
             start=lambda rows, hurry, bell: BatchJob(rows, options, self.stats, hurry, bell=bell, spares=spares),
             finish=FailurePolicy(options, self.stats, substitutes).finish,
         )
@@ -101,6 +104,12 @@ class DecodeClips(BatchStage):
             yield from iter(lambda: self._take(prefetcher, options), None)
         finally:
             prefetcher.close()
+
+    def _device_at_work(self, options: DecodeOptions) -> Device:
+        """The GPU that the background threads use, for batches or else for thumbnails, or the CPU if there is none."""
+        searched = [pipe.device for pipe in upstream(self.datapipe) if isinstance(pipe, SampleThumbnails)]
+        gpus = [device for device in (options.device, *searched) if device.type == "cuda"]
+        return get_device(resolve_device(gpus[0]) if gpus else options.device)
 
     def _batches_of_rows(self, start: Start, substitutes: Substitutes | None) -> Iterator[list[Row]]:
         """The upstream's batches. It is started here, in the consumer's thread, as it may fork or make a collective."""

@@ -1,6 +1,7 @@
 """Keeps batches decoding in the background, and delivers them in order."""
 
 import atexit
+import math
 import os
 import threading
 import time
@@ -126,7 +127,7 @@ class Prefetcher:
             # The garbage collector may close an iterator from any thread.
             while thread is not threading.current_thread() and thread.is_alive() and time.monotonic() < deadline:
                 thread.join(_JOIN_SECONDS)
-                if thread.is_alive():  # the user's code may be waiting there for a decoder
+                if patience == math.inf:  # the user's code may be waiting there for a decoder
                     self._device.visit()
         for channel in self._opening, self._decoding, self._finished:
             channel.cancel()

@@ -3,6 +3,9 @@
 import errno
 import os
 import stat
+from collections.abc import Callable
+from functools import partial
+from operator import attrgetter
 
 from torchvid.errors import ChangedVideoError, MissingVideoError, NotAVideoError
 from torchvid.sources.reader import Reader
@@ -19,21 +22,23 @@ class LocalReader(Reader):
     ``file`` is a path, or a descriptor that stays the caller's. So does ``opened``, which is the path's if it is given.
     """
 
+    _release: Callable[[], object] = staticmethod(tuple)
+
     def __init__(self, file: str | int, name: str, opened: int = -1) -> None:
         self.name = name
         self._file = file
         self.descriptor, status = retrying(name, lambda: self._open(file if opened < 0 else opened))
+        self._release = partial(next, map(os.close, [self.descriptor]), None)  # closes it once
         self.size = status.st_size
         self._modified_ns = status.st_mtime_ns
         self.identity = (status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
 
     def close(self) -> None:
-        self._closed = True
-        descriptor, self.descriptor = self.descriptor, -1
-        if descriptor >= 0:
-            os.close(descriptor)
+        self._closed, self.descriptor = True, -1
+        self._release()
 
-    __del__ = close
+    # Python loses a Ctrl-C that lands in a finalizer, so this one runs no Python.
+    __del__ = property(attrgetter("_release"))
 
     def _open(self, file: str | int) -> tuple[int, os.stat_result]:
         try:

@@ -87,7 +87,7 @@ bool Decoder::await(int surface, bool can_dawdle) {
   while (true) {
     const nvcuvid::Result result = api().get_status(handle_, surface, &status);
     if (result == kNotSupported) return true;  // for some codecs and cards; convert() then waits
-    nvcuvid::check(result, "say whether a picture is sound");
+    nvcuvid::check(result, "say whether a picture is intact");
     if (status.progress != nvcuvid::Progress::kRunning) break;
     std::this_thread::sleep_for(can_dawdle ? kLongNap : kShortNap);
   }

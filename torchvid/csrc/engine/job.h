@@ -17,6 +17,8 @@ struct Job : std::enable_shared_from_this<Job> {
   struct Part {
     Abandoned is_abandoned = false;
     std::optional<Failure> failure;
+    // Of several damaged places, the first in the stream is reported, whichever is found first.
+    std::atomic<int64_t> damaged_at = INT64_MAX;
     Video opened;
     // A decoder that carries on looks beyond the frames asked for, so its failure may not be theirs. This asks afresh.
     std::function<std::vector<Run>()> second_try;
@@ -42,8 +44,11 @@ struct Job : std::enable_shared_from_this<Job> {
 
 // Whose a task is.
 struct Owner {
+  bool follows_damage() const { return position > part->damaged_at; }
+
   std::shared_ptr<Job> job;
   Job::Part* part;
+  int64_t position = 0;  // the packet at which the task starts
 };
 
 }  // namespace torchvid

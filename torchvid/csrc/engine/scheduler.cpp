@@ -98,6 +98,8 @@ void Scheduler::submit(const std::shared_ptr<Job>& job, std::span<const Request>
       const Wanted wanted(*video.table, request.slots, look);
       if (wanted.writes.empty()) return;
       const auto read = [video, part, counters = job->counters.get()](const Reading& reading) {
+        // After damage, a claimed table is still read to the end, since that may prove it wrong.
+        if (reading.groups[0].entry > part->damaged_at && !video.table->is_claimed) return std::vector<Run>();
         return read_runs(video, reading, *counters, part->is_abandoned);
       };
       std::shared_ptr<Continuation> onward;
@@ -106,8 +108,8 @@ void Scheduler::submit(const std::shared_ptr<Job>& job, std::span<const Request>
       }
       // A decoder that carries on outlasts whatever keeps the cores busy now.
       for (Reading& reading : lay_out(video, wanted, onward ? all_cores : cores, request.min_runs, onward)) {
-        const int64_t bytes = reading.likely_bytes;
-        tasks.push_back({{job, part}, bytes, std::bind_front(read, std::move(reading))});
+        const int64_t bytes = reading.likely_bytes, position = reading.groups[0].entry;
+        tasks.push_back({{job, part, position}, bytes, std::bind_front(read, std::move(reading))});
       }
       if (onward) part->second_try = [=] { return read(lay_out(video, wanted, cores, 1).at(0)); };
     });
@@ -154,7 +156,7 @@ void Scheduler::serve_storage(Pool::Lock& lock) {
   task.work = nullptr;  // which may close a file
   lock.lock();
   --storage_tasks_;
-  if (!failure && !task.owner.part->is_abandoned) {
+  if (!failure && !task.owner.part->is_abandoned && !task.owner.follows_damage()) {
     failure = attempt([&] {
       for (Run& run : runs) enqueue(task.owner, std::move(run));
     });
@@ -170,7 +172,8 @@ void Scheduler::enqueue(const Owner& owner, Run run) {
   if (!refusal.empty()) count_fallback(*job.counters, refusal), backlog = nullptr;
   for (Run& part : split(std::move(run), backlog && job.spreads ? backlog->idle_engines() : 1)) {
     const int64_t bytes = part.size();
-    backlog ? backlog->add({owner, std::move(part)}) : job.route->queue.push_back({owner, std::move(part)});
+    const Owner own{owner.job, owner.part, part.packets.empty() ? owner.position : part.packets[0].number};
+    backlog ? backlog->add({own, std::move(part)}) : job.route->queue.push_back({own, std::move(part)});
     ++job.tasks, job.route->held_bytes += bytes;
   }
 }
@@ -196,10 +199,11 @@ void Scheduler::serve_cpu(Route& route, Pool::Lock& lock) {
   route.pool->wake();
   lock.unlock();
   const double began = now_in_seconds();
-  failure = attempt([&, &run = task.run, &converter = converter] {
+  failure = attempt([&, &task = task, &converter = converter] {
     throw_if(abandoned);
+    if (task.owner.follows_damage()) return;
     converter = gpu ? gpu->make_converter() : std::make_unique<HostConverter>(job.max_vector_bits);
-    decode_on_cpu(run, *converter, *job.counters, abandoned);
+    decode_on_cpu(task.run, *converter, *job.counters, abandoned);
   });
   lock.lock();
   --route.decoding, ++route.unfinished_uploads;
@@ -231,6 +235,7 @@ void Scheduler::serve_nvdec(NvdecLanes& nvdec, Pool::Lock& lock) {
   lock.unlock();
   auto failure = attempt([&] {
     throw_if(abandoned);
+    if (task.owner.follows_damage()) return;
     job.counters->nvdec_pictures += backlog.gpu->decode(task.run, backlog.can_dawdle, abandoned);
   });
   const bool falls_back = failure && !task.run.continuation;  // FFmpeg alone declares damage
@@ -256,6 +261,8 @@ void Scheduler::end_task(Owner owner, int64_t bytes, std::optional<Failure> fail
   if (failure && !part.is_abandoned) {
     if (part.second_try && failure->kind != Failure::kWrongTable && failure->kind != Failure::kRaised) {
       job.route->readings.push_front({owner, 0, std::exchange(part.second_try, nullptr)}), ++job.tasks;
+    } else if (failure->kind == Failure::kDamaged || failure->kind == Failure::kTruncated) {
+      if (owner.position < part.damaged_at) part.failure = std::move(failure), part.damaged_at = owner.position;
     } else {
       part.failure = std::move(failure), part.is_abandoned = true;
       of_this_process<Errands>().wake();

@@ -53,6 +53,10 @@ class IdleDecoders {
   int64_t pixels_ = 0;
 };
 
+// Whether FFmpeg's decoder either writes the whole of a picture or reports damage. Those of HEVC and VP8 may silently
+// leave a part as their memory had it, which in a decoder that is used again could be another video's.
+bool writes_or_reports(Codec codec) { return codec == Codec::kH264 || codec == Codec::kVp9 || codec == Codec::kAv1; }
+
 std::string key_of(const Run& run, const DecoderOptions& options) {
   std::string key = run.table->stream.decoder_name;
   for (const auto& [name, value] : options) key.append(" ").append(name).append("=").append(value);
@@ -92,7 +96,8 @@ void decode_on_cpu(const Run& run, Converter& converter, Counters& counters, con
   const bool may_fail = std::ranges::any_of(run.packets, &RunPacket::may_fail);
   const int64_t threads = usable_threads(table.stream.codec, may_fail ? 1 : run.threads);
   const DecoderOptions options = decoder_options(table.stream, picture.width, picture.height, threads, table.limits);
-  const bool is_plain = is_bit_exact(table.stream.codec) && !table.is_irregular && threads == 1 && !may_fail && !onward;
+  const bool is_plain =
+      writes_or_reports(table.stream.codec) && !table.is_irregular && threads == 1 && !may_fail && !onward;
   const std::string key = is_plain ? key_of(run, options) : "";
   auto decoder = is_plain ? lasting<IdleDecoders>.take(key) : nullptr;
   if (!decoder && !(decoder = open_decoder(table.stream, options))) {

@@ -113,8 +113,8 @@ std::vector<Run> read_runs(const Video& video, const Reading& reading, Counters&
     stretches.push_back({group.entry, onward ? onward->next_packet : group.entry, group.stop, group.stop + lookahead});
     for (const Write& write : group.writes) wanted.push_back(write.packet);
   }
-  Selection selection = select_packets({*video.file, abandoned}, table, stretches, wanted,
-                                       onward ? onward->headers : setup.headers, onward != nullptr);
+  PacketChoice selection = select_packets({*video.file, abandoned}, table, stretches, wanted,
+                                          onward ? onward->headers : setup.headers, onward != nullptr);
   counters.bytes_read += selection.payload.size();
   const Run blank{.table = video.table,
                   .setup = &setup,

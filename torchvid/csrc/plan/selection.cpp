@@ -57,7 +57,7 @@ class Selector {
     }
   }
 
-  Selection selection;
+  PacketChoice selection;
   std::optional<int64_t> damaged;  // the first needed packet that is malformed
 
  private:
@@ -104,7 +104,7 @@ bool follows_new_parameter_sets(const Access& access, const Table& table, int64_
 }
 
 bool needs_other_setup(const Access& access, const Table& table, std::span<const Stretch> stretches,
-                       const Selection& selection) {
+                       const PacketChoice& selection) {
   int64_t last_bare_entry = 0;
   for (size_t i = 0; i < stretches.size(); ++i) {
     const int64_t flags = selection.stretches[i].first_flags, digest = flags >> kDigestShift;
@@ -117,8 +117,8 @@ bool needs_other_setup(const Access& access, const Table& table, std::span<const
 
 }  // namespace
 
-Selection select_packets(const Access& access, const Table& table, std::span<const Stretch> stretches,
-                         std::span<const int64_t> wanted, Bytes headers, bool carries_on) {
+PacketChoice select_packets(const Access& access, const Table& table, std::span<const Stretch> stretches,
+                            std::span<const int64_t> wanted, Bytes headers, bool carries_on) {
   std::vector<Range> ranges;
   for (const Stretch& each : stretches) {
     ranges.push_back({each.first, std::max(each.first, std::min(each.lookahead_stop, table.intact_packets))});

@@ -19,7 +19,7 @@ struct KeptPackets {
   int64_t first_flags = 0;  // of the stretch's first packet
 };
 
-struct Selection {
+struct PacketChoice {
   Buffer payload;
   std::vector<KeptPackets> stretches;
   Buffer headers;  // those in force at the end
@@ -27,7 +27,7 @@ struct Selection {
 
 // `wanted` holds packet numbers in ascending order, and `headers` are those in force at the start. `carries_on` says
 // that the decoder will be asked for later frames, and so keeps what they need.
-Selection select_packets(const Access& access, const Table& table, std::span<const Stretch> stretches,
-                         std::span<const int64_t> wanted, Bytes headers, bool carries_on);
+PacketChoice select_packets(const Access& access, const Table& table, std::span<const Stretch> stretches,
+                            std::span<const int64_t> wanted, Bytes headers, bool carries_on);
 
 }  // namespace torchvid

@@ -57,7 +57,8 @@ concept Record = requires(T record) { Fields<T>::of(record); };
     }                               \
   }
 
-// References that native code has let go of, perhaps without the GIL. The next call, or capsule's end, releases them.
+// References that native code has let go of, perhaps without the GIL. They are released when a job or an errand ends,
+// or a capsule is freed. Not at every call: Python loses a Ctrl-C that lands in a finalizer.
 class Dropped {
  public:
   static Object hold(PyObject* object) {
@@ -342,12 +343,7 @@ PyObject* call(Returned (*function)(Parameters...), PyObject* objects) {
 
 template <auto kFunction, Gil kGil>
 constexpr PyMethodDef method(const char* name) {
-  const auto function = [](PyObject*, PyObject* objects) {
-    PyObject* result = call<kGil>(kFunction, objects);
-    if (result) Dropped::release();
-    return result;
-  };
-  return {name, function, METH_VARARGS, nullptr};
+  return {name, [](PyObject*, PyObject* objects) { return call<kGil>(kFunction, objects); }, METH_VARARGS, nullptr};
 }
 
 }  // namespace torchvid::binding

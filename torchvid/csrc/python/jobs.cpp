@@ -111,6 +111,7 @@ std::vector<Job::Part>& parts_of(const HeldJob& held) {
 
 // They leave the job, since an exception's traceback may come to hold it.
 std::vector<std::tuple<int64_t, Failure>> take_failures(Handle<HeldJob> held) {
+  Dropped::release();
   std::vector<std::tuple<int64_t, Failure>> failures;
   for (int64_t position = 0; Job::Part& part : parts_of(*held)) {
     if (part.failure) failures.emplace_back(position, *std::exchange(part.failure, std::nullopt));
