@@ -1,6 +1,7 @@
 """Makes the videos that the benchmarks read, and copies of them that no library has opened."""
 
 import itertools
+import math
 import os
 import shutil
 import tempfile
@@ -162,14 +163,20 @@ def _repeat(part: Path, length: int, spec: Spec, path: Path) -> None:
     with av.open(part) as source, av.open(path, "w") as target:
         stream = target.add_stream_from_template(source.streams.video[0], opaque=True)
         stream.time_base = Fraction(1, spec.fps)
+        target.start_encoding()  # Matroska then has its own time base, of milliseconds.
+        assert stream.time_base
+        ticks = 1 / (spec.fps * stream.time_base)
         packets = [packet for packet in source.demux() if packet.size]
         end = spec.group * -(-spec.frames // spec.group)
         for start in range(0, spec.frames, length):
             for original in packets[: end - start]:
                 assert original.pts is not None and original.dts is not None
                 packet = av.Packet(bytes(original))
-                packet.pts = start + round(original.pts * original.time_base * spec.fps)
-                packet.dts = start + round(original.dts * original.time_base * spec.fps)
-                packet.time_base, packet.duration = Fraction(1, spec.fps), 1
+                packet.pts, packet.dts = (
+                    round(ticks * (start + round(time * original.time_base * spec.fps)))
+                    for time in (original.pts, original.dts)
+                )
+                # Rounded up: TorchCodec counts frames from the duration, and would lack the last one.
+                packet.time_base, packet.duration = stream.time_base, math.ceil(ticks)
                 packet.is_keyframe, packet.stream = original.is_keyframe, stream
                 target.mux(packet)
