@@ -11,7 +11,7 @@ import pytest
 from servers import http_server, refusing_port, s3_server, s3_settings
 from test_annotations_tars import tar_of
 
-from torchvid.annotations import read_dataset, read_folder, read_list, read_tars
+from torchvid.annotations import read_csv, read_dataset, read_folder, read_list, read_tars
 from torchvid.errors import ChangedVideoError, MissingVideoError, NotAVideoError, StorageError
 from torchvid.sources import http, open_source, retry
 
@@ -216,3 +216,20 @@ def test_s3_annotations(s3_port):
     first = {"video": S3_URL, "label": 0}
     assert read_folder("s3://videos/data")[0] == read_dataset("s3://videos/data/")[0] == first
     assert list(read_list("s3://videos/data/train.txt")) == list(read_dataset("s3://videos/data/train.txt")) == [first]
+
+
+@pytest.mark.parametrize("read", [read_list, read_dataset])
+def test_a_list_outlasts_a_brief_outage(server, read):
+    url = server.add("train.txt", b"a.mp4 0\n")
+    server.faults = [503, "hang up"]
+    assert list(read(f"{url}?sig=SECRET")) == [{"video": server.url("a.mp4"), "label": 0}]
+
+
+@pytest.mark.parametrize("read", [read_list, read_csv, read_dataset])
+@pytest.mark.parametrize(("status", "error"), [(404, FileNotFoundError), (403, StorageError), (503, StorageError)])
+def test_no_error_about_a_list_shows_its_secrets(server, read, status, error):
+    server.status = status
+    url = server.url("train.txt").replace("://", "://user:SECRET@") + "?sig=SECRET"
+    with pytest.raises(error, match=r"train\.txt") as caught:
+        read(url)
+    assert "SECRET" not in "".join(traceback.format_exception(caught.value))

@@ -218,6 +218,8 @@ def test_transforms_pickle_and_compare_by_value():
         (lambda: views(CenterCrop(46)), SamplingError, "46 x 46 .* 45 x 80"),
         (lambda: views(FitPixels(total_pixels=9000, multiple_of=28), frames=12), SamplingError, "12 frames"),
         (lambda: views(Resize(10**6)), VideoLimitError, "over the limit"),
+        (lambda: views(Resize((1, 179_000_000))), VideoLimitError, "65,536 along a side"),
+        (lambda: views(Resize((65_537, 1))), VideoLimitError, "65,536 along a side"),
     ],
 )
 def test_what_cannot_be_done_is_refused(make, error, message):

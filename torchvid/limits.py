@@ -6,6 +6,9 @@ MAX_FRAMES = 10_000_000
 MAX_PIXELS = 16384 * 16384
 """The most pixels in one frame."""
 
+MAX_SIDE = 65_536
+"""The most pixels along one side of a frame. The kernel's filters take memory for each row and column."""
+
 MAX_VIDEO_FRAMES = 10_000_000
 """The most frames in one video: 46 hours at 60 frames a second."""
 

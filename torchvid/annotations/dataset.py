@@ -25,7 +25,7 @@ from torchvid.annotations.lists import has_several_fields, read_list
 from torchvid.annotations.table import Annotations
 from torchvid.annotations.tars import read_tars
 from torchvid.sources.kinds import Location, is_http, is_url
-from torchvid.sources.remote import locate_url
+from torchvid.sources.remote import ask_storage
 
 UNREAD_FIELDS = "unread_fields"
 """The field that holds what follows a list's path, where that is more than a label."""
@@ -176,5 +176,4 @@ def _is_folder(location: str) -> bool:
         return os.path.isdir(location)
     if is_http(location):  # To fsspec, every page is a folder of its links.
         return location.endswith("/")
-    filesystem, path = locate_url(location)
-    return bool(filesystem.isdir(path))
+    return ask_storage(location, lambda filesystem, path: bool(filesystem.isdir(path)))

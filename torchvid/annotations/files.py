@@ -9,7 +9,7 @@ from typing import IO, TextIO
 
 from torchvid.sources import Source, source_name
 from torchvid.sources.kinds import Location, is_url
-from torchvid.sources.remote import locate_url
+from torchvid.sources.remote import ask_storage
 
 ANIMATION_EXTENSIONS = (".gif", ".apng")
 """These are videos, unless they are previews of other videos."""
@@ -38,8 +38,7 @@ def open_bytes(path: Location) -> IO[bytes]:
     """Open a path or a URL for reading from start to end."""
     if not is_url(os.fspath(path)):
         return open(path, "rb")
-    filesystem, inner_path = locate_url(os.fspath(path))
-    return io.BytesIO(filesystem.cat_file(inner_path))
+    return io.BytesIO(ask_storage(os.fspath(path), lambda filesystem, file: filesystem.cat_file(file)))
 
 
 @contextmanager

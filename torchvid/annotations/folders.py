@@ -8,7 +8,7 @@ from torchvid.annotations.files import VIDEO_EXTENSIONS, error_at, videos_among
 from torchvid.annotations.labels import Labels
 from torchvid.annotations.table import Annotations, TextColumn
 from torchvid.sources.kinds import Location, is_http, is_url
-from torchvid.sources.remote import locate_url
+from torchvid.sources.remote import ask_storage
 
 
 def read_folder(root: Location, *, classes: Sequence[str] | None = None) -> Annotations:
@@ -76,8 +76,8 @@ def _walk(folder: str, prefix: str, ancestors: tuple[str, ...]) -> Iterator[str]
 
 
 def _list_url(url: str) -> Iterator[str]:
-    filesystem, folder = locate_url(url)
-    for path in filesystem.find(folder):
+    folder, paths = ask_storage(url, lambda filesystem, folder: (folder, filesystem.find(folder)))
+    for path in paths:
         relative = path.removeprefix(folder).lstrip("/")
         if is_http(url):
             relative = unquote(relative, errors="surrogateescape")

@@ -17,7 +17,7 @@ from torchvid.annotations.table import Annotations, Column, TextColumn
 from torchvid.annotations.tar_index import Entry, index_tar
 from torchvid.sources import TarMember
 from torchvid.sources.kinds import Location, is_url
-from torchvid.sources.remote import locate_url
+from torchvid.sources.remote import ask_storage
 
 _Sample: TypeAlias = dict[str, Entry]
 
@@ -73,8 +73,7 @@ def _glob(pattern: str) -> list[str]:
     if not is_url(pattern):
         found = glob.glob(pattern, recursive=True) if not os.path.exists(pattern) else [pattern]
     elif "*" in pattern.partition("?")[0]:
-        filesystem, path = locate_url(pattern)
-        found = [filesystem.unstrip_protocol(match) for match in filesystem.glob(path)]
+        found = ask_storage(pattern, lambda system, path: list(map(system.unstrip_protocol, system.glob(path))))
     else:
         found = [pattern]
     if not found:

@@ -1,13 +1,16 @@
 """Objects in storage that fsspec reaches. fsspec is imported when the first URL is opened."""
 
+import errno
+import os
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 from torchvid.errors import ChangedVideoError, MissingVideoError, NotAVideoError, StorageError
 from torchvid.sources.kinds import source_name, without_secrets
 from torchvid.sources.reader import Reader
 from torchvid.sources.retry import retrying
 
+T = TypeVar("T")
 Locator: TypeAlias = Callable[[], tuple[Any, str]]
 """Gives a file system and a path in it. It is called for each request: a file system serves one process only."""
 
@@ -34,6 +37,26 @@ def locate_url(url: str) -> tuple[Any, str]:
     except ValueError as error:
         raise StorageError(f"{source_name(url)}: {without_secrets(str(error))}") from None
     return _keep_alive(filesystem), path
+
+
+def ask_storage(url: str, question: Callable[[Any, str], T]) -> T:
+    """The answer to ``question(filesystem, path)``, for what is not a video. It is retried as a video's reads are.
+
+    What is missing or forbidden raises as it would on a disk, and no error shows the secrets in ``url``.
+    """
+    name, (filesystem, path) = source_name(url), locate_url(url)
+
+    def attempt() -> T | OSError:
+        try:
+            return question(filesystem, path)
+        except FileNotFoundError:
+            return FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), name)
+        except (PermissionError, IsADirectoryError, NotADirectoryError) as error:
+            return type(error)(f"{name}: {without_secrets(str(error))}")
+
+    if isinstance(answer := retrying(name, attempt), OSError):
+        raise answer
+    return answer
 
 
 def locate_file(file: Any) -> tuple[Any, str]:

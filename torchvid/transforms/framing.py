@@ -93,10 +93,14 @@ class Canvas:
 
     def framings(self) -> list[Framing]:
         """The result, for each view."""
-        if self.height * self.width > limits.MAX_PIXELS:
+        if (
+            self.height * self.width > limits.MAX_PIXELS
+            or self.height > limits.MAX_SIDE
+            or self.width > limits.MAX_SIDE
+        ):
             raise VideoLimitError(
                 f"the transforms make frames of {self.height} x {self.width}, over the limit of "
-                f"{limits.MAX_PIXELS:,} pixels; ask for a smaller size"
+                f"{limits.MAX_PIXELS:,} pixels, or {limits.MAX_SIDE:,} along a side; ask for a smaller size"
             )
         boxes = self._boxes()
         return [
