@@ -23,6 +23,6 @@ def thumbnails(source: Source, every: int = 100, **options: Any) -> FrameBatch:
 
     def find() -> Indices:
         bounds = [*range(0, len(decoder), every), len(decoder)]
-        return ThumbnailFinder(source, fetcher.video.table, bounds, fetcher.options.route(), fetcher.stats).find()
+        return ThumbnailFinder(source, fetcher.video.table, bounds, fetcher.route, fetcher.stats).find()
 
     return decoder.get_frames_at(fetcher.video.with_true_table(find))

@@ -87,14 +87,14 @@ class VideoDecoder:
         self._attach(video, options, choose_framing(video, transforms or ()))
 
     def _attach(self, video: Video, options: DecodeOptions, framing: Framing) -> None:
-        self._video, self._framing = video, framing
+        self._video = video
         self._fetcher = Fetcher(video, options, framing)
         self._read_ahead = ReadAhead(self._fetcher)
         self._described: tuple[FrameTable, VideoMetadata] | None = None
         self._locks: dict[int, threading.Lock] = {}  # by process: a fork may copy one that is held
 
     def __getstate__(self) -> tuple[Source, int, DecodeOptions, Framing]:
-        return self._video.source, self.stream_index, self._fetcher.options, self._framing
+        return self._video.source, self.stream_index, self._fetcher.options, self._fetcher.framing
 
     def __setstate__(self, state: tuple[Source, int, DecodeOptions, Framing]) -> None:
         source, stream_index, options, framing = state
@@ -127,7 +127,7 @@ class VideoDecoder:
     @property
     def cpu_fallback(self) -> CpuFallback:
         """Whether, and why, the CPU decodes this video for a CUDA device."""
-        refusal = self._fetcher.options.route().refusal(self._video.table)
+        refusal = self._fetcher.route.refusal(self._video.table)
         return CpuFallback(tuple(dict.fromkeys([*filter(None, [refusal]), *self.stats["fallbacks"]])))
 
     def __len__(self) -> int:

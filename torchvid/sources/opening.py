@@ -59,7 +59,7 @@ def _open(source: Source, descriptor: int) -> Reader:
 
 
 def _local_path(location: str) -> str | None:
-    if "://" not in location or not is_url(location):
+    if not is_url(location):
         return location
     return locate_url(location)[1] if location.startswith("file://") else None
 

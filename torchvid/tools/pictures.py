@@ -10,7 +10,7 @@ from av.packet import PacketSideData, packet_sidedata_type_from_literal
 
 from torchvid.engine import Video
 from torchvid.engine.records import PictureFormat
-from torchvid.engine.runs import MAY_FAIL, NUMBER, Run, damage_error, open_decoder, plan
+from torchvid.engine.runs import MAY_FAIL, NUMBER, SIZE, Run, damage_error, open_decoder, plan
 
 
 def all_pictures(video: Video, threads: int) -> Iterator[tuple[av.VideoFrame, PictureFormat]]:
@@ -50,7 +50,7 @@ def pictures_of(video: Video, run: Run, threads: int) -> Iterator[av.VideoFrame]
 
 def _packets(video: Video, run: Run) -> Iterator[tuple[int, "av.Packet[Any] | None"]]:
     palettes = {setup.first_packet: setup.palette for setup in video.table.description.setups}
-    filled = (row for row in run.packets.tolist() if row[2])
+    filled = (row for row in run.packets.tolist() if row[SIZE])
     for position, (number, offset, size, *_) in enumerate(filled):
         data = (b"" if position else run.setup.headers) + run.payload[offset : offset + size]
         packet: av.Packet[Any] = av.Packet(len(data))  # a copy has the padding that decoders read into

@@ -63,7 +63,7 @@ struct Parameters {
 };
 
 struct PixelFormat {
-  static constexpr uint64_t kPalette = 1 << 1, kRgb = 1 << 5, kAlpha = 1 << 7;
+  static constexpr uint64_t kPalette = 1 << 1, kRgb = 1 << 5;
   // Big-endian, paletted, packed into bits, Bayer and floating-point formats.
   static constexpr uint64_t kExotic = 1 << 0 | kPalette | 1 << 2 | 1 << 8 | 1 << 9;
 
