@@ -156,6 +156,8 @@ def _encode(pictures: Iterator[av.VideoFrame], spec: Spec, path: Path) -> None:
             picture.pict_type = av.video.frame.PictureType.NONE  # The encoder would copy the footage's structure.
             container.mux(stream.encode(picture))
         container.mux(stream.encode())
+    if os.sched_getscheduler(0) == os.SCHED_FIFO:  # As root, SVT-AV1 leaves this thread real-time, starving the rest.
+        os.sched_setscheduler(0, os.SCHED_OTHER, os.sched_param(0))
 
 
 def _repeat(part: Path, length: int, spec: Spec, path: Path) -> None:

@@ -1,6 +1,7 @@
 """The benchmarks run, on the videos that they describe, and notice wrong frames. Speed is not asserted."""
 
 import json
+import os
 import subprocess
 import sys
 import threading
@@ -12,6 +13,7 @@ from pathlib import Path
 import av
 import pytest
 import torch
+from videos import write_video
 
 from benchmarks import overhead
 from benchmarks.checking import Sample, mismatch, shrink
@@ -155,3 +157,8 @@ def test_samplers(run, work):
 def test_soak(run):
     rows = run("benchmarks.soak", "--clips", "64", "--files", "32", "--reports", "2")
     assert [row["clips"] for row in rows] == [0, 32, 64]
+
+
+def test_encoding_av1_leaves_no_real_time_thread(tmp_path):
+    write_video(tmp_path / "a.mp4", 2, codec="libsvtav1")
+    assert os.SCHED_FIFO not in {os.sched_getscheduler(int(thread)) for thread in os.listdir("/proc/self/task")}
