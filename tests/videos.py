@@ -86,7 +86,8 @@ def write_video(
             frame.pts, frame.time_base = n if pts is None else pts[n], 1 / Fraction(fps)
             container.mux(stream.encode(frame))
         container.mux(stream.encode(None))
-    if os.sched_getscheduler(0) == os.SCHED_FIFO:  # As root, SVT-AV1 leaves this thread real-time, starving the rest.
+    # As root, SVT-AV1 leaves this thread real-time, which starves all others.
+    if hasattr(os, "sched_getscheduler") and os.sched_getscheduler(0) == os.SCHED_FIFO:
         os.sched_setscheduler(0, os.SCHED_OTHER, os.sched_param(0))
     return path
 

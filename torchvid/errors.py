@@ -1,4 +1,28 @@
-"""What torchvid raises about a video."""
+"""What torchvid raises about a video, and how the names in its errors and log lines stay text."""
+
+import logging
+
+
+def printable(text: str) -> str:
+    """``text`` with Python's escapes for line breaks, a terminal's control codes and bytes that are not UTF-8.
+
+    A file's name may hold any of them. Backslashes stay single, so text that passes twice comes out the same.
+    """
+    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
+
+
+def _printable_message(message: str) -> str:
+    # DataLoader rebuilds a worker's exception from its whole traceback, whose lines must stay lines.
+    is_rebuilt = "Traceback (most recent call last):\n" in message
+    return "\n".join(map(printable, message.split("\n") if is_rebuilt else [message]))
+
+
+def _make_printable(record: logging.LogRecord) -> bool:
+    record.msg, record.args = printable(record.getMessage()), None
+    return True
+
+
+logging.getLogger("torchvid").addFilter(_make_printable)
 
 
 class VideoError(RuntimeError):
@@ -11,7 +35,7 @@ class VideoError(RuntimeError):
         self.cause = cause
 
     def __str__(self) -> str:
-        return f"{self.source}: {self.cause}" if self.cause else self.source
+        return _printable_message(f"{self.source}: {self.cause}" if self.cause else self.source)
 
 
 class MissingVideoError(VideoError):
@@ -48,3 +72,6 @@ class SamplingError(VideoError):
 
 class StorageError(OSError):
     """Storage did not answer. It is no ``VideoError``, so ``on_error`` never mistakes an outage for a bad file."""
+
+    def __str__(self) -> str:
+        return _printable_message(super().__str__())

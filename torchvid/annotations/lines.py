@@ -4,7 +4,14 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import TextIO
 
-from torchvid.annotations.files import ANIMATION_EXTENSIONS, MAX_TITLE_LINES, VIDEO_EXTENSIONS, error_at
+from torchvid.annotations.files import (
+    ANIMATION_EXTENSIONS,
+    MAX_TITLE_LINES,
+    VIDEO_EXTENSIONS,
+    AnnotationError,
+    error_at,
+)
+from torchvid.sources import source_name
 from torchvid.sources.kinds import Location
 
 # A block is freed before its objects set off the garbage collector, whose full passes are slow once torch is loaded.
@@ -68,14 +75,32 @@ def scan_list(path: Location, text: TextIO) -> Iterator[tuple[Sequence[int], lis
 
 
 def rename_in_list(line: str, video: str) -> str:
-    """A row's line with another path, in quotes if it had them or needs them."""
+    """A row's line with another path, in quotes if it had them or needs them. Raises if none can hold it."""
+    require_utf8(video)
+    if "\n" in video or "\r" in video:
+        raise unwritable(video, "a line break")
     match = _PATH.match(line)
     assert match is not None  # scan_list has taken it for a row.
     before, after = line[: match.start(1)], line[match.end(1) :]
-    plain = _PATH.match(before + video + after)
-    if match[1].startswith('"') or not plain or plain[1] != video:
-        video = quote(video)
-    return before + video + after
+    # At the start of a file, U+FEFF would be taken for the mark of its encoding.
+    prefers_quotes = match[1].startswith('"') or video.startswith("\ufeff")
+    for cell in (quote(video), video) if prefers_quotes else (video, quote(video)):
+        if (found := _PATH.match(before + cell + after)) and found[1] == cell and unquote(cell) == video:
+            return before + cell + after
+    raise unwritable(video, "no extension or folder, or a quote before the first")
+
+
+def require_utf8(video: str) -> None:
+    """Raise for a path whose bytes are not UTF-8, as annotation files are."""
+    try:
+        video.encode()
+    except UnicodeEncodeError:
+        raise unwritable(video, "bytes that are not UTF-8") from None
+
+
+def unwritable(video: str, what: str) -> AnnotationError:
+    """The error for a path that would not be read back from an annotation file, because it has ``what``."""
+    return AnnotationError(f"the path {source_name(video)!r} cannot be written in a list: it has {what}; rename it")
 
 
 def quote(cell: str) -> str:

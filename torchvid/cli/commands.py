@@ -15,7 +15,7 @@ from torchvid import tools
 from torchvid.cli import text
 from torchvid.decoders import VideoDecoder, probe, thumbnails
 from torchvid.engine import Engine
-from torchvid.errors import VideoError
+from torchvid.errors import VideoError, printable
 from torchvid.samplers import RandomIndexClips, UniformFrames
 from torchvid.tools.files import whole_file
 from torchvid.transforms import RandomHorizontalFlip, RandomResizedCrop
@@ -40,7 +40,7 @@ class _Program(click.Group):
         except KeyboardInterrupt:
             sys.exit(INTERRUPTED)
         except (ValueError, OSError, RuntimeError) as error:
-            click.echo(f"Error: {text.printable(str(error))}", err=True)
+            click.echo(f"Error: {printable(str(error))}", err=True)
             is_misuse = isinstance(error, ValueError | FileNotFoundError | FileExistsError)
             sys.exit(BAD_VIDEOS if isinstance(error, VideoError) else MISUSE if is_misuse else FAILURE)
 
@@ -54,7 +54,7 @@ def _option_of(
 
 
 def _print(as_json: bool, fields: dict[str, Any], lines: list[str], has_bad_videos: bool = False) -> None:
-    click.echo(json.dumps(fields, indent=2, default=str) if as_json else "\n".join(map(text.printable, lines)))
+    click.echo(json.dumps(fields, indent=2, default=str) if as_json else "\n".join(map(printable, lines)))
     if has_bad_videos:
         sys.exit(BAD_VIDEOS)
 

@@ -17,11 +17,6 @@ _LIMITS = {
 }
 
 
-def printable(line: str) -> str:
-    """``line`` with escapes for what a terminal would obey or could not show, which file names may hold."""
-    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in line)
-
-
 def of_video(video: VideoMetadata, nvdec_refusal: str) -> list[str]:
     claim = video.num_frames_from_header
     tags = {
