@@ -14,6 +14,7 @@ from torchvid.annotations import (
 from torchvid.batches import decode
 from torchvid.batches.clip import Clip
 from torchvid.datapipes import Videos as videos
+from torchvid.datasets import Rows, concat
 from torchvid.decoders import VideoDecoder, VideoMetadata, probe, thumbnails
 from torchvid.engine import empty_cache
 from torchvid.errors import (
@@ -44,6 +45,7 @@ __all__ = [
     "MissingVideoError",
     "NoVideoStreamError",
     "NotAVideoError",
+    "Rows",
     "SamplingError",
     "StorageError",
     "TarMember",
@@ -54,6 +56,7 @@ __all__ = [
     "VideoMetadata",
     "bench",
     "check",
+    "concat",
     "contact_sheet",
     "datapipes",
     "decode",

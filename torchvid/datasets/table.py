@@ -1,0 +1,175 @@
+"""``Rows``: a dataset that is held column by column, so that ten million rows are a few flat buffers."""
+
+import copy
+import math
+import reprlib
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, overload
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike, NDArray
+from torch.utils.data import IterableDataset
+
+from torchvid.datasets.columns import Column, Positions, as_array, as_column
+from torchvid.datasets.metadata import RowsMetadata
+from torchvid.datasets.weights import weights_of
+from torchvid.rows import Indexable, as_row
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+UNLABELLED = -1
+ABSENT: dict[str, Any] = {"label": UNLABELLED, "start": 0.0, "end": math.inf}
+"""What a row has for a field that only other rows bring. For any other field it is None."""
+
+
+class Rows(Sequence[dict[str, Any]]):
+    """A read-only sequence of rows.
+
+    A number gives one row, as a new dict. A slice, a mask or an array of numbers gives ``Rows`` that share these
+    columns.
+
+    Args:
+        columns: For each field, a list, a NumPy array or an Arrow array, with a value for each row.
+        classes: The name of each label.
+    """
+
+    classes: list[str]
+    """The name of each label; empty without labels. Pass it as ``classes=`` when reading another split."""
+
+    def __init__(self, columns: Mapping[str, Any], classes: Iterable[str] = ()) -> None:
+        if not isinstance(columns, Mapping):
+            raise TypeError(
+                f"Rows takes a dict of columns, not a {type(columns).__name__}. "
+                "tv.videos, tv.concat and tv.probe_rows take a list of rows as it is."
+            )
+        self._columns = {name: as_column(values) for name, values in columns.items()}
+        lengths = {name: len(column) for name, column in self._columns.items()}
+        if len(set(lengths.values())) > 1:
+            raise ValueError(f"the columns must have one length, but they have {lengths}")
+        self._positions: Positions = range(max(lengths.values(), default=0))
+        self._metadata: RowsMetadata | None = None
+        self.classes = list(classes)
+
+    def __len__(self) -> int:
+        return len(self._positions)
+
+    @overload
+    def __getitem__(self, index: int | np.integer[Any]) -> dict[str, Any]: ...
+    @overload
+    def __getitem__(self, index: "slice | Sequence[int] | NDArray[Any] | torch.Tensor") -> "Rows": ...
+    def __getitem__(self, index: Any) -> "dict[str, Any] | Rows":
+        if type(index) is not int and not _is_one_number(index):
+            return self._subset(index)
+        try:
+            position = self._positions[index]
+        except IndexError:
+            raise self._out_of_range(index) from None
+        return {name: column[position] for name, column in self._columns.items()}
+
+    def __repr__(self) -> str:
+        return f"<Rows: {len(self)} rows of {', '.join(map(str, self._columns))}; {len(self.classes)} classes>"
+
+    @property
+    def fields(self) -> list[str]:
+        """The keys of every row."""
+        return list(self._columns)
+
+    @property
+    def is_probed(self) -> bool:
+        """Whether there is ``metadata``."""
+        return self._metadata is not None
+
+    @property
+    def metadata(self) -> RowsMetadata:
+        """The sizes, lengths and rates of the rows' videos."""
+        if self._metadata is None:
+            raise AttributeError("these rows have no metadata yet; get it with rows = tv.probe_rows(rows)")
+        return self._metadata
+
+    def with_metadata(self, metadata: RowsMetadata) -> "Rows":
+        """The same rows, with ``metadata``."""
+        rows = copy.copy(self)
+        rows.classes, rows._metadata = list(self.classes), metadata
+        return rows
+
+    def column(self, name: str) -> NDArray[Any]:
+        """One field of every row: numbers in their own dtype, and anything else as an array of objects."""
+        column, positions = self.stored(name)
+        return np.require(column.values(positions), requirements="W")  # Arrow's own memory is read-only, so is copied.
+
+    def arrow(self, name: str) -> "pa.ChunkedArray | None":
+        """One field as it is stored, or None if it holds Python objects.
+
+        Text is ``large_binary``. Videos are their paths as written, without ``root``, or their names in their tars.
+        """
+        column, positions = self.stored(name)
+        return column.arrow(positions)
+
+    def stored(self, name: str) -> tuple[Column, Positions]:
+        """The column behind a field, and where these rows are in it."""
+        if name not in self._columns:
+            raise KeyError(f"these rows have no field {name!r}; they have {self.fields}")
+        return self._columns[name], self._positions
+
+    def weights(self, by: str | ArrayLike, shares: Mapping[Any, float] | None = None) -> NDArray[np.float64]:
+        """A weight for each row, so that each value of ``by`` gets its share of an epoch. They add up to 1.
+
+        Args:
+            by: A field's name, or an array with a value for each row.
+            shares: A number for each value, in any unit; equal by default. Labels may go by their classes' names.
+        """
+        values = self.column(by) if isinstance(by, str) else np.asarray(by)
+        if values.shape != (len(self),):
+            raise ValueError(f"by must be a field's name or hold {len(self)} values; got the shape {values.shape}")
+        is_label = isinstance(by, str) and by == "label"
+        aliases: dict[Hashable, Hashable] = {name: label for label, name in enumerate(self.classes) if is_label}
+        return weights_of(values, shares, aliases)
+
+    def _subset(self, index: Any) -> "Rows":
+        rows = copy.copy(self)
+        chosen = index if isinstance(index, slice) else self._checked(index)
+        rows._positions = self._positions[chosen] if isinstance(chosen, slice) else as_array(self._positions)[chosen]
+        rows._metadata = None if self._metadata is None else self._metadata[chosen]
+        rows.classes = list(self.classes)
+        return rows
+
+    def _checked(self, index: Any) -> NDArray[Any]:
+        chosen = index.numpy(force=True) if isinstance(index, torch.Tensor) else np.asarray(index)
+        if chosen.ndim != 1 or (chosen.size and chosen.dtype.kind not in "biu"):
+            remedy = f"; for a field, use rows.column({index!r})" if isinstance(index, str) else ""
+            raise TypeError(
+                f"Rows take a number, a slice, a mask or a 1-D array of numbers; got {reprlib.repr(index)}{remedy}"
+            )
+        if chosen.dtype == bool:
+            if len(chosen) != len(self):
+                raise IndexError(f"a mask needs an entry for each of the {len(self)} rows, but has {len(chosen)}")
+            return chosen
+        if (outside := chosen[(chosen < -len(self)) | (chosen >= len(self))]).size:
+            raise self._out_of_range(outside[0])
+        return chosen.astype(np.int64, copy=False)
+
+    def _out_of_range(self, index: object) -> IndexError:
+        return IndexError(f"there is no row {index} among {len(self)}")
+
+
+def _is_one_number(index: Any) -> bool:
+    """Not a bool, which is what comparing a whole column with something of another kind can give."""
+    return hasattr(index, "__index__") and np.ndim(index) == 0 and not isinstance(index, bool | np.bool_)
+
+
+def as_rows(dataset: Indexable) -> Rows:
+    """``dataset`` itself if it is ``Rows``. Any other sequence or map-style dataset is read once, here."""
+    if isinstance(dataset, Rows):
+        return dataset
+    is_indexable = hasattr(dataset, "__len__") and hasattr(dataset, "__getitem__")
+    if not is_indexable or isinstance(dataset, str | bytes | Mapping | IterableDataset):
+        raise TypeError(
+            f"expected a sequence or map-style dataset of rows, not a {type(dataset).__name__}. "
+            "Pass a list, such as [path], list(paths) or tv.read_folder(root)."
+        )
+    rows = [as_row(dataset[index]) for index in range(len(dataset))]
+    fields = dict.fromkeys(field for row in rows for field in row)
+    columns = {field: [row.get(field, ABSENT.get(field)) for row in rows] for field in fields}
+    return Rows(columns, getattr(dataset, "classes", None) or ())
