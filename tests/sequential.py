@@ -6,7 +6,6 @@ import av
 import numpy as np
 import reference
 import torch
-from videos import open_leniently
 
 import torchvid as tv
 
@@ -15,7 +14,7 @@ MATRIX_NAMES = {1: "bt709", 9: "bt2020"}
 
 def shown_frames(path):
     """Yields what a player shows: it passes over packets that fail, such as those before the first keyframe."""
-    with open_leniently(path) as container:
+    with av.open(str(path)) as container:
         stream = container.streams.best("video")
         stream.codec_context.thread_count = 1
         stream.codec_context.flags |= av.codec.context.Flags.unaligned

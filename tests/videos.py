@@ -102,14 +102,9 @@ def remux(source, target, edit=lambda packets: packets, container_options=None):
     return target
 
 
-def open_leniently(path):
-    """PyAV 18 raises for tags that are not UTF-8."""
-    return av.open(str(path), **({"metadata_errors": "ignore"} if av.__version__.startswith("18.") else {}))
-
-
 def decode_sequentially(path):
     """Every frame, as PyAV gives it from the first packet to the last."""
-    with open_leniently(path) as container:
+    with av.open(str(path)) as container:
         stream = container.streams.best("video")
         stream.codec_context.flags |= av.codec.context.Flags.unaligned
         return list(container.decode(stream))

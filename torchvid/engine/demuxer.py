@@ -2,9 +2,9 @@
 
 import io
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import lru_cache
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple, cast
 
 import av
 from av.container import InputContainer
@@ -18,11 +18,14 @@ _CONTAINERS = (
     "apng,asf,av1,avi,dv,flv,gif,h263,h264,hevc,ivf,live_flv,m4v,matroska,mjpeg,mov,mpeg,mpegts,mpegvideo,mxf,nut,obu,"
     "ogg,rm,vc1,vvc,wtv,yuv4mpegpipe"
 )
-_CONTAINER_OPTIONS = {"format_whitelist": _CONTAINERS, "protocol_whitelist": "none"}
+_CONTAINER_OPTIONS = {
+    "format_whitelist": _CONTAINERS,
+    "protocol_whitelist": "none",
+    "resync_size": str(2**31 - 1),  # the padding that MPEG-TS's demuxer gets past; by default, only 64 KiB
+}
 PIXEL_LIMIT = {"max_pixels": str(2 * limits.MAX_VIDEO_PIXELS)}  # FFmpeg counts padding too
-# PyAV 18 raises for tags that are not UTF-8 unless told otherwise. Later versions neither raise nor take the option.
-_METADATA_OPTIONS: dict[str, Any] = {"metadata_errors": "ignore"} if av.__version__.startswith("18.") else {}
 _BLOCK_SIZE = 1 << 18
+_MAX_FAILURES_IN_ONE_PLACE = 1000
 
 
 class BlockFile(io.RawIOBase):
@@ -32,6 +35,8 @@ class BlockFile(io.RawIOBase):
         self.size = reader.size
         self.failure: Exception | None = None
         """What stopped ``read``. FFmpeg sees only the end of the file, since it would retry or skip an error."""
+        self.furthest = 0
+        """The end of all that ``read`` has given."""
         self._position = 0
         self._block = lru_cache(maxsize=16)(lambda number: reader.read(number * _BLOCK_SIZE, _BLOCK_SIZE))
 
@@ -50,6 +55,8 @@ class BlockFile(io.RawIOBase):
         except Exception as error:
             data, self.failure = b"", error
         self._position += len(data)
+        if data:
+            self.furthest = max(self.furthest, self._position)
         return data
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
@@ -91,12 +98,7 @@ def _open_container(name: str, file: BlockFile) -> InputContainer:
         raise NotAVideoError(name, "it is empty")
     try:
         container: InputContainer = av.open(
-            file,
-            "r",
-            options=PIXEL_LIMIT,
-            container_options=_CONTAINER_OPTIONS,
-            **_METADATA_OPTIONS,
-            buffer_size=_BLOCK_SIZE,
+            file, "r", options=PIXEL_LIMIT, container_options=_CONTAINER_OPTIONS, buffer_size=_BLOCK_SIZE
         )
     except av.EOFError:
         raise TruncatedVideoError(name, "the file ends within its header; download it again") from None
@@ -135,7 +137,23 @@ def _candidate(stream: av.VideoStream) -> _Candidate:
     return _Candidate(is_default, stream.frames != 1, context.bit_rate or 0, context.width * context.height)
 
 
-def packets_of(stream: av.VideoStream) -> Iterator["av.Packet[av.VideoStream]"]:
-    """The stream's packets, up to the end of the file or to damage that the demuxer cannot get past."""
-    with suppress(av.FFmpegError):
-        yield from (packet for packet in cast(InputContainer, stream.container).demux(stream) if packet.size)
+def demux(stream: av.VideoStream, file: BlockFile) -> Iterator["av.Packet[av.VideoStream] | None"]:
+    """The stream's packets up to the end of the file, with None wherever the demuxer failed and then went on."""
+    failures, furthest = 0, file.furthest
+    while failures < _MAX_FAILURES_IN_ONE_PLACE and not file.failure:
+        try:
+            for packet in cast(InputContainer, stream.container).demux(stream):
+                if packet.size:
+                    failures = 0
+                    yield packet
+            return
+        except av.FFmpegError as error:
+            if isinstance(error, MemoryError):
+                raise
+        failures, furthest = 1 + failures * (furthest == file.furthest), file.furthest
+        yield None
+
+
+def packets_of(stream: av.VideoStream, file: BlockFile) -> Iterator["av.Packet[av.VideoStream]"]:
+    """The stream's packets alone."""
+    return (packet for packet in demux(stream, file) if packet is not None)

@@ -12,6 +12,6 @@ except ImportError as error:
     raise ImportError("torchvid's native library is missing; in its checkout, run: pip install -e .") from error
 
 if not cpu.adopt_ffmpeg(os.fsencode(av._core.__file__)):
-    raise ImportError(f"torchvid cannot drive the FFmpeg of PyAV {av.__version__}; run: pip install 'av>=18,<20'")
+    raise ImportError(f"torchvid cannot drive the FFmpeg of PyAV {av.__version__}; run: pip install 'av>=19.2,<20'")
 
 __all__ = ["cpu"]

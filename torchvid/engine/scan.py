@@ -29,7 +29,7 @@ def scan(reader: Reader, stream_index: int | None) -> "cpu.Survey":
     """Everything that the engine builds a frame table from, as csrc/index/survey.h explains it."""
     file = BlockFile(reader)
     with open_stream(reader.name, file, stream_index) as stream:
-        context, packets = stream.codec_context, packets_of(stream)
+        context, packets = stream.codec_context, packets_of(stream, file)
         cpu.check_size(context.width, context.height, video_limits())
         survey, stream_tags = _begin_survey(context), _tags(context)
         aspect = _terms(stream.sample_aspect_ratio)

@@ -33,16 +33,16 @@ class ScatteredPackets:
         file = BlockFile(reader)
         with open_stream(reader.name, file, self.stream_index) as stream:
             for stretch in filter(None, stretches):
-                _collect(self._packets_around(stream, stretch[0], stretch[-1]), found)
+                _collect(self._packets_around(stream, file, stretch[0], stretch[-1]), found)
         if not all(found.values()):
             file.seek(0)
             with open_stream(reader.name, file, self.stream_index) as stream:
-                _collect(map(bytes, packets_of(stream)), found)
+                _collect(map(bytes, packets_of(stream, file)), found)
         if not all(found.values()):
             raise DamagedVideoError(reader.name, "the demuxer did not find a packet again")
         return [found[key] for key in chain(*keys)]
 
-    def _packets_around(self, stream: av.VideoStream, first: int, last: int) -> Iterator[bytes]:
+    def _packets_around(self, stream: av.VideoStream, file: BlockFile, first: int, last: int) -> Iterator[bytes]:
         # The demuxer may split the first packets after a seek differently, so start two positions early.
         position = int(self.positions[first])
         for _ in range(2):
@@ -53,7 +53,7 @@ class ScatteredPackets:
         except av.FFmpegError:
             return
         count = last - self.positions.searchsorted(position) + 3
-        yield from (bytes(packet) for _, packet in zip(range(count), packets_of(stream), strict=False))
+        yield from (bytes(packet) for _, packet in zip(range(count), packets_of(stream, file), strict=False))
 
 
 def _collect(packets: Iterator[bytes], found: dict[tuple[int, int], bytes]) -> None:
