@@ -18,12 +18,10 @@ _CONTAINERS = (
     "apng,asf,av1,avi,dv,flv,gif,h263,h264,hevc,ivf,live_flv,m4v,matroska,mjpeg,mov,mpeg,mpegts,mpegvideo,mxf,nut,obu,"
     "ogg,rm,vc1,vvc,wtv,yuv4mpegpipe"
 )
-_CONTAINER_OPTIONS = {
-    "format_whitelist": _CONTAINERS,
-    "protocol_whitelist": "none",
-    "resync_size": str(2**31 - 1),  # the padding that MPEG-TS's demuxer gets past; by default, only 64 KiB
-}
+_CONTAINER_OPTIONS = {"format_whitelist": _CONTAINERS, "protocol_whitelist": "none"}
 PIXEL_LIMIT = {"max_pixels": str(2 * limits.MAX_VIDEO_PIXELS)}  # FFmpeg counts padding too
+# By default, the demuxer of MPEG-TS gives up after 64 KiB of padding.
+_OPTIONS = PIXEL_LIMIT | {"resync_size": str(2**31 - 1)}
 _BLOCK_SIZE = 1 << 18
 _MAX_FAILURES_IN_ONE_PLACE = 1000
 
@@ -98,7 +96,7 @@ def _open_container(name: str, file: BlockFile) -> InputContainer:
         raise NotAVideoError(name, "it is empty")
     try:
         container: InputContainer = av.open(
-            file, "r", options=PIXEL_LIMIT, container_options=_CONTAINER_OPTIONS, buffer_size=_BLOCK_SIZE
+            file, "r", options=_OPTIONS, container_options=_CONTAINER_OPTIONS, buffer_size=_BLOCK_SIZE
         )
     except av.EOFError:
         raise TruncatedVideoError(name, "the file ends within its header; download it again") from None
