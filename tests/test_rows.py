@@ -13,9 +13,9 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.utils.data import DataLoader
+from videos import frame_numbers, write_video
 
 import torchvid as tv
-from tests.videos import frame_numbers, write_video
 from torchvid.datasets import as_rows
 from torchvid.samplers import UniformFrames
 

@@ -14,7 +14,7 @@ from torchvid.annotations import (
 from torchvid.batches import decode
 from torchvid.batches.clip import Clip
 from torchvid.datapipes import Videos as videos
-from torchvid.datasets import Rows, concat
+from torchvid.datasets import Rows, concat, probe_rows
 from torchvid.decoders import VideoDecoder, VideoMetadata, probe, thumbnails
 from torchvid.engine import empty_cache
 from torchvid.errors import (
@@ -64,6 +64,7 @@ __all__ = [
     "prepare",
     "preview",
     "probe",
+    "probe_rows",
     "read_csv",
     "read_folder",
     "read_kinetics",

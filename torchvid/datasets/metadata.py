@@ -1,7 +1,7 @@
 """What probing has found of each row's video."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any
 
 import numpy as np
@@ -56,3 +56,11 @@ class RowsMetadata:
     def joined(cls, parts: Sequence["RowsMetadata"]) -> "RowsMetadata":
         """The rows of ``parts``, one after another."""
         return cls(**{name: np.concatenate([vars(part)[name] for part in parts]) for name in vars(parts[0])})
+
+
+NUMBERS: dict[str, type[np.number[Any]]] = {
+    field.name: np.int64 if field.type == NDArray[np.int64] else np.float64
+    for field in fields(RowsMetadata)
+    if field.name != "error"
+}
+"""The dtype of each field but ``error``."""

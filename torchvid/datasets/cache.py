@@ -1,0 +1,140 @@
+"""The Parquet file in which ``probe_rows`` keeps what it has found. docs/rows.md gives the format.
+
+It holds only videos that opened. An error may be an outage in disguise, such as a proxy's page in place of the file,
+so the videos that failed are tried again each time.
+"""
+
+import fcntl
+import logging
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from torchvid.datasets.metadata import NUMBERS
+from torchvid.datasets.stamps import UNKNOWN, Stamps
+from torchvid.drafts import whole_file
+from torchvid.errors import printable
+from torchvid.sources import source_name
+from torchvid.sources.kinds import Location, is_url
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+VERSION = 1
+"""Raise it when the columns change, or when a video that has not changed would get other values."""
+
+_VERSION_KEY = b"torchvid.probe_rows"
+_log = logging.getLogger("torchvid")
+
+
+class Cache:
+    """Any number of processes may use one file at once, each for videos of its own or for the same ones."""
+
+    def __init__(self, path: Location) -> None:
+        if is_url(os.fspath(path)):
+            raise ValueError(f"cache must be a local path, but {source_name(path)} is a URL")
+        self._path = Path(os.path.realpath(path))  # Writing would otherwise replace a link to the cache.
+        self._name = printable(source_name(path))
+        self._lock: int | None = None
+
+    def fill(self, found: dict[str, NDArray[Any]], stamps: Stamps) -> NDArray[np.bool_]:
+        """Copy into ``found`` what is known of the videos that have not changed, and say which those are."""
+        import pyarrow.compute as pc
+
+        table = self._read()
+        if table is None or not len(table):
+            return np.zeros(len(stamps.sizes), bool)
+        entries = pc.index_in(stamps.names, table["video"]).fill_null(-1).to_numpy()
+        is_known: NDArray[np.bool_] = entries >= 0
+        for name, values in (("size", stamps.sizes), ("version", stamps.versions)):
+            is_known &= table[name].to_numpy()[entries] == values
+        for name, values in found.items():
+            np.copyto(values, table[name].to_numpy()[entries], where=is_known)
+        return is_known
+
+    @contextmanager
+    def turn(self) -> Iterator[None]:
+        """The first process to come probes, and the others wait for it before they enter.
+
+        The lock only saves work. Where there is none to be had, every process probes, and the file is still whole.
+        """
+        path = self._path.with_name(f".{self._path.name}.lock")
+        with ExitStack() as stack:
+            with suppress(OSError):
+                path.parent.mkdir(parents=True, exist_ok=True)
+                lock = stack.enter_context(path.open("ab")).fileno()
+                stack.callback(_remove, path)
+                try:
+                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                except BlockingIOError:
+                    fcntl.flock(lock, fcntl.LOCK_EX)
+                    fcntl.flock(lock, fcntl.LOCK_UN)  # What is left, such as the bad videos, all may probe at once.
+                stack.callback(fcntl.flock, lock, fcntl.LOCK_UN)  # Closing is not enough if a fork has copied it.
+                self._lock = lock
+            try:
+                yield
+            finally:
+                self._lock = None
+
+    def add(self, found: dict[str, NDArray[Any]], stamps: Stamps, is_new: NDArray[np.bool_]) -> None:
+        """Store the entries that ``is_new`` marks, beside those of other videos. Call this within ``turn``."""
+        import pyarrow as pa
+        import pyarrow.compute as pc
+        import pyarrow.parquet as pq
+
+        columns = {"video": stamps.names, "size": stamps.sizes, "version": stamps.versions, **found}
+        table = pa.table(columns, _schema()).filter(is_new & (stamps.sizes != UNKNOWN))
+        if not len(table):
+            return
+        if self._lock is not None:
+            fcntl.flock(self._lock, fcntl.LOCK_EX)
+        if (earlier := self._read()) is not None:
+            table = pa.concat_tables([earlier.filter(pc.invert(pc.is_in(earlier["video"], table["video"]))), table])
+        try:
+            with whole_file(self._path) as draft, draft.open("wb") as file:
+                pq.write_table(table, file, write_page_checksum=True)
+        except OSError as error:
+            _log.warning("%s cannot be written (%s), so these videos will be probed again", self._name, error.strerror)
+
+    def _read(self) -> "pa.Table | None":
+        """None if there is nothing to use. A file that may be something else is never taken for a cache to replace."""
+        import pyarrow as pa
+        import pyarrow.parquet as pq
+
+        try:
+            content = self._path.read_bytes()
+        except FileNotFoundError:
+            return None
+        if not content:
+            return None
+        version = None
+        with suppress(pa.ArrowException, OSError, UnicodeError):
+            file = pq.ParquetFile(pa.BufferReader(content), page_checksum_verification=True)
+            version = (file.metadata.metadata or {}).get(_VERSION_KEY)
+            if version == b"%d" % VERSION and (table := file.read()).schema == _schema():
+                return table
+        if version is None:
+            raise ValueError(
+                f"{self._name} is not a cache of probe_rows, or is too damaged to tell. "
+                "Delete it, or pass another path as cache=."
+            )
+        _log.info("%s is damaged or from another version of torchvid, and will be rebuilt", self._name)
+        return None
+
+
+def _schema() -> "pa.Schema":
+    import pyarrow as pa
+
+    stamp = [("video", pa.large_binary()), ("size", pa.int64()), ("version", pa.int64())]
+    numbers = [(name, pa.from_numpy_dtype(dtype)) for name, dtype in NUMBERS.items()]
+    return pa.schema(stamp + numbers, {_VERSION_KEY: str(VERSION)})
+
+
+def _remove(path: Path) -> None:
+    with suppress(OSError):
+        path.unlink()

@@ -1,0 +1,102 @@
+"""Stamps say which file a source is and which version of it, without reading it and without a URL's secrets."""
+
+import hashlib
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from tqdm import tqdm
+
+from torchvid.datasets.columns import encoded
+from torchvid.errors import VideoError
+from torchvid.sources import TarMember, open_source, source_name
+from torchvid.sources.kinds import is_url
+from torchvid.sources.waiting import result_of
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+UNKNOWN = -1
+_THREADS = 32  # They hide the latency of a network's storage.
+_FILES_PER_TASK, _URLS_PER_TASK = 2048, 4
+
+
+class Stamps(NamedTuple):
+    """An entry for each source."""
+
+    names: "pa.Array"
+    sizes: NDArray[np.int64]
+    """``UNKNOWN`` for what is missing, is in memory, or lies in storage that tells no versions apart."""
+    versions: NDArray[np.int64]
+    """A local file's time of writing, or a digest of what its storage says. A tar's members have the tar's."""
+
+
+def stamps_of(sources: Sequence[Any]) -> Stamps:
+    """The stamps of paths, URLs and tar members. Anything else is ``UNKNOWN``."""
+    names, paths = list(sources), list(sources)
+    urls: dict[str, list[int]] = {}
+    for position in [at for at, source in enumerate(sources) if type(source) is not str or "://" in source]:
+        names[position], location = _name_and_location(sources[position])
+        paths[position] = "" if is_url(location) else location
+        if is_url(location):
+            urls.setdefault(location, []).append(position)
+    found = _in_threads(_stamp_files, paths, _FILES_PER_TASK)
+    for positions, stamp in zip(urls.values(), _in_threads(_stamp_urls, list(urls), _URLS_PER_TASK), strict=True):
+        found[positions] = stamp
+    return Stamps(encoded(names).cast("large_binary"), found[:, 0], found[:, 1])
+
+
+def _name_and_location(source: object) -> tuple[str, str]:
+    if isinstance(source, TarMember):
+        name, location = _name_and_location(source.archive)
+        return f"{name}\0{source.offset}+{source.size}", location  # No path holds a NUL.
+    if not isinstance(source, str | os.PathLike):
+        return "", ""
+    location = os.fsdecode(source)
+    if not is_url(location):
+        return location, location
+    # A query may be a signature, which must not be stored, or may be all that tells two videos apart.
+    query = location.partition("?")[2]
+    return source_name(location) + (f"?{_digest(query):x}" if query else ""), location
+
+
+def _stamp_files(paths: Sequence[str]) -> NDArray[np.int64]:
+    stamps = np.full((len(paths), 2), UNKNOWN)
+    for position, path in enumerate(paths):
+        with suppress(OSError, ValueError):
+            status = os.stat(path)
+            stamps[position] = status.st_size, status.st_mtime_ns
+    return stamps
+
+
+def _stamp_urls(urls: Sequence[str]) -> NDArray[np.int64]:
+    stamps = np.full((len(urls), 2), UNKNOWN)
+    for position, url in enumerate(urls):
+        with suppress(VideoError), open_source(url) as reader:
+            if isinstance(reader.identity, tuple):
+                stamps[position] = reader.size, _digest(reader.identity[-1])
+    return stamps
+
+
+def _digest(value: object) -> int:
+    return int.from_bytes(hashlib.sha256(ascii(value).encode()).digest()[:8]) >> 1
+
+
+def _in_threads(
+    stamp: Callable[[Sequence[str]], NDArray[np.int64]], locations: Sequence[str], step: int
+) -> NDArray[np.int64]:
+    stamps = np.empty((len(locations), 2), np.int64)
+    pool = ThreadPoolExecutor(_THREADS, "torchvid-stamp")
+    try:
+        tasks = {first: pool.submit(stamp, locations[first : first + step]) for first in range(0, len(stamps), step)}
+        with tqdm(total=len(stamps), desc="looking for changes", unit="video", disable=None, leave=False) as bar:
+            for first, task in tasks.items():
+                stamps[first : first + step] = found = result_of(task)
+                bar.update(len(found))
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+    return stamps
