@@ -1,6 +1,7 @@
 """Servers on the loopback interface that the storage tests read from."""
 
 import contextlib
+import http.client
 import http.server
 import json
 import os
@@ -20,16 +21,21 @@ _WEED_PARTS = ("master", "volume", "filer", "s3")
 
 
 class FileServer(http.server.ThreadingHTTPServer):
-    """Serves ``files`` with ranges. ``faults`` holds what goes wrong with the next requests, one each."""
+    """Serves ``files`` with ranges. ``faults`` holds what goes wrong with the next requests, one each.
+
+    A fault is a status, a whole answer as ``(status, body, headers)``, or one of the words that ``_Handler`` knows.
+    """
 
     request_queue_size = 128
 
-    def __init__(self):
-        super().__init__(("127.0.0.1", 0), _Handler)
+    def __init__(self, handler):
+        super().__init__(("127.0.0.1", 0), handler)
         self.files = {}
         self.faults = []
         self.status = None
         """If set, the answer to every request."""
+        self.route = lambda path, headers: None
+        """Gives the fault for a request, if it has one. The path is decoded, and has its query string."""
         self.honours_ranges = True
         self.largest_answer = 1 << 40
         self.rendezvous = None
@@ -60,12 +66,15 @@ class _Handler(http.server.BaseHTTPRequestHandler):
             server.headers_seen.append(self.headers)
             server.paths_seen.append(self.path)
             fault = server.faults.pop(0) if server.faults else server.status
+        fault = fault or server.route(urllib.parse.unquote(self.path), self.headers)
         if server.rendezvous:
             server.rendezvous.wait(10)
         content = server.files.get(urllib.parse.unquote(self.path[1:].partition("?")[0]))
         if fault in ("hang up", "stall"):
             time.sleep(1 if fault == "stall" else 0)
             self.close_connection = True
+        elif isinstance(fault, tuple):
+            self._answer(*fault)
         elif isinstance(fault, int) or content is None:
             self._answer(fault or 404, b"error page", {})
         else:
@@ -86,8 +95,8 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         return self._answer(206, body, headers, cut_short=fault == "cut short")
 
     def _answer(self, status, body, headers, cut_short=False):
-        self.send_response(status)
-        for name, value in {**headers, "Content-Length": len(body)}.items():
+        self.send_response_only(status)
+        for name, value in {"Date": self.date_time_string(), **headers, "Content-Length": len(body)}.items():
             self.send_header(name, str(value))
         self.end_headers()
         self.close_connection = cut_short
@@ -100,9 +109,42 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         pass
 
 
+class _Proxy(_Handler):
+    """Passes requests on to the loopback interface, and refuses tunnels."""
+
+    def do_GET(self):
+        self.server.paths_seen.append(self.path)
+        self.server.headers_seen.append(self.headers)
+        target = urllib.parse.urlsplit(self.path)
+        if self.server.status or target.hostname != "127.0.0.1":
+            return self._answer(self.server.status or 403, b"", {})
+        with contextlib.closing(http.client.HTTPConnection(target.hostname, target.port)) as connection:
+            connection.request(self.command, self.path.partition(target.netloc)[2], headers=self.headers)
+            answer = connection.getresponse()
+            self.send_response_only(answer.status)
+            for header in answer.getheaders():
+                self.send_header(*header)
+            self.end_headers()
+            self.wfile.write(answer.read())
+
+    do_HEAD = do_CONNECT = do_GET
+
+
+def proxy_server():
+    return http_server(_Proxy)
+
+
+def redirect(url, **headers):
+    return 302, b"", {"Location": url, **headers}
+
+
+def as_json(value, status=200):
+    return status, json.dumps(value).encode(), {"Content-Type": "application/json"}
+
+
 @contextlib.contextmanager
-def http_server():
-    with FileServer() as server:
+def http_server(handler=_Handler):
+    with FileServer(handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         try:
             yield server

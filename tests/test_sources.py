@@ -14,6 +14,7 @@ import subprocess
 import sys
 import tarfile
 import tempfile
+import traceback
 import warnings
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
@@ -26,6 +27,7 @@ from servers import http_server
 
 from torchvid.errors import ChangedVideoError, MissingVideoError, NotAVideoError, StorageError, TruncatedVideoError
 from torchvid.sources import TarMember, open_source, retry, source_key, source_name
+from torchvid.sources.browsing import glob_url, is_folder_url, list_url, read_url
 
 CONTENT = random.Random(0).randbytes(200_000)
 
@@ -46,9 +48,20 @@ class Trickle:
     """The least that a file object can be, and it gives only part of what is asked."""
 
     def __init__(self, content):
-        file = io.BytesIO(content)
-        self.seek = file.seek
-        self.read = lambda size: file.read(min(size, 999))
+        self.content = io.BytesIO(content)
+
+    def read(self, size):
+        return self.content.read(min(size, 999))
+
+    def seek(self, offset, whence):
+        return self.content.seek(offset, whence)
+
+
+class Mute(Trickle):
+    """It never says where it is."""
+
+    def seek(self, offset, whence):
+        super().seek(offset, whence)
 
 
 def packed(path):
@@ -95,12 +108,14 @@ KINDS = {
     "raw file": lambda path, keep: keep(path.open("rb", buffering=0)),
     "temporary file": lambda path, keep: unflushed(keep(tempfile.NamedTemporaryFile())),  # noqa: SIM115
     "duck": lambda path, keep: Trickle(CONTENT),
+    "mute duck": lambda path, keep: Mute(CONTENT),
     "gzip file": lambda path, keep: keep(gzip.open(gzipped(path))),  # noqa: SIM115
     "file in a tar": lambda path, keep: keep(tarfile.open(packed(path))).extractfile("one.mp4"),  # noqa: SIM115
     "file in a zip": lambda path, keep: keep(keep(zipfile.ZipFile(zipped(path))).open("one.mp4")),
     "fsspec local file": lambda path, keep: keep(fsspec.open(path)),
     "fsspec HTTP file": lambda path, keep: keep(fsspec.open(keep(http_server()).add("a.mp4", CONTENT))),
     "file URL": lambda path, keep: f"file://{path}",
+    "encoded file URL": lambda path, keep: path.as_uri(),
     "chained URL": lambda path, keep: f"zip://one.mp4::{zipped(path)}",
     "HTTP": lambda path, keep: keep(http_server()).add("a video.mp4", CONTENT),
     "member": lambda path, keep: member(path, str),
@@ -200,6 +215,48 @@ def test_unusable_file_objects_are_refused(path):
     os.close(write_end)
     with pytest.raises(ValueError, match="closed"):
         open_source(pipe)
+
+
+@pytest.mark.parametrize("mistake", [TypeError, AttributeError, KeyError, ValueError, io.UnsupportedOperation])
+def test_a_mistake_in_a_file_object_is_no_outage(mistake):
+    file, calls = Trickle(CONTENT), []
+
+    def read(size):
+        calls.append(size)
+        raise mistake(message)
+
+    file.read, message = read, "a slip"
+    with pytest.raises(mistake, match="while reading <Trickle object>"):
+        open_source(file).read(0, 1)
+    message = "https://example.invalid/a?sig=SECRET"
+    with pytest.raises(StorageError, match=mistake.__name__) as caught:
+        open_source(file).read(0, 1)
+    assert "SECRET" not in "".join(traceback.format_exception(caught.value))
+    assert len(calls) == 2
+
+
+def test_file_urls_are_percent_decoded(tmp_path):
+    names = ["a b.mp4", "a%20b.mp4", "100%41.mp4", "été #1?.mp4", os.fsdecode(b"\xff.mp4")]
+    (root := tmp_path / "my videos").mkdir()
+    for name in names:
+        (root / name).write_bytes(os.fsencode(name))
+    for name in names:
+        for url in ((root / name).as_uri(), (root / name).as_uri().replace("://", "://localhost")):
+            assert open_source(url).read(0, 99) == read_url(url) == os.fsencode(name)
+    assert read_url(f"{root.as_uri()}/100%41.mp4") == b"100%41.mp4"
+    assert list_url(root.as_uri()) == sorted(names)
+    assert sorted(map(read_url, glob_url(f"{root.as_uri()}/*.mp4"))) == sorted(map(os.fsencode, names))
+
+
+def test_folders_in_archives_and_behind_caches_are_listed(tmp_path):
+    with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
+        for name in ("data/run/a.mp4", "data/run/.b.mp4", "data/c.mp4"):
+            archive.writestr(name, name)
+            fsspec.filesystem("memory").pipe(f"{tmp_path}/{name}", name.encode())
+    for form in (f"zip://data{{}}::{tmp_path}/a.zip", f"simplecache::memory://{tmp_path}/data{{}}"):
+        assert list_url(form.format("")) == ["c.mp4", "run/a.mp4"]
+        assert glob_url(form.format("/*/*.mp4")) == [form.format("/run/a.mp4")]
+        assert [is_folder_url(form.format(name)) for name in ("/run", "/c.mp4", "/gone")] == [True, False, False]
 
 
 def test_what_is_no_file_fails_at_once(tmp_path, path):

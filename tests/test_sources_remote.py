@@ -14,6 +14,8 @@ from test_annotations_tars import tar_of
 from torchvid.annotations import read_csv, read_dataset, read_folder, read_list, read_tars
 from torchvid.errors import ChangedVideoError, MissingVideoError, NotAVideoError, StorageError
 from torchvid.sources import http, open_source, retry
+from torchvid.sources.browsing import glob_url, is_folder_url, list_url, read_url
+from torchvid.sources.filesystems import locate_url
 
 CONTENT = random.Random(1).randbytes(1_000_000)
 
@@ -208,6 +210,25 @@ def test_s3_identity_follows_the_content(s3_port):
             reader.read(2, 4)
 
 
+def test_s3_listings_are_fresh_and_refusals_say_whose_fault_they_are(s3_port, monkeypatch):
+    for count in (1, 2):
+        fsspec.filesystem("s3").pipe_file(f"videos/growing/a/{count}.mp4", b"x")
+        assert len(list_url("s3://videos/growing")) == len(glob_url("s3://videos/growing/*/*.mp4")) == count
+    for user, error in (("stranger", PermissionError), ("nobody", StorageError)):
+        monkeypatch.setitem(fsspec.config.conf, "s3", s3_settings(s3_port, user))
+        for look, path in ((list_url, ""), (is_folder_url, ""), (glob_url, "/*/*"), (read_url, "/a/1.mp4")):
+            with pytest.raises(error, match="growing"):
+                look(f"s3://videos/growing{path}")
+
+
+def test_the_users_s3_settings_come_first(monkeypatch):
+    settings = s3_settings(9)
+    monkeypatch.setitem(fsspec.config.conf, "s3", settings)
+    assert locate_url(S3_URL)[0].config_kwargs == settings["config_kwargs"] | {"max_pool_connections": 128}
+    settings["config_kwargs"]["max_pool_connections"] = 5
+    assert locate_url(S3_URL)[0].config_kwargs == settings["config_kwargs"]
+
+
 def test_s3_annotations(s3_port):
     shards = {f"videos/shards/{n}.tar": tar_of({f"{n}.mp4": CONTENT[n:], f"{n}.txt": b"hello"}) for n in range(2)}
     fsspec.filesystem("s3").pipe({**shards, "videos/data/train.txt": b"run/a b.mp4 0\n"})
@@ -226,7 +247,7 @@ def test_a_list_outlasts_a_brief_outage(server, read):
 
 
 @pytest.mark.parametrize("read", [read_list, read_csv, read_dataset])
-@pytest.mark.parametrize(("status", "error"), [(404, FileNotFoundError), (403, StorageError), (503, StorageError)])
+@pytest.mark.parametrize(("status", "error"), [(404, FileNotFoundError), (401, StorageError), (503, StorageError)])
 def test_no_error_about_a_list_shows_its_secrets(server, read, status, error):
     server.status = status
     url = server.url("train.txt").replace("://", "://user:SECRET@") + "?sig=SECRET"

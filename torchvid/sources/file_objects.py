@@ -1,5 +1,6 @@
 """The user's file objects, whose one position is shared by threads, rows and forked processes."""
 
+import bisect
 import io
 import os
 import sys
@@ -107,13 +108,24 @@ class _SeekingReader(Reader):
         with self._lock:
             self._unshare_position()
             end = self._file.seek(0, os.SEEK_END)
-            return int(self._file.tell() if end is None else end)
+            if end is not None:
+                return int(end)
+            if hasattr(self._file, "tell"):
+                return int(self._file.tell())
+            beyond = 1
+            while not self._ends_before(beyond):
+                beyond *= 2
+            return bisect.bisect_left(range(beyond), True, key=self._ends_before)
+
+    def _ends_before(self, offset: int) -> bool:
+        self._file.seek(offset, os.SEEK_SET)
+        return not self._file.read(1)
 
     def _read_once(self, offset: int, size: int) -> bytes:
         chunks = []
         with self._lock:
             self._unshare_position()
-            self._file.seek(offset)
+            self._file.seek(offset, os.SEEK_SET)
             while size > 0 and (chunk := self._file.read(size)):
                 chunks.append(chunk)
                 size -= len(chunk)
@@ -133,4 +145,4 @@ class _SeekingReader(Reader):
         # Only a seek from the end makes a buffered file forget where it believes the descriptor to be.
         base.seek(0, os.SEEK_END)
         base.seek(0)
-        self._file.seek(0)
+        self._file.seek(0, os.SEEK_SET)

@@ -1,11 +1,10 @@
 """What counts as a source, and what can be said of one without reading it."""
 
-import io
 import os
 import re
 from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import IO, TypeAlias
+from typing import Protocol, TypeAlias
 
 import numpy as np
 import numpy.typing as npt
@@ -28,15 +27,27 @@ class TarMember:
         return f"TarMember({source_name(self.archive)!r}, {self.offset}, {self.size}, {self.name!r})"
 
 
+class FileObject(Protocol):
+    """All that torchvid needs of a binary file."""
+
+    def read(self, size: int, /) -> bytes | None: ...
+
+    def seek(self, offset: int, whence: int, /) -> int | None: ...
+
+
 Buffer: TypeAlias = bytes | bytearray | memoryview | npt.NDArray[np.uint8] | torch.Tensor
-Source: TypeAlias = Location | Buffer | IO[bytes] | io.IOBase | TarMember
+Source: TypeAlias = Location | Buffer | FileObject | TarMember
 """A path, an fsspec URL, bytes, a 1-D uint8 tensor or array, a seekable binary file object or a ``TarMember``."""
 
 BUFFER_TYPES = (bytes, bytearray, memoryview, np.ndarray, torch.Tensor)
 
 _URL = re.compile(r"(\w+::)*[A-Za-z][\w+.-]+://")
-_USER_AND_PASSWORD = re.compile(r"(?<=://)[^/\s]*@")
-_QUERY = re.compile(r"\?[^\s'\"]+")
+# A pathlib path keeps only one of the two slashes.
+_SCHEME = re.compile(r"\w\w://|https?:/")
+# People paste passwords unescaped, with slashes and all. A colon starts one unless a port or a chained URL follows.
+_USER_AND_PASSWORD = re.compile(r"(\w://|https?:/(?!/))(?:[^/?:\[\s]*:(?!\d*[/?]|:)[^@\n]*(?=@))?[^/?\s]*@")
+_QUERY_IN_TEXT = re.compile(r"\?\S*[^\s'\"),]")
+_QUERY_IN_URL = re.compile(r"\?.*?(?=::\w+://|$)", re.DOTALL)
 
 
 def is_url(location: str) -> bool:
@@ -51,14 +62,16 @@ def is_http(location: Location) -> bool:
 
 def without_secrets(text: str) -> str:
     """``text`` without the credentials and query strings of the URLs in it."""
-    return _QUERY.sub("", _USER_AND_PASSWORD.sub("", text))
+    return _QUERY_IN_TEXT.sub("", _USER_AND_PASSWORD.sub(r"\1", text))
 
 
 def source_name(source: Source) -> str:
     """A short name for messages. It shows no content, and no credentials or query string of a URL."""
     if type(source) is str or isinstance(source, str | os.PathLike):
         location = source if type(source) is str else os.fsdecode(source)
-        return without_secrets(location) if "://" in location else location
+        if ":/" not in location or not _SCHEME.search(location):
+            return location
+        return _QUERY_IN_URL.sub("", _USER_AND_PASSWORD.sub(r"\1", location))
     if isinstance(source, TarMember):
         return f"{source.name} in {source_name(source.archive)}"
     if isinstance(source, BUFFER_TYPES):

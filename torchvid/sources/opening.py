@@ -2,14 +2,16 @@
 
 import os
 from functools import partial
+from typing import Any
 
 from torchvid.errors import NotAVideoError
 from torchvid.sources.file_objects import open_file_object
-from torchvid.sources.http import HttpReader
-from torchvid.sources.kinds import BUFFER_TYPES, Source, TarMember, is_http, is_url, source_name
+from torchvid.sources.filesystems import Locator, local_path, locate_file, locate_url
+from torchvid.sources.hub import is_hub
+from torchvid.sources.kinds import BUFFER_TYPES, Source, TarMember, source_name
 from torchvid.sources.local import LocalReader
 from torchvid.sources.reader import Reader
-from torchvid.sources.remote import Locator, RemoteReader, locate_file, locate_url
+from torchvid.sources.remote import HttpReader, RemoteReader, web_file
 from torchvid.sources.views import BufferReader, MemberReader
 
 
@@ -18,7 +20,7 @@ def locate(source: Source) -> tuple[Source, str, tuple[int, int] | None, memoryv
     if type(source) is str and "://" not in source:
         return source, source, None, None
     if isinstance(source, (str, os.PathLike)):
-        return source, _local_path(os.fsdecode(source)) or "", None, None
+        return source, local_path(os.fsdecode(source)) or "", None, None
     if isinstance(source, TarMember):
         return source, locate(source.archive)[1], (source.offset, source.size), None
     return source, "", None, BufferReader(source, "").memory if isinstance(source, BUFFER_TYPES) else None
@@ -52,23 +54,20 @@ def _open(source: Source, descriptor: int) -> Reader:
             "a video must be a path, a URL, bytes, a 1-D uint8 tensor or array, a seekable binary file or a "
             f"TarMember; got {type(source).__name__}"
         )
-    if getattr(getattr(source, "fs", None), "async_impl", False):
+    filesystem: Any = getattr(source, "fs", None)
+    if getattr(filesystem, "async_impl", False) or is_hub(filesystem):
         # fsspec's remote files read megabytes ahead, and hang or fail after a fork.
-        return _open_remote(partial(locate_file, source), getattr(source, "path", ""), source_name(source))
+        url = filesystem.unstrip_protocol(getattr(source, "path", ""))
+        return _open_remote(partial(locate_file, source), url, source_name(source))
     return open_file_object(source, source_name(source))
 
 
-def _local_path(location: str) -> str | None:
-    if not is_url(location):
-        return location
-    return locate_url(location)[1] if location.startswith("file://") else None
-
-
 def _open_location(location: str, descriptor: int) -> Reader:
-    if (path := _local_path(location)) is not None:
-        return LocalReader(path, location, descriptor)
+    if (path := local_path(location)) is not None:
+        return LocalReader(path, source_name(location), descriptor)
     return _open_remote(partial(locate_url, location), location, source_name(location))
 
 
-def _open_remote(locate: Locator, location: str, name: str) -> Reader:
-    return (HttpReader if is_http(location) else RemoteReader)(locate, name)
+def _open_remote(locate: Locator, url: str, name: str) -> Reader:
+    file = web_file(locate, url, name)
+    return HttpReader(file) if file else RemoteReader(locate, url, name)

@@ -19,6 +19,8 @@ _MAX_GAP = 32 << 10
 # Bounds the memory that a merged read holds, and lets a long remote read use several connections.
 _MAX_SPAN = 4 << 20
 _CONCURRENT_REQUESTS = 8
+# Small ranges take a round trip and little else, so more of them go together, up to about this many bytes.
+_BYTES_IN_FLIGHT = 1 << 20
 
 
 class Reader(ABC):
@@ -32,6 +34,8 @@ class Reader(ABC):
     """A cache key that changes when the content does, or None if nothing about the source may be cached."""
     is_remote: bool = False
     """Whether each read costs a round trip."""
+    max_requests = _CONCURRENT_REQUESTS
+    """How many small ranges a remote reader fetches at a time."""
     memory: memoryview | None = None
     """All of the bytes, if they lie together in memory."""
     descriptor = -1
@@ -73,8 +77,9 @@ class Reader(ABC):
             return (self.read(*span) for span in spans)
         waiting = deque((span, Future[bytes]()) for span in spans)
         results = [result for _, result in waiting]
+        fitting = _BYTES_IN_FLIGHT * len(spans) // max(sum(size for _, size in spans), 1)
         # A pool would have no threads after a fork, and ThreadPoolExecutor makes exit wait for a stalled server.
-        for _ in range(min(len(spans), _CONCURRENT_REQUESTS)):
+        for _ in range(min(len(spans), self.max_requests, max(fitting, _CONCURRENT_REQUESTS))):
             threading.Thread(target=self._serve, args=[waiting], name="torchvid-read", daemon=True).start()
         try:
             return list(map(result_of, results))

@@ -1,120 +1,215 @@
-"""Objects in storage that fsspec reaches. fsspec is imported when the first URL is opened."""
+"""Readers of objects in remote storage."""
 
-import errno
-import os
-from collections.abc import Callable
-from typing import Any, TypeAlias, TypeVar
+from abc import abstractmethod
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any, TypeVar
 
 from torchvid.errors import ChangedVideoError, MissingVideoError, NotAVideoError, StorageError
-from torchvid.sources.kinds import source_name, without_secrets
+from torchvid.sources.filesystems import Locator, locate_url
+from torchvid.sources.http import WebFile
+from torchvid.sources.hub import HubFile, is_hub
+from torchvid.sources.kinds import is_http, source_name
 from torchvid.sources.reader import Reader
-from torchvid.sources.retry import retrying
+from torchvid.sources.refusals import lost_access
+from torchvid.sources.retry import Busy, retrying
 
 T = TypeVar("T")
-Locator: TypeAlias = Callable[[], tuple[Any, str]]
-"""Gives a file system and a path in it. It is called for each request: a file system serves one process only."""
 
 # What the backends call the fields of `info` that change with the content.
 _VERSION_FIELDS = ("ETag", "etag", "generation", "sha256", "LastModified", "last_modified", "mtime")
-
-# fsspec drops its file systems in a forked child. Their finalizers would then wait on the parent's event loop, and
-# take the parent's connections out of the epoll set that both processes share.
-_kept_alive: dict[int, Any] = {}
-
-
-def _keep_alive(filesystem: Any) -> Any:
-    if filesystem.async_impl and filesystem.cachable:
-        _kept_alive[id(filesystem)] = filesystem
-    return filesystem
+# S3 refuses one object with these. The second is for an object in an archive tier.
+_S3_CODES_OF_ONE_OBJECT = ("AccessDenied", "InvalidObjectState", "403")
+# For clients whose threads share a pool of connections. In the others each thread connects, and logs in, anew.
+_POOLED_REQUESTS = 64
 
 
-def locate_url(url: str) -> tuple[Any, str]:
-    """This process's file system for ``url``, set up by ``fsspec.config``, and the path in it."""
-    import fsspec
+def web_file(locate: Locator, url: str, name: str) -> WebFile | None:
+    """The file at ``url``, if torchvid makes its requests itself."""
+    if is_http(url):
+        return WebFile(locate, name)
+    return HubFile(*locate(), name) if url.startswith("hf://") and is_hub(locate()[0]) else None
 
+
+@contextmanager
+def plain_failures(url: str) -> Iterator[None]:
+    """Turns what fsspec's backends raise into what ``WebFile`` does.
+
+    That is ``PermissionError`` for one forbidden object, ``StorageError`` for lost access, and ``Busy``.
+    """
+    name = source_name(url)
     try:
-        filesystem, path = fsspec.url_to_fs(url)
-    except ValueError as error:
-        raise StorageError(f"{source_name(url)}: {without_secrets(str(error))}") from None
-    return _keep_alive(filesystem), path
+        yield
+    except StorageError:
+        raise
+    except Exception as error:
+        last_link = url.rpartition("::")[2]
+        if last_link != url and is_http(last_link) and not is_http(url):
+            _blame_web_server(error, WebFile(partial(locate_url, last_link), name))
+        s3_answer = getattr(error.__cause__, "response", None)
+        s3_answer = s3_answer if isinstance(s3_answer, dict) else {}
+        code = s3_answer.get("Error", {}).get("Code")
+        # gcsfs and huggingface_hub have no exception for either status.
+        status = getattr(error, "code", None) or getattr(getattr(error, "response", None), "status_code", None)
+        if status == 401:
+            raise StorageError(f"{name}: the storage wants other credentials (HTTP 401)") from None
+        if isinstance(error, PermissionError) or status == 403 or str(error).startswith("Forbidden: "):
+            if code and code not in _S3_CODES_OF_ONE_OBJECT:
+                raise StorageError(f"{name}: the storage refused the credentials ({code})") from None
+            if cause := lost_access(str(error)):
+                raise StorageError(f"{name}: {cause}") from None
+            raise PermissionError(code or "forbidden") from None
+        if "retry-after" in (headers := s3_answer.get("ResponseMetadata", {}).get("HTTPHeaders", {})):
+            raise Busy(str(error), headers) from None
+        raise
+
+
+@contextmanager
+def asking_why(filesystem: Any, path: str) -> Iterator[None]:
+    """Follows a refusal with a GET, since S3's answer to a HEAD has no room for the reason."""
+    try:
+        yield
+    except PermissionError:
+        filesystem.cat_file(path, start=0, end=1)
+        raise
+
+
+def _blame_web_server(error: Exception, file: WebFile) -> None:
+    """Under an archive or a cache, fsspec makes the requests, and calls the file missing however they fail."""
+    from aiohttp import ClientError
+
+    file.get((0, 1))
+    if isinstance(error.__cause__, ClientError | OSError):
+        raise OSError(f"the server failed with {error.__cause__}") from None
 
 
 def ask_storage(url: str, question: Callable[[Any, str], T]) -> T:
-    """The answer to ``question(filesystem, path)``, for what is not a video. It is retried as a video's reads are.
+    """The answer to ``question(filesystem, path)``, retried as a video's reads are."""
+    from torchvid.sources.browsing import _ask
 
-    What is missing or forbidden raises as it would on a disk, and no error shows the secrets in ``url``.
-    """
-    name, (filesystem, path) = source_name(url), locate_url(url)
-
-    def attempt() -> T | OSError:
-        try:
-            return question(filesystem, path)
-        except FileNotFoundError:
-            return FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), name)
-        except (PermissionError, IsADirectoryError, NotADirectoryError) as error:
-            return type(error)(f"{name}: {without_secrets(str(error))}")
-
-    if isinstance(answer := retrying(name, attempt), OSError):
-        raise answer
-    return answer
+    return _ask(url, question)
 
 
-def locate_file(file: Any) -> tuple[Any, str]:
-    """This process's twin of the file system that opened ``file``, and the path in it."""
-    original = _keep_alive(file.fs)
-    return _keep_alive(type(original)(*original.storage_args, **original.storage_options)), file.path
-
-
-class RemoteReader(Reader):
-    """Makes one ranged request for each read."""
+class _ObjectReader(Reader):
+    """What is the same for all remote storage. Subclasses raise as ``plain_failures`` does."""
 
     is_remote = True
 
-    def __init__(self, locate: Locator, name: str) -> None:
+    def __init__(self, address: str, name: str) -> None:
         self.name = name
-        self._locate = locate
-        self.size, self._version = retrying(name, self._describe)
-        self.identity = (name, locate()[1], self.size, self._version) if self._version else None
+        self._has_read = False
+        self.size, self._version = retrying(name, self._open_once)
+        self.identity = (address, self.size, self._version) if self._version else None
 
-    def _fetch(self, offset: int, size: int) -> bytes:
-        return retrying(self.name, lambda: self._read_once(offset, size))
-
+    @abstractmethod
     def _describe(self) -> tuple[int, tuple[str, ...]]:
         """The size, and whatever tells this content from the next."""
+
+    @abstractmethod
+    def _read_once(self, offset: int, size: int) -> bytes:
+        """One attempt at ``_fetch``."""
+
+    def _open_once(self) -> tuple[int, tuple[str, ...]]:
+        with self._as_video():
+            return self._describe()
+
+    def _fetch(self, offset: int, size: int) -> bytes:
+        def attempt() -> bytes:
+            with self._as_video():
+                return self._read_once(offset, size)
+
+        data = retrying(self.name, attempt)
+        self._has_read = True
+        return data
+
+    @contextmanager
+    def _as_video(self) -> Iterator[None]:
         try:
+            yield
+        except (FileNotFoundError, NotADirectoryError) as error:
+            raise MissingVideoError(self.name, self._why_missing(error)) from None
+        except PermissionError as error:
+            if self._has_read:  # Then the file is not at fault: access was lost meanwhile.
+                raise
+            raise MissingVideoError(self.name, f"access is denied ({error})") from None
+
+    def _why_missing(self, error: OSError) -> str:
+        return "no such object"
+
+    def _require_same(self, size: int, version: tuple[str, ...]) -> None:
+        if (size, version) != (self.size, self._version):
+            raise ChangedVideoError(self.name, "the object was replaced after it was opened")
+
+
+class RemoteReader(_ObjectReader):
+    """Makes one ranged request for each read, through a file system of fsspec."""
+
+    def __init__(self, locate: Locator, url: str, name: str) -> None:
+        self._locate, self._url = locate, url
+        super().__init__(url, name)
+
+    def _describe(self) -> tuple[int, tuple[str, ...]]:
+        with plain_failures(self._url):
             filesystem, path = self._locate()
+            if filesystem.async_impl:
+                self.max_requests = _POOLED_REQUESTS
             filesystem.invalidate_cache(path)  # A listing from earlier may describe an older object.
-            info = filesystem.info(path)
-        except (FileNotFoundError, NotADirectoryError):
-            raise MissingVideoError(self.name, "no such object") from None
-        except PermissionError:
-            raise self._explain_refusal() from None
+            with asking_why(filesystem, path):
+                info = filesystem.info(path)
         if info["type"] == "directory":
             raise NotAVideoError(self.name, "it is a folder, not a file")
         return int(info["size"]), tuple(str(info[field]) for field in _VERSION_FIELDS if info.get(field))
 
-    def _explain_refusal(self) -> Exception:
-        """One forbidden object is a bad file, but bad credentials are an outage. S3 says which only to a GET."""
-        try:
-            filesystem, path = self._locate()
-            filesystem.cat_file(path, start=0, end=1)
-        except PermissionError as error:
-            code = getattr(error.__cause__, "response", {}).get("Error", {}).get("Code", "AccessDenied")
-            if code != "AccessDenied":
-                return StorageError(f"{self.name}: the storage refused the credentials ({code})")
-        return MissingVideoError(self.name, "access is denied")
-
     def _read_once(self, offset: int, size: int) -> bytes:
-        filesystem, path = self._locate()
         try:
-            data = bytes(filesystem.cat_file(path, start=offset, end=offset + size))
+            with plain_failures(self._url):
+                filesystem, path = self._locate()
+                data = bytes(filesystem.cat_file(path, start=offset, end=offset + size))
             if len(data) != size:
                 raise OSError(f"asked for {size} bytes and got {len(data)}")
+        except (StorageError, Busy):
+            raise
         except OSError:
             self._require_same(*self._describe())
             raise
         return data
 
-    def _require_same(self, size: int, version: tuple[str, ...]) -> None:
-        if (size, version) != (self.size, self._version):
-            raise ChangedVideoError(self.name, "the object was replaced after it was opened")
+
+class HttpReader(_ObjectReader):
+    """Learns the size by reading the first byte."""
+
+    max_requests = _POOLED_REQUESTS
+    _whole_file: bytes | None = None
+
+    def __init__(self, file: WebFile) -> None:
+        self._file = file
+        super().__init__(file.locate()[1], file.name)
+        self._has_read = True
+
+    def close(self) -> None:
+        super().close()
+        self._whole_file = None
+
+    def _describe(self) -> tuple[int, tuple[str, ...]]:
+        answer = self._file.get((0, 1))
+        if len(answer.data) == answer.file_size:
+            self._whole_file = answer.data
+        return answer.file_size, answer.version
+
+    def _read_once(self, offset: int, size: int) -> bytes:
+        if self._whole_file is not None:
+            return self._whole_file[offset : offset + size]
+        chunks = []
+        while size:  # A server may send less than was asked for.
+            answer = self._file.get((offset, size))
+            self._require_same(answer.file_size, answer.version)
+            chunk = answer.data[offset - answer.offset :][:size]
+            if answer.offset > offset or not chunk:
+                raise OSError(f"asked for byte {offset} and got {len(answer.data)} bytes from {answer.offset}")
+            chunks.append(chunk)
+            offset, size = offset + len(chunk), size - len(chunk)
+        return b"".join(chunks)
+
+    def _why_missing(self, error: OSError) -> str:
+        return str(error)

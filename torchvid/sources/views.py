@@ -42,7 +42,7 @@ class MemberReader(Reader):
     def __init__(self, archive: Reader, member: TarMember) -> None:
         self.name = source_name(member)
         self.size = member.size
-        self.is_remote = archive.is_remote
+        self.is_remote, self.max_requests = archive.is_remote, archive.max_requests
         self.identity = archive.identity and (archive.identity, member.offset, member.size)
         self._archive = archive
         self._offset = member.offset

@@ -4,6 +4,7 @@ The system may hand the signal to another thread, such as one that is starting a
 thread, which alone can raise ``KeyboardInterrupt``, so it must not sleep for long at a time.
 """
 
+import time
 from concurrent.futures import Future, wait
 from typing import TypeVar
 
@@ -17,3 +18,10 @@ def result_of(future: Future[T]) -> T:
     while not future.done():
         wait([future], NAP_SECONDS)
     return future.result()
+
+
+def sleep(seconds: float) -> None:
+    """As ``time.sleep``."""
+    deadline = time.monotonic() + seconds
+    while (left := deadline - time.monotonic()) > 0:
+        time.sleep(min(left, NAP_SECONDS))
