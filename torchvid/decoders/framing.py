@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from torchvid.engine import Video
-from torchvid.errors import SamplingError, VideoLimitError
+from torchvid.errors import SamplingError, VideoLimitError, printable
 from torchvid.transforms import Framing, adopt, fold
 
 
@@ -29,7 +29,7 @@ def choose_framing(video: Video, transforms: Sequence[object]) -> Framing:
     try:
         framing, *others = fold(chain, *table.upright_shape, len(table), _TorchDraws(np.random.PCG64(0)))
     except SamplingError as error:
-        raise ValueError(f"{video.name}: {error.cause or error.source}") from None
+        raise ValueError(printable(f"{video.name}: {error.cause or error.source}")) from None
     except VideoLimitError as error:
         raise VideoLimitError(video.name, error.cause or error.source) from None
     if others:

@@ -31,7 +31,8 @@ def adopt(transform: object) -> Transform:
         raise TypeError(f"expected a transform, got a {kind.__name__}; pass the transforms in it one by one")
     raise TypeError(
         f"{kind.__module__}.{kind.__qualname__} cannot be applied while decoding, which only crops, resizes and "
-        f"flips; use {', '.join(_TWINS)}, ThreeCrop or FitPixels, and apply anything else to the decoded batch"
+        f"flips; use {', '.join(_TWINS)}, ThreeCrop, FitPixels, ResizeToCover or Letterbox, "
+        "and apply anything else to the decoded batch"
     )
 
 

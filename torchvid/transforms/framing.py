@@ -15,11 +15,26 @@ from torchvid.errors import SamplingError, VideoLimitError
 Box = tuple[float, float, float, float]
 """Top, left, height and width, in stored pixels after rotation and before the flip."""
 
+_AFTER_LETTERBOX = (
+    "only a flip may follow Letterbox, since its border is painted after the picture is resampled; "
+    "move the crops and resizes before it, and give Letterbox the size that you want in the end"
+)
+
+
+class Border(NamedTuple):
+    """The part of an output frame that shows no picture."""
+
+    margins: tuple[int, int, int, int]
+    """Output pixels at the top, the left, the bottom and the right, before the flip."""
+    fill: tuple[int, int, int]
+    """Red, green and blue, from 0 to 255."""
+
 
 class Framing(NamedTuple):
     """How to make an output frame from a picture: resample ``box`` to ``size``, then flip it."""
 
     box: Box
+    """What the whole frame stands for. With a border, it reaches beyond the picture."""
     bounds: Box
     """What the resampling filter may read: the crop in force at the first resize, or the box if nothing resizes."""
     size: tuple[int, int]
@@ -34,6 +49,8 @@ class Canvas:
     Along each axis a view starts ``corner / unit`` stored pixels in, and a pixel spans ``step / unit`` of them.
     These are integers, so a chain of any length is exact until ``framings`` divides.
     """
+
+    _border: Border | None = None
 
     def __init__(self, height: int, width: int, pixel_aspect: float, num_frames: int) -> None:
         self.height, self.width = height, width
@@ -51,6 +68,8 @@ class Canvas:
 
     def margins(self, size: tuple[int, int]) -> tuple[int, int]:
         """The rows and columns that a crop of ``size`` leaves over."""
+        if self._border:
+            raise ValueError(_AFTER_LETTERBOX)
         height, width = size
         if height > self.height or width > self.width:
             raise SamplingError(
@@ -61,10 +80,12 @@ class Canvas:
 
     def crop(self, corners: Sequence[tuple[int, int]], size: tuple[int, int]) -> None:
         """Keep ``size`` pixels from each (top, left) corner. Several corners make several views."""
+        if self._border:
+            raise ValueError(_AFTER_LETTERBOX)
         if len(corners) > 1:
             if len(self._corners) > 1:
                 raise ValueError("a clip's transforms may hold only one ThreeCrop")
-            self._bounds *= len(corners)
+            self._bounds = self._bounds * len(corners)  # Not in place: a copy of the canvas shares the list.
         step_y, step_x = self._step
         margin = self.width - size[1]
         self._corners = [
@@ -76,6 +97,8 @@ class Canvas:
 
     def resize(self, size: tuple[int, int], interpolation: str) -> None:
         """Stretch the picture to ``size`` square pixels."""
+        if self._border:
+            raise ValueError(_AFTER_LETTERBOX)
         height, width = size
         self.pixel_aspect = 1.0
         if height == self.height and width == self.width:
@@ -86,6 +109,16 @@ class Canvas:
         self._step = self._step[0] * self.height, self._step[1] * self.width
         self._unit = self._unit[0] * height, self._unit[1] * width
         self.height, self.width = size
+
+    def pad(self, size: tuple[int, int], fill: tuple[int, int, int]) -> None:
+        """Put the picture in the middle of ``size`` pixels of ``fill``. Only flips may follow."""
+        rows, columns = size[0] - self.height, size[1] - self.width
+        top, left = round(rows / 2), round(columns / 2)
+        self._bounds = self._bounds or self._boxes()
+        self.crop([(-top, -left)], size)
+        if self._flip:
+            left = columns - left
+        self._border = Border((top, left, rows - top, columns - left), fill)
 
     def flip(self) -> None:
         """Mirror the picture from left to right."""
@@ -102,6 +135,8 @@ class Canvas:
                 f"the transforms make frames of {self.height} x {self.width}, over the limit of "
                 f"{limits.MAX_PIXELS:,} pixels, or {limits.MAX_SIDE:,} along a side; ask for a smaller size"
             )
+        if self._border:
+            raise NotImplementedError("the kernel does not paint Letterbox's border yet")
         boxes = self._boxes()
         return [
             Framing(box, bounds, (self.height, self.width), self._flip, self._bicubic)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from enum import Enum
 
-from torchvid.arguments import positive_whole
+from torchvid.arguments import positive_whole, whole
 
 Size = int | Iterable[int]
 Interpolation = str | int | Enum
@@ -32,6 +32,18 @@ def height_and_width(size: Size) -> tuple[int, int]:
     """A height and a width, where one length stands for a square."""
     values = sides(size)
     return values[0], values[-1]
+
+
+def colour(name: str, value: int | Iterable[int]) -> tuple[int, int, int]:
+    """Red, green and blue, where one level stands for a grey."""
+    problem = f"{name} must be one whole number from 0 to 255, or three for red, green and blue, whatever the dtype"
+    try:
+        levels = [whole(name, level) for level in (value if isinstance(value, Iterable) else [value] * 3)]
+    except TypeError:
+        raise TypeError(f"{problem}; got {value!r}") from None
+    if len(levels) != 3 or not all(0 <= level <= 255 for level in levels):
+        raise ValueError(f"{problem}; got {value!r}")
+    return levels[0], levels[1], levels[2]
 
 
 def filter_name(interpolation: Interpolation, antialias: bool | None = True) -> str:

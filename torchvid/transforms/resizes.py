@@ -1,14 +1,16 @@
 """Transforms that change the size of the whole picture."""
 
 import math
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import numpy as np
 
 from torchvid.arguments import positive_whole
 from torchvid.errors import SamplingError
+from torchvid.transforms.crops import CenterCrop
 from torchvid.transforms.framing import Canvas, Transform
-from torchvid.transforms.options import Interpolation, Size, filter_name, lengths, sides
+from torchvid.transforms.options import Interpolation, Size, colour, filter_name, height_and_width, lengths, sides
 
 
 @dataclass(init=False, unsafe_hash=True)
@@ -83,6 +85,51 @@ class RandomShortestSize(Transform):
         if self.max_size:
             scale = min(scale, self.max_size / max(height, width))
         canvas.resize((max(int(height * scale), 1), max(int(width * scale), 1)), self.interpolation)
+
+
+@dataclass(init=False, unsafe_hash=True)
+class ResizeToCover(Transform):
+    """Keep the displayed aspect and fill ``size``: resize until both sides reach it, and crop the middle."""
+
+    size: tuple[int, int]
+    interpolation: str
+
+    def __init__(self, size: Size, *, interpolation: Interpolation = "bilinear") -> None:
+        self.size = height_and_width(size)
+        self.interpolation = filter_name(interpolation)
+
+    def apply(self, canvas: Canvas, rng: np.random.Generator) -> None:
+        canvas.resize(_scaled(canvas, self.size, max), self.interpolation)
+        CenterCrop(self.size).apply(canvas, rng)
+
+
+@dataclass(init=False, unsafe_hash=True)
+class Letterbox(Transform):
+    """Keep the displayed aspect and the whole picture: resize it to fit in ``size``, and paint the rest ``fill``.
+
+    ``fill`` is a grey or an (R, G, B), from 0 to 255 whatever the dtype, and is normalised as the picture is.
+    Only flips may follow.
+    """
+
+    size: tuple[int, int]
+    fill: tuple[int, int, int]
+    interpolation: str
+
+    def __init__(self, size: Size, fill: int | Iterable[int] = 0, *, interpolation: Interpolation = "bilinear") -> None:
+        self.size = height_and_width(size)
+        self.fill = colour("fill", fill)
+        self.interpolation = filter_name(interpolation)
+
+    def apply(self, canvas: Canvas, rng: np.random.Generator) -> None:
+        canvas.resize(_scaled(canvas, self.size, min), self.interpolation)
+        canvas.pad(self.size, self.fill)
+
+
+def _scaled(canvas: Canvas, size: tuple[int, int], choose: Callable[[int, int], int]) -> tuple[int, int]:
+    """The size with the displayed aspect that just covers ``size`` (with ``max``) or just fits in it (with ``min``)."""
+    height, width = canvas.height, canvas.displayed_width
+    rows, columns = round(height / width * size[1]), round(width / height * size[0])
+    return choose(size[0], max(rows, 1)), choose(size[1], max(columns, 1))
 
 
 @dataclass(init=False, unsafe_hash=True)
