@@ -306,6 +306,7 @@ def test_an_archive_on_a_web_server_fails_as_the_server_does(server, proxy, read
         ("hf://datasets/me/set@v1/a.mp4", "hf://datasets/me/set@v1/a.mp4"),
         ("zip://a.mp4::https://me:SECRET@h/a.zip?sig=SECRET", "zip://a.mp4::https://h/a.zip"),
         (pathlib.Path("https://me:SECRET@h/a.mp4?sig=SECRET"), "https:/h/a.mp4"),
+        ("s3://videos/Why? A video.mp4", "s3://videos/Why? A video.mp4"),
         ("file:///me@home/a.mp4", "file:///me@home/a.mp4"),
     ],
 )

@@ -78,9 +78,9 @@ class WebFile:
             try:
                 return await self._follow(filesystem, url, known, part)
             except Exception as error:
+                self._last_stop = None  # Redirects mostly lead to URLs that are signed for minutes.
                 if known.is_first or isinstance(error, Busy):
                     raise
-                self._last_stop = None  # Redirects mostly lead to URLs that are signed for minutes.
         return await self._follow(filesystem, url, None, part)
 
     async def _follow(self, filesystem: Any, url: str, stop: _Stop | None, part: Range | None) -> Answer:

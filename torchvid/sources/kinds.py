@@ -47,7 +47,8 @@ _SCHEME = re.compile(r"\w\w://|https?:/")
 # People paste passwords unescaped, with slashes and all. A colon starts one unless a port or a chained URL follows.
 _USER_AND_PASSWORD = re.compile(r"(\w://|https?:/(?!/))(?:[^/?:\[\s]*:(?!\d*[/?]|:)[^@\n]*(?=@))?[^/?\s]*@")
 _QUERY_IN_TEXT = re.compile(r"\?\S*[^\s'\"),]")
-_QUERY_IN_URL = re.compile(r"\?.*?(?=::\w+://|$)", re.DOTALL)
+# A query's values may hold spaces and quotes. But in "Why? A video.mp4", which an object may be called, there is none.
+_QUERY_IN_URL = re.compile(r"\?(?:[^\s'\"]*=.*?(?=::\w+://|$)|[^\s'\"]+)", re.DOTALL)
 
 
 def is_url(location: str) -> bool:
