@@ -1,6 +1,7 @@
 """FFmpeg's demuxers, set up so that a file can reach nothing but itself."""
 
 import io
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache
@@ -10,18 +11,16 @@ import av
 from av.container import InputContainer
 
 from torchvid import limits
+from torchvid.engine import containers, stills
 from torchvid.errors import NotAVideoError, NoVideoStreamError, TruncatedVideoError
 from torchvid.sources import Reader
 
-# Containers that hold their own data. Playlists and scripts (hls, dash, concat, sdp, image2) name other places.
-_CONTAINERS = (
-    "apng,asf,av1,avi,dv,flv,gif,h263,h264,hevc,ivf,live_flv,m4v,matroska,mjpeg,mov,mpeg,mpegts,mpegvideo,mxf,nut,obu,"
-    "ogg,rm,vc1,vvc,wtv,yuv4mpegpipe"
-)
-_CONTAINER_OPTIONS = {"format_whitelist": _CONTAINERS, "protocol_whitelist": "none"}
+_CONTAINER_OPTIONS = {"format_whitelist": ",".join(containers.ALLOWED), "protocol_whitelist": "none"}
 PIXEL_LIMIT = {"max_pixels": str(2 * limits.MAX_VIDEO_PIXELS)}  # FFmpeg counts padding too
 # By default, the demuxer of MPEG-TS gives up after 64 KiB of padding.
 _OPTIONS = PIXEL_LIMIT | {"resync_size": str(2**31 - 1)}
+_JPEG_START, _JPEG_END = b"\xff\xd8\xff", b"\xff\xd9"
+_JPEG_OWN_TABLES = re.compile(rb"\xff[\xdb\xc3\xf7]")  # quantisers, or a lossless frame, which needs none
 _BLOCK_SIZE = 1 << 18
 _MAX_FAILURES_IN_ONE_PLACE = 1000
 
@@ -78,7 +77,7 @@ class BlockFile(io.RawIOBase):
 def open_stream(name: str, file: BlockFile, stream_index: int | None) -> Iterator[av.VideoStream]:
     """Open the container, with every stream switched off but the chosen video. A failed read outranks any outcome."""
     try:
-        with _open_container(name, file) as container:
+        with _open_video(name, file) as container:
             chosen = _choose_stream(name, container, stream_index)
             if chosen.codec_context is None:
                 raise NotAVideoError(name, "FFmpeg has no decoder for its video stream")
@@ -91,12 +90,28 @@ def open_stream(name: str, file: BlockFile, stream_index: int | None) -> Iterato
             raise file.failure from file.failure.__cause__
 
 
+def _open_video(name: str, file: BlockFile) -> InputContainer:
+    """The container at its first packet, unless it is a still image."""
+    container = _open_container(name, file)
+    if container.format.name not in containers.PICTURES:
+        return container
+    with container:
+        stream = container.streams.video[0]
+        stream.codec_context.options.update(PIXEL_LIMIT)
+        stills.require_motion(name, stream.codec_context, packets_of(stream, file))
+    return _open_container(name, file)
+
+
 def _open_container(name: str, file: BlockFile) -> InputContainer:
     if not file.size:
         raise NotAVideoError(name, "it is empty")
+    file.seek(0)
+    # FFmpeg's guess among its three demuxers for JPEG depends on the pictures' sizes and headers, and may be none.
+    demuxer = "mjpeg" if file.read(len(_JPEG_START)) == _JPEG_START else None
+    file.seek(0)
     try:
         container: InputContainer = av.open(
-            file, "r", options=_OPTIONS, container_options=_CONTAINER_OPTIONS, buffer_size=_BLOCK_SIZE
+            file, "r", demuxer, options=_OPTIONS, container_options=_CONTAINER_OPTIONS, buffer_size=_BLOCK_SIZE
         )
     except av.EOFError:
         raise TruncatedVideoError(name, "the file ends within its header; download it again") from None
@@ -112,7 +127,7 @@ def _choose_stream(name: str, container: InputContainer, stream_index: int | Non
                 return stream
         choices = [stream.index for stream in container.streams.video]
         raise ValueError(f"{name}: stream_index={stream_index} is not one of its video streams, which are {choices}")
-    films = [s for s in container.streams.video if not s.disposition & av.stream.Disposition.attached_pic]
+    films = [stream for stream in container.streams.video if not stills.is_artwork(stream)]
     if not films:
         raise NoVideoStreamError(name, "it has no video stream")
     return max(films, key=_candidate)
@@ -137,12 +152,14 @@ def _candidate(stream: av.VideoStream) -> _Candidate:
 
 def demux(stream: av.VideoStream, file: BlockFile) -> Iterator["av.Packet[av.VideoStream] | None"]:
     """The stream's packets up to the end of the file, with None wherever the demuxer failed and then went on."""
-    failures, furthest = 0, file.furthest
+    failures, furthest, is_first = 0, file.furthest, True
+    container, codec = stream.container.format.name, stream.codec_context.codec
     while failures < _MAX_FAILURES_IN_ONE_PLACE and not file.failure:
         try:
             for packet in cast(InputContainer, stream.container).demux(stream):
                 if packet.size:
-                    failures = 0
+                    _correct(packet, container, codec, is_first)
+                    failures, is_first = 0, False
                     yield packet
             return
         except av.FFmpegError as error:
@@ -150,6 +167,18 @@ def demux(stream: av.VideoStream, file: BlockFile) -> Iterator["av.Packet[av.Vid
                 raise
         failures, furthest = 1 + failures * (furthest == file.furthest), file.furthest
         yield None
+
+
+def _correct(packet: "av.Packet[av.VideoStream]", container: str, codec: av.Codec, is_first: bool) -> None:
+    """Withdraw what FFmpeg wrongly says of some packets."""
+    if codec.name == "mjpeg":  # a picture may use the tables of an earlier one (ITU-T T.81, B.4)
+        packet.is_keyframe = is_first or bool(_JPEG_OWN_TABLES.search(memoryview(packet)))
+    elif container in containers.READ_FROM_THE_START and not codec.intra_only:
+        packet.is_keyframe = is_first
+    if container == "dhav":
+        packet.duration = 0  # FFmpeg gives every frame one millisecond
+    elif container == "mpjpeg" and packet.is_corrupt:  # as is any that met the file's end in search of its boundary
+        packet.is_corrupt = not bytes(packet).rstrip(b"\r\n-").endswith(_JPEG_END)
 
 
 def packets_of(stream: av.VideoStream, file: BlockFile) -> Iterator["av.Packet[av.VideoStream]"]:

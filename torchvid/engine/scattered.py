@@ -35,7 +35,6 @@ class ScatteredPackets:
             for stretch in filter(None, stretches):
                 _collect(self._packets_around(stream, file, stretch[0], stretch[-1]), found)
         if not all(found.values()):
-            file.seek(0)
             with open_stream(reader.name, file, self.stream_index) as stream:
                 _collect(map(bytes, packets_of(stream, file)), found)
         if not all(found.values()):
