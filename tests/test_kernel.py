@@ -8,11 +8,20 @@ import numpy as np
 import pytest
 import reference
 import torch
+from PIL import Image, ImageOps
 from torch.nn.functional import interpolate
 from videos import decode_sequentially, draw, write_video
 
 import torchvid as tv
-from torchvid.transforms import CenterCrop, RandomHorizontalFlip, RandomResizedCrop, Resize
+from torchvid.transforms import (
+    CenterCrop,
+    Letterbox,
+    RandomHorizontalFlip,
+    RandomResizedCrop,
+    Resize,
+    ResizeToCover,
+    ThreeCrop,
+)
 
 DTYPES = [torch.uint8, torch.float32, torch.float16, torch.bfloat16]
 LAYOUTS = ["TCHW", "CTHW", "THWC"]
@@ -115,6 +124,70 @@ def test_a_crop_after_a_resize_is_a_slice_of_the_resize(tmp_path, device):
     path = write_video(tmp_path / "a.mp4", images=[noise(96, 128)])
     pixels, _ = decode_guarded(path, [Resize((40, 50)), CenterCrop(20)], 0, device, torch.float32, "TCHW", (20, 20))
     assert np.abs(pixels - reference.convert(*decode_sequentially(path), size=(40, 50))[:, 10:30, 15:35]).max() < 1e-4
+
+
+FILL = (200, 0, 77)
+
+
+def padded(pixels, size):
+    """[3, H, W] in the middle of `size`, where Pillow puts it."""
+    frame = np.tile(np.reshape(FILL, (3, 1, 1)) / 255, (1, *size))
+    top, left = (round((whole - part) / 2) for whole, part in zip(size, pixels.shape[1:], strict=True))
+    frame[:, top : top + pixels.shape[1], left : left + pixels.shape[2]] = pixels
+    return frame
+
+
+@pytest.mark.parametrize("turns", range(4))
+@pytest.mark.parametrize("mirrored", [False, True])
+def test_letterbox_in_every_variant(tmp_path, device, turns, mirrored):
+    matrix = np.linalg.matrix_power([[0, -1], [1, 0]], turns) @ np.diag([-1 if mirrored else 1, 1])
+    path = write_video(tmp_path / "a.mp4", images=[noise(146, 182)], matrix=matrix.ravel().tolist())
+    (frame,) = decode_sequentially(path)
+    upright, flip = Image.new("L", (146, 182) if turns % 2 else (182, 146)), RandomHorizontalFlip(1)
+    for seed, (dtype, layout) in enumerate(itertools.product(DTYPES, LAYOUTS)):
+        rng = np.random.default_rng([seed, turns, mirrored])
+        size, (before, after) = rng.integers(2, 90, 2).tolist(), rng.integers(2, size=2).tolist()
+        chain = [*[flip] * before, Letterbox(size, FILL), *[flip] * after]
+        pixels, _ = decode_guarded(path, chain, seed, device, dtype, layout, size)
+        columns, rows = ImageOps.contain(upright, size[::-1]).size
+        stored = reference.convert(frame, size=(columns, rows) if turns % 2 else (rows, columns))
+        picture = np.rot90(stored, turns, (1, 2))[..., :: -1 if mirrored != before else 1]
+        error = np.abs(pixels - padded(picture, size)[..., :: -1 if after else 1]).max()
+        assert error <= (1e-4 if dtype == torch.float32 else ONE_LEVEL), f"seed {seed}"
+
+
+@pytest.mark.parametrize("size", [(40, 40), (31, 90), (64, 101), (133, 96), (32, 48)])
+def test_both_fits_give_pillows_pixels(tmp_path, device, size):
+    image = Image.fromarray(draw(5))
+    path = write_video(tmp_path / "a.mkv", images=[np.asarray(image)], codec="ffv1", pixel_format="bgr0")
+    covering = ImageOps.cover(image, size[::-1], Image.Resampling.BILINEAR)
+    left, top = round((covering.width - size[1]) / 2), round((covering.height - size[0]) / 2)
+    for fit, expected in (
+        (ResizeToCover(size), covering.crop((left, top, left + size[1], top + size[0]))),
+        (Letterbox(size, FILL), ImageOps.pad(image, size[::-1], Image.Resampling.BILINEAR, FILL)),
+    ):
+        frame = tv.VideoDecoder(path, device=device, dimension_order="NHWC", transforms=[fit])[0]
+        assert np.abs(frame.cpu().numpy().astype(int) - np.asarray(expected)).max() <= 1, fit
+
+
+def test_every_frame_and_view_gets_its_border(tmp_path, device):
+    path = write_video(tmp_path / "a.mp4", 40, height=146, width=182, params="sar=2/1")
+    frames, out = [*range(40), 3, 3], torch.full((1, 3, 42, 3, 30, 50), 9, dtype=torch.uint8, device=device)
+    plain, boxed = (
+        tv.Clip(path, frames).with_transforms([ThreeCrop((140, 35)), last], ())
+        for last in (Resize((30, 15)), Letterbox((30, 50), 255))
+    )
+    expected = torch.nn.functional.pad(tv.decode([plain], device=device)["video"], (18, 17), value=255)
+    assert (tv.decode([boxed], device=device, out=out)["video"].int() - expected).abs().max() <= 1
+
+
+def test_a_border_is_not_tone_mapped_and_shows_in_a_preview(tmp_path, device):
+    settings = {"codec": "libx265", "pixel_format": "yuv420p10le", "params": "transfer=smpte2084"}
+    path = write_video(tmp_path / "a.mp4", 1, height=146, width=182, **settings)
+    frame = tv.VideoDecoder(path, device=device, transforms=[Letterbox(100, FILL)])[0]
+    assert frame[:, :10].flatten(1).unique(dim=1).tolist() == [[level] for level in FILL]
+    sheet = np.asarray(tv.preview(path, transforms=[Letterbox(100, FILL)], count=1))
+    assert (sheet == FILL).all(-1).sum() > 1000
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])

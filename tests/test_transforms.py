@@ -13,11 +13,13 @@ from torchvid.transforms import (
     CenterCrop,
     FitPixels,
     Framing,
+    Letterbox,
     RandomCrop,
     RandomHorizontalFlip,
     RandomResizedCrop,
     RandomShortestSize,
     Resize,
+    ResizeToCover,
     ThreeCrop,
     adopt,
     fold,
@@ -182,9 +184,28 @@ def test_random_resized_crop_falls_back_to_the_centre(size, box):
     assert framing(RandomResizedCrop(8, scale=(2, 3)), size=size).box == box
 
 
+def test_the_fits_keep_the_displayed_aspect():
+    hdv = {"size": (1080, 1440), "aspect": 4 / 3}
+    assert framing(ResizeToCover(540), **hdv)[:3] == ((0, 315, 1080, 810), (0, 0, 1080, 1440), (540, 540))
+    boxed = framing(Letterbox(960, 5), **hdv)
+    assert boxed[:3] == ((-420, 0, 1920, 1440), (0, 0, 1080, 1440), (960, 960))
+    assert boxed.border == ((210, 0, 210, 0), (5, 5, 5))
+
+
+def test_the_fits_take_any_picture_to_any_size():
+    rng = np.random.default_rng(0)
+    for height, width, *size in (2 ** rng.uniform(0, 13, (500, 4))).astype(int).tolist():
+        covered, boxed = (framing(fit(size), size=(height, width)) for fit in (ResizeToCover, Letterbox))
+        assert covered.size == boxed.size == tuple(size)
+        assert min(covered.box) >= 0 and (covered.box[2] == height or covered.box[3] == width)
+        top, left, bottom, right = boxed.border.margins
+        assert 0 <= top + bottom < size[0] and 0 <= left + right < size[1] and 0 in (top + bottom, left + right)
+
+
 def test_transforms_pickle_and_compare_by_value():
     chain = (Resize(9), RandomShortestSize(9), FitPixels(99), CenterCrop(9), RandomCrop(9), RandomResizedCrop(9), FLIP)
     assert {pickle.loads(pickle.dumps(chain))} == {chain}
+    assert {Letterbox(9, 7), ResizeToCover(9)} == {Letterbox([9, 9], [7, 7, 7]), ResizeToCover((9, 9))}
     assert CenterCrop(9) == CenterCrop([9, 9]) != ThreeCrop(9)
     assert Resize(9, interpolation=3) == Resize(9, "bicubic") != Resize(9)
 
@@ -215,6 +236,15 @@ def test_transforms_pickle_and_compare_by_value():
         (lambda: adopt([FLIP]), TypeError, "one by one"),
         (lambda: adopt(RandomHorizontalFlip), TypeError, "call it"),
         (lambda: views(ThreeCrop(9), ThreeCrop(3)), ValueError, "only one ThreeCrop"),
+        (lambda: Letterbox(9, 0.5), TypeError, "from 0 to 255.*whatever the dtype"),
+        (lambda: Letterbox(9, "red"), TypeError, "got 'red'"),
+        (lambda: Letterbox(9, 256), ValueError, "from 0 to 255"),
+        (lambda: Letterbox(9, (1, 2)), ValueError, "or three"),
+        (lambda: views(Letterbox(9), CenterCrop(10)), ValueError, "move the crops and resizes before it"),
+        (lambda: views(Letterbox((45, 80)), FLIP, Resize(45)), ValueError, "only a flip may follow"),
+        (lambda: views(Letterbox(9), RandomResizedCrop(4)), ValueError, "only a flip may follow"),
+        (lambda: views(Letterbox(9), Letterbox(9)), ValueError, "only a flip may follow"),
+        (lambda: views(Letterbox(10**6)), VideoLimitError, "over the limit"),
         (lambda: views(CenterCrop(46)), SamplingError, "46 x 46 .* 45 x 80"),
         (lambda: views(FitPixels(total_pixels=9000, multiple_of=28), frames=12), SamplingError, "12 frames"),
         (lambda: views(Resize(10**6)), VideoLimitError, "over the limit"),

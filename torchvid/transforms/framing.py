@@ -41,6 +41,7 @@ class Framing(NamedTuple):
     """The output's height and width."""
     flip: bool
     bicubic: bool
+    border: Border | None = None
 
 
 class Canvas:
@@ -135,11 +136,9 @@ class Canvas:
                 f"the transforms make frames of {self.height} x {self.width}, over the limit of "
                 f"{limits.MAX_PIXELS:,} pixels, or {limits.MAX_SIDE:,} along a side; ask for a smaller size"
             )
-        if self._border:
-            raise NotImplementedError("the kernel does not paint Letterbox's border yet")
         boxes = self._boxes()
         return [
-            Framing(box, bounds, (self.height, self.width), self._flip, self._bicubic)
+            Framing(box, bounds, (self.height, self.width), self._flip, self._bicubic, self._border)
             for box, bounds in zip(boxes, self._bounds or boxes, strict=True)
         ]
 

@@ -26,24 +26,36 @@ __device__ void resample(const Plane<Sample> (&planes)[kPlanes], const Resamplin
   for (int i = 0; i < kPlanes; ++i) results[i] = sums[i] * (gain / (column_weights * row_weights));
 }
 
-template <typename Sample, typename As>
+template <typename Element>
+__device__ void store(const View& view, void* frame, int x, int y, Element r, Element g, Element b) {
+  Element* pixel = static_cast<Element*>(frame) + (view.origin + y * view.y.stride + x * view.x.stride);
+  pixel[0] = r, pixel[view.channel_stride] = g, pixel[2 * view.channel_stride] = b;
+}
+
+// Frames without a border have a kernel of their own, which needs fewer registers.
+template <typename Sample, typename As, bool kHasBorder>
 __global__ void convert(const __grid_constant__ Conversion conversion, const __grid_constant__ Frames frames) {
   const Picture& picture = conversion.picture;
   const View& view = conversion.view;
-  const int x = blockIdx.x * blockDim.x + threadIdx.x, y = blockIdx.y * blockDim.y + threadIdx.y;
+  int x = blockIdx.x * blockDim.x + threadIdx.x, y = blockIdx.y * blockDim.y + threadIdx.y;
+  const auto& [shift, address] = frames.each[blockIdx.z];
+  if constexpr (kHasBorder) {
+    x -= view.x.before, y -= view.y.before;
+    if (x >= view.x.size + view.x.after || y >= view.y.size + view.y.after) return;
+    if (x < 0 || x >= view.x.size || y < 0 || y >= view.y.size) {
+      return store(view, address, x, y, As::round(view.fill[0]), As::round(view.fill[1]), As::round(view.fill[2]));
+    }
+  }
   if (x >= view.x.size || y >= view.y.size) return;
   float yuv[] = {0, kNeutralChroma, kNeutralChroma};
-  const auto& [shift, address] = frames.each[blockIdx.z];
   Plane<Sample> luma[] = {{picture, 0}}, chroma[] = {{picture, 1}, {picture, 2}};
   luma[0].data += shift, chroma[0].data += shift, chroma[1].data += shift;
   resample(luma, conversion.luma, x, y, conversion.to_8_bits, yuv);
   if (picture.planes[1]) resample(chroma, conversion.chroma, x, y, conversion.to_8_bits, yuv + 1);
   Rgb rgb = to_rgb(view, yuv[0], yuv[1], yuv[2]);
   if (view.transfer != Transfer::kAsStored) rgb = tone_map(view, rgb, ExactCurves());
-  auto* pixel = static_cast<typename As::Element*>(address) + view.origin + y * view.y.stride + x * view.x.stride;
-  pixel[0] = to_element<As>(view, 0, rgb.r);
-  pixel[view.channel_stride] = to_element<As>(view, 1, rgb.g);
-  pixel[2 * view.channel_stride] = to_element<As>(view, 2, rgb.b);
+  store(view, address, x, y, to_element<As>(view, 0, rgb.r), to_element<As>(view, 1, rgb.g),
+        to_element<As>(view, 2, rgb.b));
 }
 
 // A block has one thread for each bin, and takes every gridDim.x-th row of plane blockIdx.y.
@@ -75,9 +87,10 @@ void launch_kernel(const Picture& picture, const View& view, const Frames& frame
     count_samples<Sample><<<grid, kHistogramBins, 0, stream>>>(picture, histograms);
     return;
   }
-  const dim3 block(32, 8), grid(blocks_for(view.x.size, block.x), blocks_for(view.y.size, block.y), frames.count);
+  const dim3 block(32, 8), grid(blocks_for(view.x.whole(), block.x), blocks_for(view.y.whole(), block.y), frames.count);
   with_output_type(view.output, [&](auto as) {
-    convert<Sample, decltype(as)><<<grid, block, 0, stream>>>(Conversion(picture, view), frames);
+    const auto kernel = view.has_border() ? convert<Sample, decltype(as), true> : convert<Sample, decltype(as), false>;
+    kernel<<<grid, block, 0, stream>>>(Conversion(picture, view), frames);
   });
 }
 
@@ -92,7 +105,10 @@ void load_kernels_for() {
   cudaFuncAttributes unused;
   cudaFuncGetAttributes(&unused, count_samples<Sample>);
   for (const Output output : {Output::kUint8, Output::kFloat32, Output::kFloat16, Output::kBfloat16}) {
-    with_output_type(output, [&](auto as) { cudaFuncGetAttributes(&unused, convert<Sample, decltype(as)>); });
+    with_output_type(output, [&](auto as) {
+      cudaFuncGetAttributes(&unused, convert<Sample, decltype(as), false>);
+      cudaFuncGetAttributes(&unused, convert<Sample, decltype(as), true>);
+    });
   }
 }
 

@@ -1,7 +1,8 @@
 // The resize and colour arithmetic, stated once for the CPU and for CUDA.
 //
 // Each plane is resampled from the box to the output size, with the antialiased filters of Pillow and torch. The
-// result is converted to RGB, clipped, tone-mapped if it is HDR, and normalised.
+// result is converted to RGB, clipped, tone-mapped if it is HDR, and normalised. A border around it takes one value
+// for each channel. Pixels count from the picture's corner, so those of the border before it are negative.
 #pragma once
 
 #include <cmath>

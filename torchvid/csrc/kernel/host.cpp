@@ -322,6 +322,30 @@ struct Variants {
   }
 };
 
+template <typename As>
+void paint_border(const View& view, std::span<const Target> targets) {
+  using Element = typename As::Element;
+  // Lines run through memory in order, however the picture is turned or flipped.
+  const bool is_turned = std::abs(view.y.stride) < std::abs(view.x.stride);
+  const Extent &along = is_turned ? view.y : view.x, &across = is_turned ? view.x : view.y;
+  const auto paint = [&](int64_t first_line, int64_t lines, int64_t first_pixel, int64_t pixels) {
+    if (pixels == 0) return;
+    std::vector<Element> colour;
+    for (const float value : view.fill) colour.insert(colour.end(), pixels, As::round(value));
+    const int64_t start = view.origin + (along.stride < 0 ? first_pixel + pixels - 1 : first_pixel) * along.stride;
+    for (const Target& target : targets) {
+      for (int64_t line = first_line; line < first_line + lines; ++line) {
+        Element* to = static_cast<Element*>(target.address) + (start + line * across.stride);
+        scatter(colour.data(), pixels, to, std::abs(along.stride), view.channel_stride);
+      }
+    }
+  };
+  paint(-across.before, across.before, -along.before, along.whole());
+  paint(0, across.size, -along.before, along.before);
+  paint(0, across.size, along.size, along.after);
+  paint(across.size, across.after, -along.before, along.whole());
+}
+
 template <typename Sample>
 void count_samples(const Picture& picture, int32_t* histograms) {
   std::fill_n(histograms, 3 * kHistogramBins, 0);
@@ -356,6 +380,7 @@ void HostConverter::convert(const Picture& picture, std::span<const Target> targ
       }
       with_output_type(view.output, [&]<typename As>(As) {
         Variants<Sample, As>::widest(max_vector_bits_)(Conversion(picture, view), alike);
+        if (view.has_border()) paint_border<As>(view, alike);
       });
     }
   });

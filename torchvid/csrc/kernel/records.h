@@ -21,11 +21,14 @@ enum class Transfer : int64_t { kAsStored, kPq, kHlg };
 
 // One direction of a view, as fractions of the stored picture, whose size may change in mid-stream.
 struct Extent {
-  double start, end;   // the box
-  double low, high;    // what the filter may read
-  double chroma_site;  // where a chroma sample lies among the pixels that share it: 0 on the first, 1 on the last
-  int64_t size;        // output pixels
-  int64_t stride;      // elements between them; rotation and flips are only a choice of strides
+  double start, end;      // the box
+  double low, high;       // what the filter may read
+  double chroma_site;     // where a chroma sample lies among the pixels that share it: 0 on the first, 1 on the last
+  int64_t size;           // output pixels
+  int64_t stride;         // elements between them; rotation and flips are only a choice of strides
+  int64_t before, after;  // output pixels of border on either side of those `size`
+
+  int64_t whole() const { return before + size + after; }
 };
 
 // How a picture becomes a frame of a batch.
@@ -39,6 +42,9 @@ struct View {
   float to_rgb[3][4];                // from 8-bit sample values and a constant 1 to RGB in 0..1
   float to_display_primaries[3][3];  // in linear light; only for tone mapping
   float scale[3], bias[3];           // from RGB in 0..1 to output values
+  float fill[3];                     // the border's output values
+
+  bool has_border() const { return x.whole() > x.size || y.whole() > y.size; }
 };
 
 // One frame of a batch, and the packet whose picture fills it.

@@ -91,10 +91,23 @@ View appearance(const PictureFormat& picture, const Look& look) {
   return view;
 }
 
+// The part of the box that shows the picture.
+std::array<double, 4> within(const std::array<int64_t, 4>& margins, const Framing& framing) {
+  auto box = framing.box;
+  for (const int axis : {0, 1}) {
+    const double step = box[2 + axis] / framing.size[axis];
+    box[axis] += margins[axis] * step, box[2 + axis] -= (margins[axis] + margins[2 + axis]) * step;
+  }
+  return box;
+}
+
 void set_geometry(View& view, const Table& table, const PictureFormat& picture, const Placement& placement) {
   // For each chroma location, where the sample lies across and down the pixels that share it.
   constexpr double kChromaSites[][2] = {{0, 0.5}, {0.5, 0.5}, {0, 0}, {0.5, 0}, {0, 1}, {0.5, 1}};
-  const auto& [box, bounds, size, flip, bicubic] = placement.framing;
+  const auto& [whole_box, bounds, size, flip, bicubic, border] = placement.framing;
+  const auto [margins, fill] = border.value_or(Border());
+  const auto box = within(margins, placement.framing);
+  for (int i = 0; i < 3; ++i) view.fill[i] = fill[i] / 255.0 * view.scale[i] + view.bias[i];
   const PictureFormat& first = table.setups[0].format;  // later pictures are resized to fit
   view.channel_stride = placement.strides[0], view.is_bicubic = bicubic;
   for (const bool is_across : {false, true}) {
@@ -108,8 +121,11 @@ void set_geometry(View& view, const Table& table, const PictureFormat& picture, 
     Extent& extent = is_stored_across ? view.x : view.y;
     std::tie(extent.start, extent.end) = ends(box), std::tie(extent.low, extent.high) = ends(bounds);
     extent.chroma_site = kChromaSites[picture.chroma_location][!is_stored_across];
-    extent.size = size[is_across], extent.stride = placement.strides[1 + is_across];
-    if (is_reversed != (is_across && flip)) view.origin += (extent.size - 1) * extent.stride, extent.stride *= -1;
+    extent.before = margins[is_across], extent.after = margins[2 + is_across];
+    if (is_reversed) std::swap(extent.before, extent.after);
+    extent.size = size[is_across] - extent.before - extent.after, extent.stride = placement.strides[1 + is_across];
+    if (is_reversed != (is_across && flip)) view.origin += (size[is_across] - 1) * extent.stride, extent.stride *= -1;
+    view.origin += extent.before * extent.stride;
   }
 }
 

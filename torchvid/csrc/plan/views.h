@@ -2,17 +2,25 @@
 #pragma once
 
 #include <array>
+#include <optional>
 
 #include "index/table.h"
 #include "kernel/records.h"
 
 namespace torchvid {
 
-// torchvid.transforms.Framing.
+// torchvid.transforms.framing.Border.
+struct Border {
+  std::array<int64_t, 4> margins{};  // output pixels at the top, the left, the bottom and the right, before the flip
+  std::array<int64_t, 3> fill{};     // red, green and blue, up to 255
+};
+
+// torchvid.transforms.Framing. Its box and its size include the border.
 struct Framing {
   std::array<double, 4> box{0, 0, 1, 1}, bounds{0, 0, 1, 1};  // top, left, height and width
   std::array<int64_t, 2> size{1, 1};
   bool flip = false, bicubic = false;
+  std::optional<Border> border;
 };
 
 // A framing, and how its frames lie in memory.

@@ -25,7 +25,8 @@ TORCHVID_RECORD(Glimpse, width, height, pixel_format, tags, stream_tags, display
 TORCHVID_RECORD(Claims, stream_index, time_base, begin, duration, num_frames, fps, bit_rate);
 TORCHVID_RECORD(Probe, claims, first, pixel_aspect, period, is_intra_only);
 TORCHVID_RECORD(Setup, first_packet, headers, format, palette, digest);
-TORCHVID_RECORD(Framing, box, bounds, size, flip, bicubic);
+TORCHVID_RECORD(Border, margins, fill);
+TORCHVID_RECORD(Framing, box, bounds, size, flip, bicubic, border);
 TORCHVID_RECORD(Look, output, mean, deviation, tone_maps, keeps_yuv);
 TORCHVID_RECORD(Layout, shape, strides, frame_strides);
 TORCHVID_RECORD(Slot, frames, framings, address, layout);
