@@ -4,7 +4,7 @@ import json
 import os
 from abc import ABC, abstractmethod
 from array import array
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -109,7 +109,12 @@ class TextColumn(Column):
         return text if text is None else text.decode(*_ENCODING)
 
     def values(self, positions: Positions) -> NDArray[Any]:
-        return objects(text if text is None else text.decode(*_ENCODING) for text in self.arrow(positions).to_numpy())
+        import pyarrow as pa
+
+        try:
+            return np.asarray(self.arrow(positions).cast(pa.large_string()).to_numpy())
+        except pa.ArrowInvalid:  # Some text has a lone surrogate.
+            return super().values(positions)
 
     def arrow(self, positions: Positions) -> "pa.ChunkedArray":
         # Taking joins the chunks, which together may pass the 2 GB that their own offsets reach.
@@ -144,20 +149,27 @@ def resolve(root: str, written: str) -> str:
 class PathColumn(Column):
     """Paths as they were written, joined to ``root`` when they are looked up."""
 
-    def __init__(self, written: TextColumn, root: str, resolve: Callable[[str, str], str] = resolve) -> None:
-        self._written, self._root, self._resolve = written, root, resolve
+    def __init__(self, written: TextColumn, root: str) -> None:
+        self._written, self._root = written, root
+        # What `resolve` puts around any plain relative path. Adding it takes a tenth of the time.
+        self._before, _, self._after = resolve(root, "\0").partition("\0")
 
     def __len__(self) -> int:
         return len(self._written)
 
     def __getitem__(self, position: int) -> str:
-        return self._resolve(self._root, self._written[position])
+        return self._resolved(self._written[position])
 
     def values(self, positions: Positions) -> NDArray[Any]:
-        return objects(self._resolve(self._root, written) for written in self._written.values(positions))
+        return objects(map(self._resolved, self._written.values(positions)))
 
     def arrow(self, positions: Positions) -> "pa.ChunkedArray":
         return self._written.arrow(positions)
+
+    def _resolved(self, written: str) -> str:
+        if ":" in written or "\\" in written or written[:1] == "/":
+            return resolve(self._root, written)
+        return f"{self._before}{written}{self._after}"
 
 
 class MemberColumn(Column):
@@ -220,6 +232,13 @@ def encoded(texts: Sequence[str | None]) -> "pa.Array | pa.ChunkedArray":
 def objects(values: Iterable[Any]) -> NDArray[Any]:
     """A 1-D array, even of values that are sequences themselves."""
     return np.fromiter(values, object)
+
+
+def grouped(values: Iterable[Hashable]) -> tuple[list[Any], NDArray[np.int64]]:
+    """The distinct values, and the position of each value among them."""
+    numbers: dict[Hashable, int] = {}
+    groups = np.array([numbers.setdefault(value, len(numbers)) for value in values], np.int64)
+    return list(numbers), groups
 
 
 def as_array(positions: Positions) -> NDArray[np.int64]:

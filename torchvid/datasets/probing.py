@@ -13,6 +13,7 @@ from tqdm import tqdm
 
 from torchvid.batches.clip import Clip
 from torchvid.datasets.cache import Cache
+from torchvid.datasets.columns import grouped
 from torchvid.datasets.metadata import NUMBERS, RowsMetadata
 from torchvid.datasets.stamps import stamps_of
 from torchvid.datasets.table import Rows, as_rows
@@ -58,10 +59,8 @@ class _Probing:
             source = self._source_of(row)
             # A dataset may make each video's bytes on demand, more than memory holds. Those go by their row's number.
             places[row] = source if isinstance(source, str | os.PathLike | TarMember) else row
-        numbers: dict[Any, int] = {}
-        self._video_of_row = np.array([numbers.setdefault(place, len(numbers)) for place in places], np.int64)
-        self._places = list(numbers)
-        count = len(numbers)
+        self._places, self._video_of_row = grouped(places)
+        count = len(self._places)
         self._found = {name: np.full(count, 0 if kind is np.int64 else math.nan) for name, kind in NUMBERS.items()}
         self._errors = np.full(count, "", object)
         self._is_found = np.zeros(count, bool)

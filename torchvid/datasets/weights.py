@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from torchvid.datasets.columns import grouped
+
 
 def weights_of(
     values: NDArray[Any], shares: Mapping[Any, float] | None, aliases: Mapping[Hashable, Hashable]
@@ -16,21 +18,20 @@ def weights_of(
     """Rows with equal ``values`` divide that value's share evenly. ``shares`` may name values by ``aliases``."""
     if not len(values):
         raise ValueError("there are no rows to weigh")
-    distinct, groups = _grouped(values)
+    distinct, groups = _groups_of(values)
     parts = np.ones(len(distinct)) if shares is None else _shares_of(distinct, shares, aliases)
     return np.asarray((parts / parts.sum() / np.bincount(groups))[groups])
 
 
-def _grouped(values: NDArray[Any]) -> tuple[list[Any], NDArray[np.intp]]:
+def _groups_of(values: NDArray[Any]) -> tuple[list[Any], NDArray[np.int64]]:
     """The distinct values, and each row's position among them."""
     if values.dtype != object:
         distinct = np.unique(values)
         return distinct.tolist(), distinct.searchsorted(values)
     try:
-        numbers = {value: number for number, value in enumerate(dict.fromkeys(values))}
+        return grouped(values)
     except TypeError as error:
         raise TypeError(f"weights need one value for each row, such as a number or a name ({error})") from None
-    return list(numbers), np.fromiter(map(numbers.__getitem__, values), np.intp, len(values))
 
 
 def _shares_of(
