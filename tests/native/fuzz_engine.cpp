@@ -218,6 +218,10 @@ Framing any_framing(const Table& table, std::array<int64_t, 2> size) {
     framing.bounds[is_across] = 0, framing.bounds[2 + is_across] = whole;
   }
   if (one_in(2)) framing.bounds = framing.box;
+  if (one_in(3)) {
+    const int64_t top = below(size[0]), left = below(size[1]);
+    framing.border = Border{{top, left, below(size[0] - top), below(size[1] - left)}, {0, 1, 255}};
+  }
   return framing;
 }
 
