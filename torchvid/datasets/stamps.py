@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from tqdm import tqdm
 
 from torchvid.datasets.columns import encoded
+from torchvid.engine.native import cpu
 from torchvid.errors import VideoError
 from torchvid.sources import TarMember, open_source, source_name
 from torchvid.sources.kinds import is_url
@@ -65,12 +66,7 @@ def _name_and_location(source: object) -> tuple[str, str]:
 
 
 def _stamp_files(paths: Sequence[str]) -> NDArray[np.int64]:
-    stamps = np.full((len(paths), 2), UNKNOWN)
-    for position, path in enumerate(paths):
-        with suppress(OSError, ValueError):
-            status = os.stat(path)
-            stamps[position] = status.st_size, status.st_mtime_ns
-    return stamps
+    return np.frombuffer(cpu.stamp_files(paths), np.int64).reshape(-1, 2)
 
 
 def _stamp_urls(urls: Sequence[str]) -> NDArray[np.int64]:
