@@ -3,7 +3,6 @@
 import itertools
 import multiprocessing
 import os
-import resource
 import shutil
 import tempfile
 import time
@@ -57,7 +56,8 @@ def _seconds(work: Callable[[], object]) -> tuple[float, float]:
 
 
 def _peak_megabytes() -> float:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6
+    """Not getrusage's figure, which a process inherits from its parent."""
+    return int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
 
 
 def _read(listing: Path) -> dict[str, float]:

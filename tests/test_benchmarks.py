@@ -162,3 +162,8 @@ def test_soak(run):
 def test_encoding_av1_leaves_no_real_time_thread(tmp_path):
     write_video(tmp_path / "a.mp4", 2, codec="libsvtav1")
     assert os.SCHED_FIFO not in {os.sched_getscheduler(int(thread)) for thread in os.listdir("/proc/self/task")}
+
+
+def test_rows(run):
+    read, probe, cached = run("benchmarks.rows", "--rows", "1000", "--probed", "8", "--cached", "50")
+    assert (read["rows"], probe["videos"], cached["rows"]) == (1000, 8, 50) and cached["cache_MB"] > 0

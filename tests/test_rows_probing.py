@@ -98,8 +98,10 @@ def test_metadata_follows_its_rows(paths, opened):
     long = rows[rows.metadata.num_frames >= 9][1:]
     assert (long.column("n").tolist(), long.metadata.num_frames.tolist()) == ([3, 4, 7], [9, 20, 9])
     joined = pickle.loads(pickle.dumps(tv.concat([long, rows[:0], rows[[1]]])))
-    assert metadata_of_rows(joined).num_frames.tolist() == [9, 20, 9, 5] and opened == paths
-    assert not tv.concat([long, paths]).is_probed and len(tv.probe_rows([]).metadata) == 0
+    assert metadata_of_rows(joined, "path").num_frames.tolist() == [9, 20, 9, 5] and opened == paths
+    with pytest.raises(KeyError, match="video"):
+        metadata_of_rows(joined)
+    assert not hasattr(tv.concat([long, paths]), "metadata") and len(tv.probe_rows([]).metadata) == 0
     with pytest.raises(ValueError, match="read-only"):
         rows.metadata.width[0] = 1
 

@@ -107,14 +107,14 @@ class Cache:
         import pyarrow.parquet as pq
 
         try:
-            content = self._path.read_bytes()
+            source = pa.OSFile(os.fsencode(self._path))
         except FileNotFoundError:
             return None
-        if not content:
-            return None
         version = None
-        with suppress(pa.ArrowException, OSError, UnicodeError):
-            file = pq.ParquetFile(pa.BufferReader(content), page_checksum_verification=True)
+        with source, suppress(pa.ArrowException, OSError, UnicodeError):
+            if source.size() == 0:
+                return None
+            file = pq.ParquetFile(source, page_checksum_verification=True)
             version = (file.metadata.metadata or {}).get(_VERSION_KEY)
             if version == b"%d" % VERSION and (table := file.read()).schema == _schema():
                 return table

@@ -246,6 +246,11 @@ def as_array(positions: Positions) -> NDArray[np.int64]:
     return np.arange(positions.start, positions.stop, positions.step) if isinstance(positions, range) else positions
 
 
+def picked(positions: Positions, indices: NDArray[np.int64]) -> NDArray[np.int64]:
+    """``positions[indices]``, without writing out a range that may be far longer. No index is negative."""
+    return positions.start + positions.step * indices if isinstance(positions, range) else positions[indices]
+
+
 def _take(values: "pa.ChunkedArray", positions: Positions) -> "pa.ChunkedArray":
     if isinstance(positions, range) and positions.step == 1:
         return values.slice(positions.start, len(positions))

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from torchvid.datasets.classes import merge_labels
-from torchvid.datasets.columns import Column, Positions, as_array, as_column
+from torchvid.datasets.columns import Column, Positions, as_array, as_column, picked
 from torchvid.datasets.metadata import RowsMetadata
 from torchvid.datasets.table import ABSENT, Rows, as_rows
 from torchvid.rows import Indexable
@@ -50,8 +50,9 @@ def concat(datasets: Mapping[Any, Indexable] | Iterable[Indexable]) -> Rows:
         for field in fields
     }
     joined = Rows(columns, classes)
-    if all(rows.is_probed for rows in parts.values()):
-        return joined.with_metadata(RowsMetadata.joined([rows.metadata for rows in parts.values()]))
+    probed, *others = {rows.probed_field for rows in parts.values()}
+    if probed is not None and not others:
+        return joined.with_metadata(probed, RowsMetadata.joined([rows.metadata for rows in parts.values()]))
     return joined
 
 
@@ -126,4 +127,4 @@ class _JoinedColumn(Column):
         stretches = np.split(ascending, ascending.searchsorted(self._starts[1:-1]))
         for (column, positions), start, stretch in zip(self._parts, self._starts, stretches, strict=False):
             if stretch.size:
-                yield column, as_array(positions)[stretch - start]
+                yield column, picked(positions, stretch - start)

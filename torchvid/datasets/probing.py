@@ -41,12 +41,12 @@ def probe_rows(rows: Indexable, cache: Location | None = None, *, key: str = "vi
         StorageError: Storage did not answer. What was found until then is in the cache.
     """
     table = as_rows(rows)
-    return table.with_metadata(_Probing(table, key).run(cache))
+    return table.with_metadata(key, _Probing(table, key).run(cache))
 
 
 def metadata_of_rows(rows: Indexable, key: str = "video", cache: Location | None = None) -> RowsMetadata:
     """The metadata that ``rows`` have, or else what probing finds. It keeps no row of a map-style dataset."""
-    return rows.metadata if isinstance(rows, Rows) and rows.is_probed else _Probing(rows, key).run(cache)
+    return rows.metadata if isinstance(rows, Rows) and rows.probed_field == key else _Probing(rows, key).run(cache)
 
 
 class _Probing:

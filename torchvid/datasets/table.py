@@ -11,7 +11,7 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from torch.utils.data import IterableDataset
 
-from torchvid.datasets.columns import Column, Positions, as_array, as_column
+from torchvid.datasets.columns import Column, Positions, as_column, picked
 from torchvid.datasets.metadata import RowsMetadata
 from torchvid.datasets.weights import weights_of
 from torchvid.rows import Indexable, as_row
@@ -37,6 +37,9 @@ class Rows(Sequence[dict[str, Any]]):
 
     classes: list[str]
     """The name of each label; empty without labels. Pass it as ``classes=`` when reading another split."""
+
+    probed_field: str | None = None
+    """The field whose videos ``metadata`` describes."""
 
     def __init__(self, columns: Mapping[str, Any], classes: Iterable[str] = ()) -> None:
         if not isinstance(columns, Mapping):
@@ -77,21 +80,16 @@ class Rows(Sequence[dict[str, Any]]):
         return list(self._columns)
 
     @property
-    def is_probed(self) -> bool:
-        """Whether there is ``metadata``."""
-        return self._metadata is not None
-
-    @property
     def metadata(self) -> RowsMetadata:
         """The sizes, lengths and rates of the rows' videos."""
         if self._metadata is None:
             raise AttributeError("these rows have no metadata yet; get it with rows = tv.probe_rows(rows)")
         return self._metadata
 
-    def with_metadata(self, metadata: RowsMetadata) -> "Rows":
-        """The same rows, with ``metadata``."""
+    def with_metadata(self, field: str, metadata: RowsMetadata) -> "Rows":
+        """The same rows, with the metadata of the videos in ``field``."""
         rows = copy.copy(self)
-        rows.classes, rows._metadata = list(self.classes), metadata
+        rows.classes, rows.probed_field, rows._metadata = list(self.classes), field, metadata
         return rows
 
     def column(self, name: str) -> NDArray[Any]:
@@ -129,13 +127,14 @@ class Rows(Sequence[dict[str, Any]]):
 
     def _subset(self, index: Any) -> "Rows":
         rows = copy.copy(self)
-        chosen = index if isinstance(index, slice) else self._checked(index)
-        rows._positions = self._positions[chosen] if isinstance(chosen, slice) else as_array(self._positions)[chosen]
+        chosen = index if isinstance(index, slice) else self._numbers_of(index)
+        rows._positions = self._positions[chosen] if isinstance(chosen, slice) else picked(self._positions, chosen)
         rows._metadata = None if self._metadata is None else self._metadata[chosen]
         rows.classes = list(self.classes)
         return rows
 
-    def _checked(self, index: Any) -> NDArray[Any]:
+    def _numbers_of(self, index: Any) -> NDArray[np.int64]:
+        """The rows that a mask or an array names, counted from the start."""
         chosen = index.numpy(force=True) if isinstance(index, torch.Tensor) else np.asarray(index)
         if chosen.ndim != 1 or (chosen.size and chosen.dtype.kind not in "biu"):
             remedy = f"; for a field, use rows.column({index!r})" if isinstance(index, str) else ""
@@ -145,10 +144,10 @@ class Rows(Sequence[dict[str, Any]]):
         if chosen.dtype == bool:
             if len(chosen) != len(self):
                 raise IndexError(f"a mask needs an entry for each of the {len(self)} rows, but has {len(chosen)}")
-            return chosen
+            return np.flatnonzero(chosen)
         if (outside := chosen[(chosen < -len(self)) | (chosen >= len(self))]).size:
             raise self._out_of_range(outside[0])
-        return chosen.astype(np.int64, copy=False)
+        return chosen.astype(np.int64) % max(len(self), 1)
 
     def _out_of_range(self, index: object) -> IndexError:
         return IndexError(f"there is no row {index} among {len(self)}")
@@ -172,4 +171,5 @@ def as_rows(dataset: Indexable) -> Rows:
     rows = [as_row(dataset[index]) for index in range(len(dataset))]
     fields = dict.fromkeys(field for row in rows for field in row)
     columns = {field: [row.get(field, ABSENT.get(field)) for row in rows] for field in fields}
-    return Rows(columns, getattr(dataset, "classes", None) or ())
+    classes = getattr(dataset, "classes", None)
+    return Rows(columns, () if classes is None else classes)
