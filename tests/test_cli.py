@@ -14,6 +14,7 @@ from PIL import Image
 from videos import write_video
 
 import torchvid as tv
+from torchvid.transforms import ResizeToCover
 
 
 @pytest.fixture
@@ -79,6 +80,9 @@ def test_show(run):
     with Image.open("sheet.png") as narrow, Image.open("wide.jpg") as wide:
         assert (narrow.format, wide.format) == ("PNG", "JPEG")
         assert narrow.width < wide.width
+    run("show data --count 1 --size 48 --fit crop")
+    with Image.open("sheet.png") as sheet:
+        assert sheet.tobytes() == tv.preview("data", count=1, transforms=[ResizeToCover(48)]).tobytes()
     run("show data/run/a.mp4 --thumbnails 10")
     with Image.open("sheet.png") as sheet:
         assert sheet.tobytes() == tv.contact_sheet(tv.thumbnails("data/run/a.mp4", 10)).tobytes()

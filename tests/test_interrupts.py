@@ -1,14 +1,18 @@
 """Ctrl-C ends a wait, even if the system hands the signal to another thread than the one that waits."""
 
 import io
+import multiprocessing
+import os
 import signal
 import threading
 import time
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 from videos import write_video
 
 import torchvid as tv
+from torchvid.cli import main
 from torchvid.tools.parallel import Crew
 
 PATIENCE_SECONDS = 30
@@ -66,3 +70,63 @@ def test_a_tool_stops_in_mid_video():
     with pytest.raises(KeyboardInterrupt):
         crew.map(task, ["a.mp4"], "test")
     assert not finished
+
+
+class FallsSilent(BaseHTTPRequestHandler):
+    """Serves ranges of one video, until the server's ``is_silent`` says otherwise."""
+
+    def do_GET(self):
+        if self.server.is_silent():
+            self.server.has_stalled.set()
+            self.server.release.wait()
+            return
+        start, last = map(int, self.headers["Range"].removeprefix("bytes=").split("-"))
+        part = self.server.data[start : last + 1]
+        self.send_response(206)
+        self.send_header("Content-Range", f"bytes {start}-{start + len(part) - 1}/{len(self.server.data)}")
+        self.send_header("Content-Length", str(len(part)))
+        self.end_headers()
+        self.wfile.write(part)
+
+    do_HEAD = do_GET
+
+    def log_message(self, *arguments):
+        pass
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "probe URL/a.mp4",
+        "check URL/a.mp4 --write-list out/good.txt",
+        "check URL/all.txt",
+        "show URL/a.mp4 -o out/sheet.png",
+        "bench URL/a.mp4 --device cpu",
+        "prepare URL/all.csv out",
+        "prepare URL/a.mp4 out",
+        "prepare URL/a.mp4 out --quality 1",
+    ],
+)
+def test_a_command_ends_while_a_server_is_silent(tmp_path, monkeypatch, command):
+    monkeypatch.chdir(tmp_path)
+    (out := tmp_path / "out").mkdir()
+    with ThreadingHTTPServer(("127.0.0.1", 0), FallsSilent) as server:
+        server.has_stalled, server.release = threading.Event(), threading.Event()
+        server.is_silent = lambda: True
+        if "--quality" in command:  # Silence comes in the middle of writing.
+            server.data = write_video(tmp_path / "a.mp4", 40).read_bytes()
+            server.is_silent = lambda: any(out.iterdir())
+        arguments = command.replace("URL", f"http://127.0.0.1:{server.server_port}").split()
+        process = multiprocessing.get_context("fork").Process(target=main, args=[arguments])
+        process.start()
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        try:
+            assert server.has_stalled.wait(PATIENCE_SECONDS)
+            os.kill(process.pid, signal.SIGINT)
+            process.join(PATIENCE_SECONDS)
+            assert process.exitcode == 130
+        finally:
+            process.kill()
+            server.release.set()
+            server.shutdown()
+    assert list(out.iterdir()) == []

@@ -3,11 +3,13 @@
 import logging
 import os
 import pickle
+import re
 
 import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from torch._utils import ExceptionWrapper
+from videos import write_video
 
 import torchvid as tv
 from torchvid.annotations import AnnotationError, copy_annotations
@@ -58,3 +60,24 @@ def test_a_list_holds_a_name_or_refuses_it_by_name(tmp_path_factory, stem):
         assert not (folder / "new.txt").exists()
     else:
         assert written_videos(folder / "new.txt") == [name, "b.mp4"]
+
+
+@pytest.mark.parametrize("name", ["a\nb.mp4", "a\\b.mp4", "a\udcff.mp4"])
+def test_check_and_prepare_refuse_a_name_that_their_list_cannot_hold(tmp_path, name):
+    write_video(tmp_path / "data" / name, 1)
+    with pytest.raises(AnnotationError, match=re.escape(repr(f"data/{name}"))):
+        tv.check(tmp_path / "data", write_list=tmp_path / "good.txt")
+    # Names in the target start above the list's folder, so they hold that folder's name.
+    write_video(tmp_path / "outside.mp4", 1)
+    listing = write_video(tmp_path / name / "inside.mp4", 1).with_name("all.txt")
+    listing.write_text("inside.mp4 0\n../outside.mp4 1\n")
+    with pytest.raises(AnnotationError, match=re.escape(repr(f"{name}/inside.mp4"))):
+        tv.prepare(listing, tmp_path / "target")
+    assert sorted(os.listdir(tmp_path)) == sorted(["data", "outside.mp4", name])
+
+
+def test_a_folders_list_leads_back_to_awkward_names(tmp_path):
+    for name in (" a.mp4", "# b.mp4", "\x1b[2J.mp4", 'c "d".mp4', "e.mp4 1.mp4", "f,g;h\t.mp4", "i\u2028.mp4"):
+        write_video(tmp_path / name, 1)
+    tv.check(tmp_path, write_list=tmp_path / "good.txt")
+    assert list(tv.read_list(tmp_path / "good.txt")) == list(tv.read_folder(tmp_path))

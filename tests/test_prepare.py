@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -11,6 +12,7 @@ from pathlib import Path
 import av
 import fsspec
 import pytest
+from fsspec.implementations.memory import MemoryFileSystem
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from servers import http_server
@@ -263,6 +265,146 @@ def test_replaces_nothing_that_came_from_elsewhere(tmp_path):
     assert contents(tmp_path / "target") == before
 
 
+def listed(path, text):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text)
+    return path
+
+
+def as_the_first_release_left_it(target):
+    """Without notes, and with records that end after the recipe. Spaces keep the MP4's sizes right."""
+    for note in target.rglob(".torchvid-*"):
+        note.unlink()
+    for path in target.rglob("*.mp4"):
+        path.write_bytes(re.sub(rb', "is_fitted": \w+', lambda match: b" " * len(match[0]), path.read_bytes()))
+        assert read_record(path).is_fitted is None
+
+
+@pytest.mark.parametrize("is_released", [False, True])
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        (("train", "a.mp4 0\n"), ("val", "b.mp4 0\n")),
+        (("train", "0.mp4 0\n"), ("val", "0.mp4 0\nb.mp4 1\n")),
+        (("fold1", "../train/a.mp4 0\n../train/0.mp4 1\n"), ("fold2", "../train/a.mp4 0\n")),
+    ],
+    ids=["other videos", "other videos of the same name", "some of the same videos"],
+)
+def test_never_replaces_another_datasets_list(tmp_path, first, second, is_released):
+    target = dataset(tmp_path, "train/a.mp4", "train/0.mp4", "val/b.mp4", "val/0.mp4") / "target"
+    first, second = (listed(tmp_path / folder / "labels.txt", text) for folder, text in (first, second))
+    tv.prepare(first, target)
+    if is_released:
+        as_the_first_release_left_it(target)
+    before = contents(target)
+    for source in [second, second.parent] if second.parent.name == "val" else [second]:
+        with pytest.raises(FileExistsError, match=r"labels\.txt is the list of another dataset"):
+            tv.prepare(source, target)
+    assert contents(target) == before
+    assert tv.prepare(first, target).written == 0
+
+
+def test_other_labels_for_the_same_videos_are_another_dataset(tmp_path):
+    root, target = dataset(tmp_path / "videos", "a.mp4"), tmp_path / "target"
+    tv.prepare(listed(tmp_path / "verbs/train.txt", "a.mp4 cut\n"), target, root=root)
+    with pytest.raises(FileExistsError, match="another dataset"):
+        tv.prepare(listed(tmp_path / "nouns/train.txt", "a.mp4 onion\n"), target, root=root)
+    assert counts(tv.prepare(listed(tmp_path / "nouns/nouns.txt", "a.mp4 onion\n"), target, root=root)) == (0, 1, 0)
+
+
+def test_a_list_that_appears_during_the_run_is_not_replaced(tmp_path):
+    target = dataset(tmp_path, "train/a.mp4") / "target"
+    train, video = listed(tmp_path / "train/labels.txt", "a.mp4 0\n"), write_video(tmp_path / "b.mp4", 4).read_bytes()
+
+    class Eventful(MemoryFileSystem):
+        def info(self, path, **options):
+            if path.endswith(".mp4") and not target.exists():
+                tv.prepare(train, target)
+            return super().info(path, **options)
+
+    fsspec.register_implementation("eventful", Eventful, clobber=True)
+    Eventful().pipe(f"eventful://{tmp_path.name}/b.mp4", video)
+    with pytest.raises(FileExistsError, match="another dataset"):
+        tv.prepare(listed(tmp_path / "val/labels.txt", f"eventful://{tmp_path.name}/b.mp4 1\n"), target)
+    assert (target / "labels.txt").read_text() == "a.mp4 0\n"
+
+
+@pytest.mark.parametrize("is_released", [False, True])
+@pytest.mark.parametrize("name", ["", "all.txt"], ids=["folder", "list"])
+def test_a_datasets_own_list_is_replaced_after_an_edit_or_a_move(tmp_path, name, is_released):
+    source, target = dataset(tmp_path / "source", "a.avi", "b.avi", "c.avi"), tmp_path / "target"
+    listed(source / "all.txt", "a.avi 0\nb.avi 1\n")
+    tv.prepare(source / name, target, quality=13 if is_released else None)
+    if is_released:
+        as_the_first_release_left_it(target)
+    kept = (target / "a.mp4").read_bytes()
+    listed(source / "all.txt", "a.avi 5\nc.avi 2\n")
+    assert not tv.prepare(source / name, target).bad
+    assert counts(tv.prepare(source.rename(tmp_path / "moved") / name, target))[::2] == (0, 0)
+    assert (target / "all.txt").read_text() == "a.mp4 5\nc.mp4 2\n"
+    assert (target / "a.mp4").read_bytes() == kept
+
+
+@pytest.mark.parametrize("dataset_moves", [False, True])
+@pytest.mark.parametrize("shards", [[None], [(0, 2), (1, 2)]], ids=["whole", "shards"])
+def test_a_video_that_changes_class_leaves_the_old_one(tmp_path, dataset_moves, shards):
+    source, target = dataset(tmp_path / "source", "jump/c.AVI", "run/a.mp4", "walk/b.mp4"), tmp_path / "target"
+    tv.prepare(source, target)
+    shutil.copytree(target / "run", target / "favourites")
+    (source / "jump/c.AVI").rename(source / "walk/c.AVI")
+    if dataset_moves:
+        source = source.rename(tmp_path / "moved")
+    removed = [path for shard in shards for path in tv.prepare(source, target, shard=shard).removed]
+    assert removed == [str(target / "jump/c.mp4")]
+    assert sorted(contents(target)) == ["favourites/a.mp4", "run/a.mp4", "walk/b.mp4", "walk/c.mp4"]
+    assert not (target / "jump").exists()
+
+
+def test_a_lists_video_leaves_its_old_place_only_if_its_source_has(tmp_path):
+    source, target = dataset(tmp_path / "source", "run/a.mp4", "run/b.mp4"), tmp_path / "target"
+    tv.prepare(listed(source / "all.txt", "run/a.mp4 0\nrun/b.mp4 0\n"), target)
+    shutil.copytree(source / "run", source / "walk")
+    (source / "run/a.mp4").unlink()
+    report = tv.prepare(listed(source / "all.txt", "walk/a.mp4 1\nwalk/b.mp4 1\n"), target)
+    assert report.removed == [str(target / "run/a.mp4")]
+    assert (target / "run/b.mp4").exists()
+
+
+def test_deletes_no_only_copy_and_nothing_of_anyone_elses(tmp_path):
+    source, target = dataset(tmp_path / "source", "run/a.mp4", "run/gone.mp4"), tmp_path / "target"
+    shutil.copytree(source / "run", tmp_path / "other/walk")
+    shutil.copytree(source / "run", target / "raw")
+    tv.prepare(tmp_path / "other", target)
+    tv.prepare(source, target)
+    (source / "run/gone.mp4").unlink()
+    before = contents(target)
+    (warning,) = tv.prepare(source, target).warnings
+    assert f"such as {target}/run/gone.mp4, have no source" in warning
+    (source / "run").rename(source / "linked")
+    (target / "linked").symlink_to("run")
+    assert tv.prepare(source, target).removed == []
+    assert contents(target) == before
+
+
+def test_a_moved_dataset_leaves_another_datasets_duplicate(tmp_path):
+    other = dataset(tmp_path / "other", "walk/x.mp4", "walk/y.mp4", "walk/same.mp4")
+    source, target = dataset(tmp_path / "source", "run/a.mp4"), tmp_path / "target"
+    for folder in (other, source):
+        tv.prepare(folder, target)
+    shutil.copy(other / "walk/same.mp4", source / "run")
+    report = tv.prepare(source.rename(tmp_path / "moved"), target)
+    assert (report.removed, (target / "walk/same.mp4").exists()) == ([], True)
+    assert "walk/same.mp4" in report.warnings[0]
+
+
+def test_refuses_a_source_that_lacks_data(tmp_path):
+    whole = write_video(tmp_path / "whole.mp4", 40, container_options={"movflags": "faststart"}).read_bytes()
+    (dataset(tmp_path / "source", "good.mp4") / "cut.mp4").write_bytes(whole[:-1000])
+    report = tv.prepare(tmp_path / "source", tmp_path / "target")
+    assert report.bad == tv.check(tmp_path / "source").bad != []
+    assert list(contents(tmp_path / "target")) == ["good.mp4"]
+
+
 def test_refuses_targets_that_endanger_the_originals(tmp_path):
     source = dataset(tmp_path / "source", "a.mp4")
     for folder in (source, tmp_path, dataset(tmp_path / "other", "a.avi")):
@@ -368,5 +510,5 @@ def test_a_full_disk_stops_the_run_and_leaves_no_part(tmp_path):
     command = [sys.executable, "-c", FILL_THE_DISK, source, tmp_path / "target", str(size)]
     result = subprocess.run(command, capture_output=True, text=True, check=True)
     assert result.stdout.splitlines() == [f"{errno.EFBIG} a.mp4 []"] * 6
-    assert counts(tv.prepare(source, tmp_path / "target")) == (1, 0, 0)
+    assert counts(tv.prepare(source, tmp_path / "target", num_threads=1)) == (1, 0, 0)
     assert read_record(tmp_path / "target/a.mp4") == read_record(tmp_path / "whole/a.mp4")

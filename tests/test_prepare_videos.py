@@ -142,6 +142,48 @@ def test_quality_trades_size_for_fidelity(tmp_path):
     assert psnr(tv.VideoDecoder(coarse)[:], resized) < 38 < 40 < psnr(tv.VideoDecoder(fine)[:], resized)
 
 
+def test_a_file_that_cannot_stay_small_and_good_is_named(tmp_path):
+    noise = np.random.default_rng(0).integers(0, 256, (32, 100, 3), np.uint8).repeat(4, 0).repeat(4, 1)
+    fast_pan = [noise[:, 3 * n : 3 * n + 192] for n in range(40)]
+    source = write_video(tmp_path / "a.mp4", images=fast_pan, gop=250, options={"crf": "30"})
+    large, poor = tv.prepare(source, tmp_path / "out").warnings
+    assert f"{source}, more than doubled" in large
+    assert f"{source}, fell below 30 dB" in poor
+
+
+def test_a_tight_file_at_most_doubles_unless_a_quality_is_given(tmp_path):
+    source = write_video(tmp_path / "a.mp4", 40, height=128, width=192, gop=250, options={"crf": "30"})
+    fitted = tv.prepare(source, tmp_path / "out")
+    assert 1.4 < fitted.target_bytes / fitted.source_bytes <= 2
+    assert fitted.quality.min > 13
+    measured = psnr(tv.VideoDecoder(source)[:], tv.VideoDecoder(tmp_path / "out/a.mp4")[:])
+    assert fitted.psnr.median == pytest.approx(measured, abs=1)
+    for quality in (None, int(fitted.quality.min)):
+        again = tv.prepare(source, tmp_path / "out", quality=quality)
+        assert (again.written, again.quality, again.psnr) == (0, fitted.quality, None)
+    given = tv.prepare(source, tmp_path / "out", quality=13)
+    assert given.target_bytes > 3 * given.source_bytes
+    assert b"crf=13.0" in (tmp_path / "out/a.mp4").read_bytes()
+    assert given.psnr.median > fitted.psnr.median
+    assert tv.prepare(source, tmp_path / "out").target_bytes == fitted.target_bytes
+
+
+def test_a_file_with_room_keeps_the_best_quality(tmp_path):
+    report = tv.prepare(write_video(tmp_path / "a.mkv", 20, codec="ffv1"), tmp_path / "out")
+    assert (report.quality.max, report.warnings) == (13, [])
+
+
+def test_every_keyframe_has_its_parameter_sets(tmp_path):
+    def unit_types(data):
+        while data:
+            yield data[4] & 31
+            data = data[4 + int.from_bytes(data[:4]) :]
+
+    with av.open(str(prepared(write_video(tmp_path / "a.mp4", 70)))) as container:
+        keyframes = [set(unit_types(bytes(packet))) for packet in container.demux() if packet.is_keyframe]
+    assert [types >= {5, 7, 8} for types in keyframes] == [True] * 3
+
+
 @pytest.mark.parametrize(
     "matrix", [matrix for a in (1, -1) for b in (1, -1) for matrix in ((a, 0, 0, b), (0, a, b, 0))], ids=str
 )

@@ -15,9 +15,9 @@ from videos import frame_numbers, write_video
 import torchvid as tv
 from torchvid.samplers import RegularIndexClips
 from torchvid.sheet import Strip, draw_sheet
-from torchvid.tools.checking import Spread
 from torchvid.tools.fidelity import fidelity
 from torchvid.tools.speed import Workload
+from torchvid.tools.spread import Spread
 from torchvid.transforms import RandomHorizontalFlip
 
 

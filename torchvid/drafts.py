@@ -1,5 +1,6 @@
 """Files that appear whole or not at all."""
 
+import atexit
 import hashlib
 import os
 import re
@@ -11,12 +12,16 @@ from pathlib import Path
 
 _DRAFT = re.compile(r"\.(\w{16})-\w{8}\.partial")
 
+_unfinished: set[Path] = set()
+os.register_at_fork(after_in_child=_unfinished.clear)
+
 
 @contextmanager
 def whole_file(path: Path) -> Iterator[Path]:
     """A hidden path to write, which becomes ``path`` once the block has ended well and the disk has the data."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{_key(path)}-{secrets.token_hex(4)}.partial")
+    _unfinished.add(draft)
     try:
         yield draft
         with draft.open("rb") as written:
@@ -27,6 +32,14 @@ def whole_file(path: Path) -> Iterator[Path]:
             raise OSError(error.errno, error.strerror, str(path)) from None
         raise
     finally:
+        draft.unlink(missing_ok=True)
+        _unfinished.discard(draft)
+
+
+@atexit.register
+def discard_drafts() -> None:
+    """Delete what this process is still writing, before it ends with threads that are stuck."""
+    for draft in list(_unfinished):
         draft.unlink(missing_ok=True)
 
 

@@ -2,6 +2,8 @@
 
 import inspect
 import json
+import os
+import signal
 import sys
 from collections.abc import Callable
 from dataclasses import asdict
@@ -14,15 +16,16 @@ import torch
 from torchvid import tools
 from torchvid.cli import text
 from torchvid.decoders import VideoDecoder, probe, thumbnails
+from torchvid.drafts import discard_drafts, whole_file
 from torchvid.engine import Engine
 from torchvid.errors import VideoError, printable
 from torchvid.samplers import RandomIndexClips, UniformFrames
-from torchvid.tools.files import whole_file
-from torchvid.transforms import RandomHorizontalFlip, RandomResizedCrop
+from torchvid.transforms import Letterbox, RandomHorizontalFlip, RandomResizedCrop, ResizeToCover
 
 BAD_VIDEOS, MISUSE, FAILURE, INTERRUPTED = 1, 2, 3, 130
 
 _Command = TypeVar("_Command", bound=Callable[..., None])
+_FITS = {"crop": ResizeToCover, "pad": Letterbox}
 _COUNT = click.IntRange(min=1)
 _root = click.option("--root", metavar="FOLDER", help="Where a list's relative paths start, if not at the list.")
 _json = click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
@@ -38,7 +41,9 @@ class _Program(click.Group):
         except (click.exceptions.Exit, click.Abort, BrokenPipeError):
             raise
         except KeyboardInterrupt:
-            sys.exit(INTERRUPTED)
+            # An orderly exit would first wait for the threads that silent storage is holding.
+            discard_drafts()
+            os._exit(INTERRUPTED)
         except (ValueError, OSError, RuntimeError) as error:
             click.echo(f"Error: {printable(str(error))}", err=True)
             is_misuse = isinstance(error, ValueError | FileNotFoundError | FileExistsError)
@@ -56,6 +61,19 @@ def _option_of(
 def _print(as_json: bool, fields: dict[str, Any], lines: list[str], has_bad_videos: bool = False) -> None:
     click.echo(json.dumps(fields, indent=2, default=str) if as_json else "\n".join(map(printable, lines)))
     if has_bad_videos:
+        sys.exit(BAD_VIDEOS)
+
+
+def _print_shared(as_json: bool, report: tools.CheckReport | tools.PrepareReport, lines: list[str]) -> None:
+    """One rank prints the report, and all exit with its status."""
+    if report.is_lead:
+        # torchrun ends every rank once one has exited with an error, which must not cut the report short.
+        handler = signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        try:
+            _print(as_json, asdict(report), lines)
+        finally:
+            signal.signal(signal.SIGTERM, handler)
+    if report.bad:
         sys.exit(BAD_VIDEOS)
 
 
@@ -98,7 +116,7 @@ def _nvdec_refusal(video: str) -> str:
 def check_command(data: str, as_json: bool, **options: Any) -> None:
     """Find bad videos, and sum up the others."""
     report = tools.check(data, **options)
-    _print(as_json, asdict(report), text.of_check(report), bool(report.bad))
+    _print_shared(as_json, report, text.of_check(report))
 
 
 @main.command("show")
@@ -110,20 +128,30 @@ def check_command(data: str, as_json: bool, **options: Any) -> None:
 @click.option("--stride", default=4, type=click.IntRange(min=0), help="0 spreads the frames over the whole video.")
 @click.option("--size", default=224, type=_COUNT, help="The side of the random resized crop.")
 @click.option("--augment/--no-augment", default=True, help="Crop and flip at random, or show whole frames.")
+@click.option("--fit", type=click.Choice(list(_FITS)), help="Fit frames to --size as bucket_clips does, instead.")
 @_option_of(tools.preview, "--seed", "Chooses the rows, the frames and the crops.")
 @click.option("--thumbnails", "every", type=int, metavar="N", help="Show one video's best frame of every N instead.")
 def show_command(
-    data: str, output: Path, num_frames: int, stride: int, size: int, augment: bool, every: int | None, **options: Any
+    data: str,
+    output: Path,
+    num_frames: int,
+    stride: int,
+    size: int,
+    augment: bool,
+    fit: str | None,
+    every: int | None,
+    **options: Any,
 ) -> None:
     """Draw a contact sheet of what a model would see."""
     from PIL.Image import SAVE, registered_extensions
 
     if (image_format := registered_extensions().get(output.suffix.lower())) not in SAVE:
-        raise click.BadParameter(f"{output} is not an image's name; end it with .png or .jpg", param_hint="--output")
+        problem = printable(f"{output} is not an image's name; end it with .png or .jpg")
+        raise click.BadParameter(problem, param_hint="--output")
     if every is None:
         sampler = RandomIndexClips(num_frames, stride=stride) if stride else UniformFrames(num_frames)
         transforms = [RandomResizedCrop(size), RandomHorizontalFlip()] if augment else []
-        sheet = tools.preview(data, sampler=sampler, transforms=transforms, **options)
+        sheet = tools.preview(data, sampler=sampler, transforms=[_FITS[fit](size)] if fit else transforms, **options)
     else:
         sheet = tools.contact_sheet(thumbnails(data, every))
     with whole_file(output) as draft:
@@ -162,15 +190,15 @@ def _parse_shard(value: str) -> tuple[int, int]:
 @click.argument("target")
 @_root
 @_option_of(tools.prepare, "--short-side", "The most pixels on the shorter side.")
-@_option_of(tools.prepare, "--quality", "The CRF, from 1 to 51. Lower is closer to the original, and larger.")
-@click.option("--shard", default="0/1", type=_parse_shard, metavar="I/N", help="Do part I of N, counted from 0.")
+@click.option("--quality", type=int, help="A CRF from 1 (best) to 51. By default 13, or more to at most double a file.")
+@click.option("--shard", type=_parse_shard, metavar="I/N", help="Do only part I of N, counted from 0.")
 @_threads
 @_json
 def prepare_command(source: str, target: str, as_json: bool, **options: Any) -> None:
     """Re-encode a dataset so that it loads several times faster.
 
     SOURCE is a folder, a list, a CSV file or one video, and is never changed. TARGET is a folder. Run the same
-    command again to continue after an interruption.
+    command again to continue after an interruption. Under torchrun or srun, the ranks share the work.
     """
     report = tools.prepare(source, target, **options)
-    _print(as_json, asdict(report), text.of_prepare(report), bool(report.bad))
+    _print_shared(as_json, report, text.of_prepare(report))

@@ -7,6 +7,7 @@ from tqdm import tqdm
 
 from torchvid.decoders import VideoMetadata
 from torchvid.tools import BenchReport, CheckReport, PrepareReport
+from torchvid.tools.spread import Spread
 
 _SHOWN = 5
 _LIMITS = {
@@ -48,8 +49,8 @@ def of_check(report: CheckReport) -> list[str]:
         rows["total"] = f"{_duration(report.total_seconds)}, {_bytes(report.total_bytes)}"
         rows |= {"codecs": _commonest(report.codecs), "sizes": _commonest(report.sizes)}
     for name, spread in report.spreads.items():
-        rows[name.replace("_", " ")] = f"{spread.min:.6g} to {spread.max:.6g}, median {spread.median:.6g}"
-    return [*_problems(report), *_table(rows)]
+        rows[name.replace("_", " ")] = _spread(spread, ".6g")
+    return _with_problems(report, rows)
 
 
 def of_bench(report: BenchReport) -> list[str]:
@@ -76,9 +77,12 @@ def of_prepare(report: PrepareReport) -> list[str]:
     rows = {
         "videos": f"{report.written} written, {report.up_to_date} up to date, {len(report.bad)} bad",
         "size": f"{_bytes(report.target_bytes)}, from {_bytes(report.source_bytes)}",
+        "CRF": _spread(report.quality, "g"),
+        "PSNR in dB": _spread(report.psnr, ".1f"),
+        "moved": f"{len(report.removed)} removed from where their sources were" if report.removed else "",
         "lists": _first_few(report.annotations),
     }
-    return [*_problems(report), *_table(rows)]
+    return _with_problems(report, rows)
 
 
 def _table(rows: Mapping[str, str]) -> list[str]:
@@ -87,9 +91,14 @@ def _table(rows: Mapping[str, str]) -> list[str]:
     return [f"{name:{width}}  {value}" for name, value in rows.items() if value]
 
 
-def _problems(report: CheckReport | PrepareReport) -> list[str]:
+def _spread(spread: Spread | None, form: str) -> str:
+    return f"{spread.min:{form}} to {spread.max:{form}}, median {spread.median:{form}}" if spread else ""
+
+
+def _with_problems(report: CheckReport | PrepareReport, rows: dict[str, str]) -> list[str]:
     bad = [f"bad: {video.video}: {video.cause}" for video in report.bad]
-    return bad + [f"warning: {warning}" for warning in report.warnings]
+    warnings = [f"warning: {warning}" for warning in report.warnings]
+    return bad + warnings + _table(rows | {"ranks": str(report.ranks) if report.ranks > 1 else ""})
 
 
 def _commonest(counts: Mapping[str, int]) -> str:

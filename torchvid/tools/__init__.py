@@ -2,7 +2,7 @@
 
 from torchvid.tools.benching import BenchReport, bench
 from torchvid.tools.checking import CheckReport, check
-from torchvid.tools.parallel import BadVideo
+from torchvid.tools.faults import BadVideo
 from torchvid.tools.preparing import PrepareReport, prepare
 from torchvid.tools.sheets import contact_sheet, preview
 

@@ -21,8 +21,8 @@ from torchvid.sources import source_name
 from torchvid.sources.kinds import Location
 from torchvid.tools.fidelity import fidelity
 from torchvid.tools.parallel import Crew
+from torchvid.tools.preparing.fitting import transcode_to_fit
 from torchvid.tools.preparing.recipe import Recipe
-from torchvid.tools.preparing.transcode import transcode
 from torchvid.tools.speed import Speed, Workload
 
 
@@ -123,7 +123,7 @@ class _Trial:
 
 def _copy(row: dict[str, Any], path: Path, crew: Crew) -> _Trial | None:
     try:
-        transcode(video := Video(row["video"]), path, Recipe(), crew)
+        transcode_to_fit(video := Video(row["video"]), path, Recipe(), crew)
     except VideoError:
         return None
     return _Trial(row, video.table.description.file_size, path)

@@ -2,42 +2,35 @@
 
 import os
 from collections import Counter, defaultdict
-from collections.abc import Container, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Container
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
-import numpy as np
-
-from torchvid.annotations import Annotations, copy_annotations
+from torchvid.annotations import AnnotationError, Annotations, copy_annotations
 from torchvid.annotations.dataset import UNREAD_FIELDS, Kind, kind_of, read_with_warnings
 from torchvid.annotations.labels import label_texts
-from torchvid.annotations.lines import rename_in_list
 from torchvid.decoders.metadata import metadata_of
+from torchvid.drafts import whole_file
 from torchvid.engine import Video
-from torchvid.engine.failures import error_of
 from torchvid.errors import MissingVideoError, SamplingError, VideoError
 from torchvid.sources import Source
 from torchvid.sources.kinds import Location, is_url
-from torchvid.tools.files import whole_file
+from torchvid.tools.faults import BadVideo, require_whole
+from torchvid.tools.listable import list_line
 from torchvid.tools.lost_classes import lost_class_warnings
-from torchvid.tools.parallel import BadVideo, Crew
+from torchvid.tools.parallel import Crew
 from torchvid.tools.pictures import all_pictures
-
-
-@dataclass(frozen=True)
-class Spread:
-    """How a quantity varies over the videos."""
-
-    min: float
-    median: float
-    max: float
+from torchvid.tools.preparing.names import canonical
+from torchvid.tools.preparing.record import digest
+from torchvid.tools.spread import Spread
+from torchvid.tools.team import gather
 
 
 @dataclass(frozen=True)
 class CheckReport:
-    """The fields after ``warnings`` describe the videos that can be read, each counted once."""
+    """The fields from ``total_bytes`` to ``spreads`` describe the videos that can be read, each counted once."""
 
     rows: int
     videos: int
@@ -53,6 +46,14 @@ class CheckReport:
     sizes: dict[str, int]
     spreads: dict[str, Spread]
     """Of ``frames``, ``seconds``, ``fps`` and ``keyframe_spacing``. Empty if no video can be read."""
+    ranks: int = 1
+    """How many processes shared the work. Each of them gets the whole report."""
+    is_lead: bool = True
+    """True in just one of them: the one that wrote the list, and whose command prints the report."""
+
+
+_Job: TypeAlias = tuple[Source, list[int]]
+"""A video, and the positions of its rows."""
 
 
 class _Facts(NamedTuple):
@@ -70,6 +71,11 @@ class _Finding(NamedTuple):
     faults: list[tuple[BadVideo, list[int]]]
     """Each with the rows that it spoils."""
 
+    @classmethod
+    def parse(cls, fields: list[Any]) -> "_Finding":
+        facts, faults = fields
+        return cls(facts and _Facts(*facts), [(BadVideo(*bad), positions) for bad, positions in faults])
+
 
 def check(
     data: Location,
@@ -80,6 +86,8 @@ def check(
     num_threads: int | None = None,
 ) -> CheckReport:
     """Find the videos that are missing, unreadable or cut short, and the rows whose window holds no frame.
+
+    Ranks of torchrun or SLURM that make the same call share the work. A rank that calls alone does all of it.
 
     Args:
         data: A folder, a list, a CSV file, tar shards or one video.
@@ -97,17 +105,33 @@ def check(
     rows_of_video = defaultdict(list)
     for position, row in enumerate(rows):
         rows_of_video[row["video"]].append(position)
-    findings = crew.map(partial(_examine, rows, deep, crew), list(rows_of_video.items()), "check")
-    if kind is Kind.LIST:
-        warnings += _list_warnings(rows, findings)
-    report = _report(len(rows), findings, warnings)
-    if write_list is not None:
-        bad_rows = set(report.bad_rows)
-        _write_list(data, kind, rows, bad_rows, Path(write_list))
+    jobs, examine = list(rows_of_video.items()), partial(_examine, rows, deep, crew)
+    if write_list is not None and kind is not Kind.LIST:
+        _require_listable(jobs, examine, Path(write_list).parent)
+    written = write_list and os.path.abspath(write_list)
+    with gather(crew, _meeting_place(), digest((canonical(os.fspath(data)), deep, written, jobs))) as team:
+        findings = team.map(examine, jobs, "check", _Finding.parse)
         if kind is Kind.LIST:
-            is_kept = (position not in bad_rows for position in range(len(rows)))
-            report.warnings.extend(lost_class_warnings(os.fspath(write_list), rows, is_kept))
-    return report
+            warnings += _list_warnings(rows, findings)
+        report = _report(len(rows), findings, warnings, team.ranks)
+        bad_rows = set(report.bad_rows)
+        warnings += team.once(lambda: [] if write_list is None else _write_list(data, kind, rows, bad_rows, write_list))
+        return replace(report, is_lead=team.is_lead)
+
+
+def _meeting_place() -> Path:
+    """Where ranks share their work. The nodes of a cluster have one home, and the dataset may be read-only."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "torchvid")
+
+
+def _require_listable(jobs: list[_Job], examine: Callable[[_Job], _Finding], folder: Path) -> None:
+    """Raise now, and not after hours of decoding, for a good video whose name no list can hold."""
+    for job in jobs:
+        try:
+            _line(str(job[0]), None, folder)
+        except AnnotationError:
+            if not examine(job).faults:
+                raise
 
 
 def _list_warnings(rows: Annotations, findings: list[_Finding]) -> list[str]:
@@ -126,14 +150,13 @@ def _list_warnings(rows: Annotations, findings: list[_Finding]) -> list[str]:
     return warnings
 
 
-def _examine(rows: Annotations, deep: bool, crew: Crew, job: tuple[Source, list[int]]) -> _Finding:
+def _examine(rows: Annotations, deep: bool, crew: Crew, job: _Job) -> _Finding:
     source, positions = job
     try:
         video = Video(source)
         if deep:
             video.with_true_table(lambda: _decode_all(video, crew))
-        for fault in video.table.description.faults:
-            raise error_of(fault, source)
+        require_whole(video)
     except VideoError as error:
         return _Finding(None, [(BadVideo.of(error), positions)])
     about, faults = metadata_of(video.table), []
@@ -153,7 +176,7 @@ def _decode_all(video: Video, crew: Crew) -> None:
         crew.checkpoint()
 
 
-def _report(rows: int, findings: list[_Finding], warnings: list[str]) -> CheckReport:
+def _report(rows: int, findings: list[_Finding], warnings: list[str], ranks: int) -> CheckReport:
     facts = [finding.facts for finding in findings if finding.facts]
     faults = [fault for finding in findings for fault in finding.faults]
     quantities = ("frames", "seconds", "fps", "keyframe_spacing") if facts else ()
@@ -167,27 +190,26 @@ def _report(rows: int, findings: list[_Finding], warnings: list[str]) -> CheckRe
         total_seconds=sum(each.seconds for each in facts),
         codecs=dict(Counter(each.codec for each in facts).most_common()),
         sizes=dict(Counter(each.size for each in facts).most_common()),
-        spreads={name: _spread(getattr(each, name) for each in facts) for name in quantities},
+        spreads={name: Spread.of(getattr(each, name) for each in facts) for name in quantities},
+        ranks=ranks,
     )
 
 
-def _spread(values: Iterable[float]) -> Spread:
-    return Spread(*np.quantile(list(values), [0, 0.5, 1]).tolist())
-
-
-def _write_list(data: Location, kind: Kind, rows: Annotations, bad_rows: Container[int], path: Path) -> None:
-    with whole_file(path) as draft:
+def _write_list(data: Location, kind: Kind, rows: Annotations, bad_rows: Container[int], path: Location) -> list[str]:
+    """Returns warnings."""
+    with whole_file(Path(path)) as draft:
         if kind is Kind.LIST:
             copy_annotations(data, draft, lambda row, video: None if row in bad_rows else video)
-        else:
-            good = (row for position, row in enumerate(rows) if position not in bad_rows)
-            texts = label_texts(rows.classes)
-            lines = (_line(row["video"], texts[row["label"]] if texts else None, path.parent) for row in good)
-            draft.write_text("".join(lines), "utf-8")
+            return lost_class_warnings(os.fspath(path), rows, (row not in bad_rows for row in range(len(rows))))
+        good = (row for position, row in enumerate(rows) if position not in bad_rows)
+        texts = label_texts(rows.classes)
+        lines = (_line(row["video"], texts[row["label"]] if texts else None, draft.parent) for row in good)
+        draft.write_text("".join(lines), "utf-8")
+        return []
 
 
 def _line(video: str, label: str | None, folder: Path) -> str:
     """The path starts at the list's folder, which is where ``read_list`` looks."""
     if not is_url(video):
         video = os.path.relpath(Path(video).parent.resolve() / Path(video).name, folder.resolve())
-    return rename_in_list("video.mp4\n" if label is None else f"video.mp4 {label}\n", video)
+    return list_line(video, label)

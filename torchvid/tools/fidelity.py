@@ -11,7 +11,6 @@ from torchvid.sources import Source
 from torchvid.transforms import Resize
 
 _LUMA = torch.tensor([0.299, 0.587, 0.114])
-_MAX_FRAMES = 64
 _ROUNDING_ERROR = 1 / 12  # mean square, which keeps the ratio finite
 
 
@@ -22,12 +21,12 @@ class Fidelity(NamedTuple):
     luma: float
 
 
-def fidelity(original: Source, prepared: Source, device: str = "cpu") -> Fidelity:
-    """Compare frames from all over ``prepared`` with those that ``Resize`` makes of ``original``."""
+def fidelity(original: Source, prepared: Source, device: str = "cpu", num_frames: int = 64) -> Fidelity:
+    """Compare some frames from all over ``prepared`` with those that ``Resize`` makes of ``original``."""
     copy = VideoDecoder(prepared, device=device)
     resized = VideoDecoder(original, device=device, transforms=[Resize((copy.metadata.height, copy.metadata.width))])
     # A regular step could fall on the keyframes, which are the best pictures.
-    frames = np.sort(np.random.default_rng(0).choice(len(copy), min(len(copy), _MAX_FRAMES), replace=False))
+    frames = np.sort(np.random.default_rng(0).choice(len(copy), min(len(copy), num_frames), replace=False))
     errors = copy.get_frames_at(frames).data.float() - resized.get_frames_at(frames).data
     return Fidelity(_psnr(errors), _psnr(torch.einsum("nchw,c->nhw", errors, _LUMA.to(errors.device))))
 

@@ -1,35 +1,20 @@
 """One task for each video, on all cores, with a progress bar on a terminal."""
 
 import threading
+import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from typing import TypeVar
 
 from tqdm import tqdm
 
 from torchvid.arguments import positive_whole
 from torchvid.engine import share_of_cores
-from torchvid.errors import VideoError
-from torchvid.sources.waiting import result_of
+from torchvid.sources.waiting import NAP_SECONDS
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-
-@dataclass(frozen=True)
-class BadVideo:
-    """A video that a tool could not use."""
-
-    video: str
-    error: str
-    """The name of the exception's class."""
-    cause: str
-
-    @classmethod
-    def of(cls, error: VideoError) -> "BadVideo":
-        """Without the traceback, which would keep the video's table alive."""
-        return cls(error.source, type(error).__name__, error.cause)
+_STOPPING_SECONDS = 0.5
 
 
 class Stopped(Exception):
@@ -54,9 +39,16 @@ class Crew:
         if self._stop.is_set():
             raise Stopped
 
-    def map(self, task: Callable[[Item], Result], items: Sequence[Item], label: str) -> list[Result]:
-        """The results, in order. The first exception stops every task, and is raised once they have ended."""
+    def map(
+        self, task: Callable[[Item], Result], items: Sequence[Item], label: str, videos_per_item: int = 1
+    ) -> list[Result]:
+        """The results, in order. The first exception, or Ctrl-C, stops every task and is raised.
+
+        A task that waits for silent storage cannot be stopped. It is left behind, and ends at its next checkpoint.
+        ``videos_per_item`` scales the progress bar, and 0 hides it.
+        """
         results: dict[int, Result] = {}
+        errors: list[BaseException] = []
         positions, lock = iter(range(len(items))), threading.Lock()
         self._unfinished = len(items)
 
@@ -67,18 +59,28 @@ class Crew:
                     results[position] = task(items[position])
                     with lock:
                         self._unfinished -= 1
-                        bar.update()
+                        bar.update(videos_per_item)
             except BaseException as error:
+                errors.append(error)  # before any Stopped that it causes
                 self._stop.set()
-                if not isinstance(error, Stopped):
-                    raise
 
-        bar = tqdm(total=len(items), desc=label, unit="video", disable=None, leave=False)
-        with bar, ThreadPoolExecutor(self._cores, f"torchvid-{label}") as pool:
+        # Not a ThreadPoolExecutor, for whose threads the interpreter's exit waits.
+        count = min(self._cores, len(items))
+        threads = [threading.Thread(target=serve, name=f"torchvid-{label}", daemon=True) for _ in range(count)]
+        disable = None if (total := len(items) * videos_per_item) else True
+        with tqdm(total=total, desc=label, unit="video", disable=disable, leave=False) as bar:
             try:
-                for server in [pool.submit(serve) for _ in range(self._cores)]:
-                    result_of(server)
+                for thread in threads:
+                    thread.start()
+                for thread in threads:
+                    while thread.is_alive() and not errors:
+                        thread.join(NAP_SECONDS)
+                if errors:
+                    raise errors[0]
             except BaseException:
                 self._stop.set()
+                deadline = time.monotonic() + _STOPPING_SECONDS
+                for thread in filter(threading.Thread.is_alive, threads):
+                    thread.join(deadline - time.monotonic())
                 raise
         return [results[position] for position in range(len(items))]

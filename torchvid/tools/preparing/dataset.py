@@ -2,27 +2,32 @@
 
 import os
 from collections.abc import Container, Mapping
-from contextlib import suppress
-from dataclasses import asdict, dataclass
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from torchvid.annotations import AnnotationError, Annotations, read_dataset
-from torchvid.annotations.dataset import Kind, kind_of
+from torchvid.annotations import AnnotationError, Annotations
+from torchvid.annotations.dataset import Kind, kind_of, read_with_warnings
 from torchvid.annotations.files import folder_of
+from torchvid.annotations.folders import find_files
 from torchvid.arguments import whole
-from torchvid.engine import Video
-from torchvid.errors import VideoError
-from torchvid.sources import Reader, open_source, source_name
+from torchvid.drafts import remove_drafts
+from torchvid.errors import printable
+from torchvid.sources import source_name
 from torchvid.sources.kinds import Location, is_url
-from torchvid.tools.files import remove_drafts, whole_file
+from torchvid.tools.faults import BadVideo
 from torchvid.tools.lost_classes import lost_class_warnings
-from torchvid.tools.parallel import BadVideo, Crew
+from torchvid.tools.parallel import Crew
+from torchvid.tools.preparing.leftovers import Output, remove_leftovers
 from torchvid.tools.preparing.lists import Copies, copies_of_folder, copies_of_list
 from torchvid.tools.preparing.names import canonical, output_names
-from torchvid.tools.preparing.recipe import DEFAULT_QUALITY, DEFAULT_SHORT_SIDE, Recipe
-from torchvid.tools.preparing.record import Record, content_hash, digest, read_record
-from torchvid.tools.preparing.transcode import transcode
+from torchvid.tools.preparing.one_video import Done, Preparer, fitting_warnings, parse_outcome
+from torchvid.tools.preparing.owners import Owner
+from torchvid.tools.preparing.recipe import BEST_QUALITY, DEFAULT_SHORT_SIDE, Recipe
+from torchvid.tools.preparing.record import digest
+from torchvid.tools.spread import Spread
+from torchvid.tools.team import Alone, gather
 
 
 @dataclass(frozen=True)
@@ -38,7 +43,27 @@ class PrepareReport:
     annotations: list[str]
     """The annotation files that were written, without the side files of single videos."""
     warnings: list[str]
-    """Annotation files and rows that were not copied, and classes that have no video left."""
+    """Annotation files and rows that were not copied, classes that have no video left, and the like."""
+    quality: Spread | None = None
+    """The CRFs of the videos that were written or up to date."""
+    psnr: Spread | None = None
+    """Of the videos that were written: dB over RGB, on eight frames of each, against the resized original."""
+    removed: list[str] = field(default_factory=list)
+    """Earlier outputs of sources that have moved, and are now prepared under their new names."""
+    ranks: int = 1
+    """How many processes shared the work. Each of them gets the whole report."""
+    is_lead: bool = True
+    """True in just one of them: the one that wrote the lists, and whose command prints the report."""
+
+
+class _Survey(NamedTuple):
+    kind: Kind
+    rows: Annotations
+    base: str
+    """Where its relative paths start."""
+    names: dict[str, str]
+    """Each video's name in the target."""
+    copies: Copies
 
 
 def prepare(
@@ -47,50 +72,106 @@ def prepare(
     *,
     root: Location | None = None,
     short_side: int = DEFAULT_SHORT_SIDE,
-    quality: int = DEFAULT_QUALITY,
-    shard: tuple[int, int] = (0, 1),
+    quality: int | None = None,
+    shard: tuple[int, int] | None = None,
     num_threads: int | None = None,
 ) -> PrepareReport:
     """Re-encode a dataset as MP4s that load several times faster, keeping every frame, its time and the sound.
 
     Each file appears whole or not at all, and a second call redoes only those whose source or settings have changed.
-    Bad videos are reported and do not stop the rest. A full disk does, with an ``OSError``.
+    Bad videos are reported and do not stop the rest. A full disk does, with an ``OSError``. Ranks of torchrun or
+    SLURM that make the same call share the work. A rank that calls alone does all of it.
 
     Args:
         source: A folder, a list, a CSV file or one video.
         target: A local folder, which gets the videos under the same relative names, and the annotation files.
         root: Where a list's relative paths start. By default, its own folder.
         short_side: The most pixels on the shorter side. No video is enlarged.
-        quality: The encoder's CRF, from 1 to 51. Lower is closer to the original, and larger.
-        shard: ``(i, n)`` takes every n-th video from the i-th, counted from 0.
+        quality: The encoder's CRF, from 1 to 51. Lower is closer to the original, and larger. By default it is
+            13, or for each file as much more as it takes to at most double the size.
+        shard: ``(i, n)`` takes only every n-th video from the i-th, counted from 0, whatever the rank.
         num_threads: By default, one for each core.
     """
-    recipe, crew, share = Recipe(short_side, quality), Crew(num_threads), _share(*shard)
-    folder = _target_folder(os.fspath(source), os.fspath(target))
-    kind, rows, names, copies = _survey(os.fspath(source), root)
-    jobs = [(location, folder / name) for location, name in names.items()]
-    annotations = {copy.path: folder / copy.name for copy in copies.lists + copies.files}
-    _check_originals_are_safe([*names, *annotations], [*(output for _, output in jobs), *annotations.values()])
+    recipe, crew = Recipe(short_side, BEST_QUALITY if quality is None else quality), Crew(num_threads)
+    share, folder = _share(*shard or (0, 1)), _target_folder(os.fspath(source), os.fspath(target))
+    survey = _survey(os.fspath(source), root)
+    owner = Owner(survey.base, survey.names, folder, crew)
+    preparer = Preparer(recipe, quality is None, crew, owner.origins)
+    jobs = list(survey.names.items())[share]
+    job = digest((canonical(os.fspath(source)), short_side, quality, jobs))
+    with gather(crew, folder, job) if shard is None else nullcontext(Alone(crew)) as team:
+        list_stamps = team.once(lambda: _check_nothing_is_lost(survey, owner))
+        outcomes = team.map(lambda job: preparer.run(job[0], folder / job[1]), jobs, "prepare", parse_outcome)
+        done = {video: each for (video, _), each in zip(jobs, outcomes, strict=True) if isinstance(each, Done)}
+
+        def finish() -> list[list[str]]:
+            for listing, stamp in zip(survey.copies.lists, list_stamps, strict=True):
+                if listing.stamp(folder) != stamp:  # Another dataset may have been prepared at the same time.
+                    listing.check(owner, survey.names)
+            if not team.may_have_rivals:
+                # Another shard may be writing the same list just now.
+                lists = [copy.name for copy in survey.copies.lists + survey.copies.files if share.step == 1]
+                remove_drafts(folder / name for name in [*(name for _, name in jobs), *lists])
+            if quality is None:
+                survey.copies.warnings.extend(fitting_warnings(done))
+            return _finish(survey, owner, done, is_whole=share.step == 1)
+
+        return _report(outcomes, team.once(finish), team)
+
+
+def _check_nothing_is_lost(survey: _Survey, owner: Owner) -> list[int]:
+    """Returns the stamps of the lists that it has found to be replaceable."""
+    names, copies, folder = survey.names, survey.copies, owner.target
+    annotations = {copy.path: copy.name for copy in copies.lists + copies.files}
+    real = set(map(os.path.realpath, [*names, *annotations]))
+    for output in (folder / name for name in [*names.values(), *annotations.values()]):
+        if os.path.realpath(output) in real:
+            raise ValueError(
+                printable(f"{output} is one of the originals, and would be replaced; choose another target")
+            )
+    stamps = [listing.stamp(folder) for listing in copies.lists]
     for listing in copies.lists:
-        listing.check_replaceable(folder)
+        listing.check(owner, names)
     for file in copies.files:
         file.check_replaceable(folder, names)
-    jobs, preparer = jobs[share], _Preparer(recipe, crew, set(map(digest, names)))
-    # Another shard may be writing the same list just now.
-    remove_drafts([*(output for _, output in jobs), *(annotations.values() if share.step == 1 else ())])
-    outcomes = crew.map(lambda job: preparer.run(*job), jobs, "prepare")
-    done = {key: names[key] for (key, _), outcome in zip(jobs, outcomes, strict=True) if isinstance(outcome, _Done)}
+    return stamps
+
+
+def _finish(survey: _Survey, owner: Owner, done: Mapping[str, Done], is_whole: bool) -> list[list[str]]:
+    """Once the videos are done. Returns the annotation files written, the videos removed, and the warnings."""
+    kind, rows, _, names, copies = survey
+    folder, is_folder = owner.target, kind is Kind.FOLDER
+    # Before the list is replaced, which alone knows the videos that it had.
+    outputs = {names[video]: Output(each.origin, each.sha256) for video, each in done.items()}
+    removed, orphans = remove_leftovers(owner, _strays(survey, folder), outputs, is_folder)
     # All shards must write the same list, and none knows the others' bad videos.
-    kept = done if share.step == 1 else names
-    if kind is Kind.FOLDER:
+    kept = {video: names[video] for video in done} if is_whole else names
+    if is_folder and is_whole and orphans:
+        problem = f"{len(orphans)} of the prepared videos, such as {orphans[0]}, have no source in the folder"
+        copies.warnings.append(f"{problem}; they stay in their classes until you delete them")
+    if is_folder:
         is_kept = (canonical(row["video"]) in kept for row in rows)
         copies.warnings.extend(lost_class_warnings(str(folder), rows, is_kept, is_folder=True))
-    written = _write_copies(copies, folder, done, kept, rows if kind is Kind.LIST else None)
-    return _report(outcomes, written, copies.warnings)
+    written = _write_copies(copies, folder, done, kept, is_whole, rows if kind is Kind.LIST else None)
+    return [written, removed, copies.warnings]
+
+
+def _strays(survey: _Survey, folder: Path) -> list[str]:
+    """The names of the target's videos that may once have been this dataset's, and are not now."""
+    if survey.kind is Kind.FOLDER:
+        found = [name for name in find_files(folder) if name.lower().endswith(".mp4")] if folder.is_dir() else []
+    else:
+        found = [name for listing in survey.copies.lists for name in listing.earlier_videos(folder)]
+    return sorted(set(found).difference(survey.names.values()))
 
 
 def _write_copies(
-    copies: Copies, folder: Path, done: Container[str], kept: Mapping[str, str], rows: Annotations | None
+    copies: Copies,
+    folder: Path,
+    done: Container[str],
+    kept: Mapping[str, str],
+    is_whole: bool,
+    rows: Annotations | None,
 ) -> list[str]:
     """Adds to the warnings of ``copies``. ``rows`` are those of the one list, if it is the source."""
     written = []
@@ -99,9 +180,10 @@ def _write_copies(
             listing.write(folder, kept)
             written.append(str(folder / listing.name))
             with suppress(AnnotationError):  # Labels that cannot be read have no numbering to lose.
+                original = rows or read_with_warnings(listing.path, None)[0]
                 is_kept = (video in kept for video in listing.videos)
-                copies.warnings.extend(lost_class_warnings(written[-1], rows or read_dataset(listing.path), is_kept))
-        elif kept is done:
+                copies.warnings.extend(lost_class_warnings(written[-1], original, is_kept))
+        elif is_whole:
             copies.warnings.append(f"not copied: {source_name(listing.path)}: none of its videos was prepared")
     for file in copies.files:
         if not file.owners:
@@ -122,16 +204,8 @@ def _target_folder(source: str, target: str) -> Path:
     if is_url(target):
         raise ValueError(f"the target must be a local folder, got {source_name(target)}; upload it afterwards")
     if Path(target).resolve().is_relative_to(Path(source).resolve()):
-        raise ValueError(f"the target {target} lies within the source {source}; choose a folder outside it")
+        raise ValueError(printable(f"the target {target} lies within the source {source}; choose a folder outside it"))
     return Path(target)
-
-
-class _Survey(NamedTuple):
-    kind: Kind
-    rows: Annotations
-    names: dict[str, str]
-    """Each video's name in the target."""
-    copies: Copies
 
 
 def _survey(source: str, root: Location | None) -> _Survey:
@@ -140,73 +214,30 @@ def _survey(source: str, root: Location | None) -> _Survey:
         raise ValueError(
             f"{source_name(source)}: prepare writes plain files and would lose the labels; unpack it first"
         )
-    rows = read_dataset(source, root)
+    rows = read_with_warnings(source, root)[0]
     base = source if kind is Kind.FOLDER else os.fspath(root or folder_of(source))
     videos = [canonical(row["video"]) for row in rows]
     names = output_names(videos, base)
     if kind is Kind.FOLDER:
-        return _Survey(kind, rows, names, copies_of_folder(source, root, names))
-    return _Survey(kind, rows, names, copies_of_list(source, videos) if kind is Kind.LIST else Copies([], [], []))
+        return _Survey(kind, rows, base, names, copies_of_folder(source, root, names))
+    return _Survey(kind, rows, base, names, copies_of_list(source, videos) if kind is Kind.LIST else Copies([], [], []))
 
 
-def _check_originals_are_safe(originals: list[str], outputs: list[Path]) -> None:
-    real = set(map(os.path.realpath, originals))
-    for output in outputs:
-        if os.path.realpath(output) in real:
-            raise ValueError(f"{output} is one of the originals, and would be replaced; choose another target")
-
-
-class _Done(NamedTuple):
-    is_new: bool
-    source_bytes: int
-    target_bytes: int
-
-
-@dataclass(frozen=True)
-class _Preparer:
-    recipe: Recipe
-    crew: Crew
-    origins: set[str]
-    """Of all the dataset's videos. Only what was made from one of them may be replaced."""
-
-    def run(self, location: str, output: Path) -> _Done | BadVideo:
-        try:
-            with open_source(location) as reader:
-                old = read_record(output)
-                new = self._record(location, reader, old)
-                is_new = not self._is_current(reader.name, output, old, new)
-            if is_new:
-                video = Video(location)
-                with whole_file(output) as draft:
-                    transcode(video, draft, self.recipe, self.crew, new.as_comment())
-            return _Done(is_new, reader.size, output.stat().st_size)
-        except VideoError as error:
-            return BadVideo.of(error)
-
-    def _record(self, location: str, reader: Reader, old: Record | None) -> Record:
-        stamp = digest((location, reader.identity))
-        sha256 = old.sha256 if old and reader.identity and old.stamp == stamp else content_hash(reader)
-        return Record(digest(location), stamp, sha256, asdict(self.recipe))
-
-    def _is_current(self, name: str, output: Path, old: Record | None, new: Record) -> bool:
-        if not os.path.lexists(output):
-            return False
-        if old is None:
-            raise VideoError(name, f"{output} is in the way, and this release of torchvid did not write it; move it")
-        if old.sha256 != new.sha256 and old.origin not in self.origins:
-            raise VideoError(name, f"{output} was prepared from another video; delete it, or choose another target")
-        faults = Video(output).table.description.faults
-        return (old.sha256, old.recipe) == (new.sha256, new.recipe) and not faults
-
-
-def _report(outcomes: list[_Done | BadVideo], annotations: list[str], warnings: list[str]) -> PrepareReport:
-    done = [outcome for outcome in outcomes if isinstance(outcome, _Done)]
+def _report(outcomes: list[Done | BadVideo], finish: list[list[str]], team: Alone) -> PrepareReport:
+    done = [outcome for outcome in outcomes if isinstance(outcome, Done)]
+    psnrs = [each.psnr for each in done if each.psnr is not None]
+    annotations, removed, warnings = finish
     return PrepareReport(
-        written=sum(each.is_new for each in done),
-        up_to_date=sum(not each.is_new for each in done),
+        written=len(psnrs),
+        up_to_date=len(done) - len(psnrs),
         bad=[outcome for outcome in outcomes if isinstance(outcome, BadVideo)],
         source_bytes=sum(each.source_bytes for each in done),
         target_bytes=sum(each.target_bytes for each in done),
         annotations=annotations,
         warnings=warnings,
+        quality=Spread.of(each.quality for each in done) if done else None,
+        psnr=Spread.of(psnrs) if psnrs else None,
+        removed=removed,
+        ranks=team.ranks,
+        is_lead=team.is_lead,
     )

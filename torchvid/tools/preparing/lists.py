@@ -4,6 +4,7 @@ import json
 import os
 import posixpath
 import re
+import tempfile
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
@@ -14,10 +15,13 @@ from torchvid.annotations.benchmarks import UCF101_CLASSES
 from torchvid.annotations.dataset import written_videos
 from torchvid.annotations.files import VIDEO_EXTENSIONS, error_at, folder_of, is_video_name, open_bytes, resolve, stems
 from torchvid.annotations.folders import escaped, find_files
+from torchvid.drafts import whole_file
+from torchvid.errors import printable
 from torchvid.sources import source_name
-from torchvid.sources.kinds import Location
-from torchvid.tools.files import whole_file
+from torchvid.sources.kinds import Location, is_url
+from torchvid.tools.listable import require_literal
 from torchvid.tools.preparing.names import as_path, canonical
+from torchvid.tools.preparing.owners import Owner, origin_of_list, read_note, write_note
 from torchvid.tools.preparing.record import read_record
 
 _LISTS = (".txt", ".csv", ".tsv", ".list", ".lst")
@@ -37,20 +41,63 @@ class ListCopy(NamedTuple):
     start: str
     videos: list[str]
     """Of each row."""
+    is_source: bool = False
+    """Whether it is the dataset itself, and not one of a folder's files."""
 
-    def check_replaceable(self, target: Path) -> None:
-        """Raise if a file is there, unless it is an earlier copy: a list that names a prepared video."""
-        copy, base = target / self.name, str(target / self.start)
-        with suppress(AnnotationError):
-            if not copy.exists() or any(read_record(resolve(base, video)) for video in written_videos(copy)):
-                return
-        raise FileExistsError(f"{copy} is not a list of prepared videos, and would be replaced; move it away")
+    def earlier_videos(self, target: Path) -> list[str]:
+        """The names, in the target, of the videos in the list that is now at the copy's place."""
+        try:
+            paths = [resolve(self.start, video) for video in written_videos(target / self.name)]
+        except (AnnotationError, FileNotFoundError):
+            return []
+        names = (posixpath.normpath(path) for path in paths if not is_url(path) and not posixpath.isabs(path))
+        return [name for name in dict.fromkeys(names) if not name.startswith("../")]
+
+    def stamp(self, target: Path) -> int:
+        """A number that changes when a list is written at the copy's place."""
+        return copy.stat().st_mtime_ns if (copy := target / self.name).exists() else 0
+
+    def check(self, owner: Owner, names: Mapping[str, str]) -> None:
+        """Raise if the copy cannot hold the new names, or would replace anything but an earlier copy of this list."""
+        with tempfile.TemporaryDirectory(prefix="torchvid-") as folder:
+            self._copy(trial := Path(folder, "list"), names)
+            lines = set(trial.read_bytes().splitlines())
+        if not (copy := owner.target / self.name).exists():
+            return
+        videos = self.earlier_videos(owner.target)
+        if not any(read_record(owner.target / video) for video in videos):
+            raise _in_the_way(copy, "is not a list of prepared videos")
+        if not self._is_earlier_copy(owner, videos, lines):
+            remedy = "choose another target, give this list another name, or delete that one if it is out of date"
+            raise _in_the_way(copy, "is the list of another dataset", remedy)
+
+    def _is_earlier_copy(self, owner: Owner, videos: list[str], new_lines: set[bytes]) -> bool:
+        copy = owner.target / self.name
+        if origin := read_note(copy):
+            if origin == origin_of_list(self.path):
+                return True
+            if not new_lines.issuperset(copy.read_bytes().splitlines()):  # A list that has only moved loses no line.
+                return False
+        elif self._lies_above_its_videos():
+            # No other list of this name is in that folder, so one video from there settles it.
+            for video in videos:
+                if (record := read_record(owner.target / video)) and owner.former_source(video, record):
+                    return True
+        return owner.has_all(owner.records(videos))
+
+    def _lies_above_its_videos(self) -> bool:
+        folder = posixpath.join(posixpath.dirname(as_path(canonical(self.path))), "")
+        return not self.is_source or all(as_path(video).startswith(folder) for video in self.videos)
 
     def write(self, target: Path, names: Mapping[str, str]) -> None:
         """Rows whose video has no entry in ``names`` are left out."""
-        paths = [_relative(names[video], self.start) if video in names else None for video in self.videos]
         with whole_file(target / self.name) as draft:
-            copy_annotations(self.path, draft, lambda row, _: paths[row])
+            self._copy(draft, names)
+        write_note(target / self.name, origin_of_list(self.path) if self.is_source else None)
+
+    def _copy(self, path: Path, names: Mapping[str, str]) -> None:
+        new = {video: require_literal(_relative(names[video], self.start)) for video in self.videos if video in names}
+        copy_annotations(self.path, path, lambda row, _: new.get(self.videos[row]))
 
 
 class FileCopy(NamedTuple):
@@ -68,7 +115,7 @@ class FileCopy(NamedTuple):
         copy = target / self.name
         is_ours = not copy.exists() or any(read_record(target / names[video]) for video in self.owners)
         if not is_ours and copy.read_bytes() != self._content():
-            raise FileExistsError(f"{copy} differs from {source_name(self.path)}, and would be replaced; move it away")
+            raise _in_the_way(copy, f"differs from {source_name(self.path)}")
 
     def write(self, target: Path) -> None:
         """Write the copy."""
@@ -92,7 +139,7 @@ class Copies(NamedTuple):
 
 def copies_of_list(path: str, videos: list[str]) -> Copies:
     """A list, and the file of classes that ``read_ucf101`` looks for beside it."""
-    copies = Copies([ListCopy(path, os.path.basename(as_path(path)), "", videos)], [], [])
+    copies = Copies([ListCopy(path, os.path.basename(as_path(path)), "", videos, is_source=True)], [], [])
     classes = os.path.join(folder_of(path), UCF101_CLASSES)
     with suppress(OSError):  # Storage may answer for a missing file with a refusal.
         _read(classes)
@@ -183,6 +230,10 @@ class _Finder:
             for token, video in zip(written, videos, strict=True)
             if video in self._names
         }
+
+
+def _in_the_way(copy: Path, problem: str, remedy: str = "move it away") -> FileExistsError:
+    return FileExistsError(printable(f"{copy} {problem}, and would be replaced; {remedy}"))
 
 
 def _relative(name: str, start: str) -> str:

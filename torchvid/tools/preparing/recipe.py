@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from torchvid.arguments import whole
 
 DEFAULT_SHORT_SIDE = 256
-DEFAULT_QUALITY = 13
+BEST_QUALITY = 13
+"""The CRF of every file that need not be made smaller."""
 
 _QUALITIES = range(1, 52)  # 0 would be lossless, in a profile that NVDEC and most players refuse
 _CHROMA_OFFSET = -5  # encoders starve chroma, which the eye forgives; a model sees R, G and B alike
@@ -16,7 +17,7 @@ class Recipe:
     """Users choose the first two fields. The others are the winners of ``python -m benchmarks.layouts``."""
 
     short_side: int = DEFAULT_SHORT_SIDE
-    quality: int = DEFAULT_QUALITY
+    quality: int = BEST_QUALITY
     codec: str = "h264"
     group: int = 33
     """Frames from one IDR picture to the next."""
@@ -51,4 +52,6 @@ class Recipe:
         threading = f"threads={threads}:sliced-threads=0"
         # x264's AVX-512 rate control reads uninitialised memory, so that one source would give different files.
         params = f"{structure}:{threading}:cpu-independent=1:chroma-qp-offset={_CHROMA_OFFSET}:cabac={self.cabac:d}"
+        # A keyframe with its own parameter sets can be decoded without a look at those before it.
+        params += ":repeat-headers=1"
         return "libx264", options | {"preset": "faster", "x264-params": params}

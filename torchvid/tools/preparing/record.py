@@ -9,6 +9,7 @@ from torchvid.engine.demuxer import BlockFile, open_stream
 from torchvid.errors import VideoError
 from torchvid.sources import Reader, open_source
 from torchvid.sources.kinds import Location
+from torchvid.tools.preparing.recipe import Recipe
 
 VERSION = 1
 _PREFIX = "torchvid prepare "
@@ -26,6 +27,14 @@ class Record:
     sha256: str
     """Of the source's bytes."""
     recipe: dict[str, Any]
+    is_fitted: bool | None = None
+    """Whether the recipe's quality was chosen for this file. The first release did not say, and never chose."""
+
+    def follows(self, recipe: Recipe, fits: bool) -> bool:
+        """Whether the file is what ``recipe`` asks for. ``fits`` leaves the quality to be chosen for each file."""
+        if fits and self.is_fitted:
+            return self.recipe | {"quality": recipe.quality} == asdict(recipe)
+        return self.recipe == asdict(recipe) and not (fits and self.is_fitted is False)
 
     def as_comment(self) -> str:
         return _PREFIX + json.dumps({"version": VERSION, **asdict(self)})
@@ -36,7 +45,9 @@ class Record:
         try:
             fields = json.loads(comment.removeprefix(_PREFIX))
             if comment.startswith(_PREFIX) and fields["version"] == VERSION:
-                return cls(fields["origin"], fields["stamp"], fields["sha256"], fields["recipe"])
+                return cls(
+                    fields["origin"], fields["stamp"], fields["sha256"], fields["recipe"], fields.get("is_fitted")
+                )
         except (ValueError, TypeError, KeyError):
             pass
         return None

@@ -16,6 +16,7 @@ from torchvid.engine.demuxer import BlockFile, open_stream
 from torchvid.engine.records import Orientation, PictureFormat
 from torchvid.engine.runs import reader_of
 from torchvid.errors import VideoError
+from torchvid.tools.faults import require_whole
 from torchvid.tools.parallel import Crew
 from torchvid.tools.pictures import all_pictures
 from torchvid.tools.preparing.recipe import Recipe
@@ -48,6 +49,7 @@ def transcode(video: Video, path: Path, recipe: Recipe, crew: Crew, comment: str
 
 
 def _write(video: Video, path: Path, recipe: Recipe, crew: Crew, comment: str) -> None:
+    require_whole(video)
     table, ticks = video.table, Ticks.of(video.table)
     source = table.description.setups[0].format
     target = prepared_format(source, *recipe.size_for(source.width, source.height))
