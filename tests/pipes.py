@@ -28,7 +28,7 @@ def requests(count=22, batch_size=4, drop_last=False, dataset=None, **order):
 def describe(batches):
     """Everything that decides the pixels, for each row of each batch."""
     return [
-        [(row["label"], row.ticket.valid, row["video"].seed, row["video"].transforms[0][0]) for row in batch]
+        [(row["label"], row.ticket.valid, row["video"].seed, row["video"].stages[0][0]) for row in batch]
         for batch in batches
     ]
 

@@ -127,7 +127,7 @@ def test_a_clip_is_an_immutable_value():
         ({"times": [0, 0.52, 99], "tolerance": 0.01}, SamplingError, "time 0.52 s .* 0.02 s away"),
         ({"times": [5], "start": 8, "end": 20, "tolerance": 0.01}, SamplingError, "time 5 s .* 3.1 s away"),
         ({"sampler": RandomIndexClips(101, policy="error")}, SamplingError, "runs past the video's 100 frames"),
-        ({"transforms": (((), (CenterCrop(91),)),)}, SamplingError, "does not fit"),
+        ({"transforms": [CenterCrop(91)]}, SamplingError, "does not fit"),
         ({"sampler": RegularTimeClips(1, 1, every=1e-9)}, VideoLimitError, "over the limit"),
     ],
 )

@@ -115,7 +115,7 @@ def test_a_map_may_return_a_bare_source():
 def test_transforms_may_come_before_the_sampler():
     (row,) = tv.videos(["a.mp4"]).transform_clips(CenterCrop(4)).sample_clips(SAMPLER)
     assert row["video"].sampler is SAMPLER
-    assert len(row["video"].transforms) == 1
+    assert len(row["video"].stages) == 1
 
 
 def test_dataloader_pickles_neither_the_dataset_nor_the_sampler():

@@ -14,6 +14,7 @@ from torch.utils.data.datapipes.iter import IterableWrapper
 from videos import write_video
 
 import torchvid as tv
+from torchvid.epochs import agreement
 from torchvid.samplers import RandomIndexClips
 
 
@@ -97,6 +98,58 @@ def iterate_on_rank_0():
 
 def test_one_rank_can_iterate_alone(tmp_path):
     assert run_ranks(iterate_on_rank_0, 2, tmp_path)[0] == epochs(1, rank=0, world_size=2)[0]
+
+
+def with_an_extra_pass(ranks, steps, names_epochs=False, is_in_step=True):
+    """Two epochs, after these ranks have looked at so many batches. Gives the error of a rank that noticed."""
+    agreement.PATIENCE = timedelta(seconds=60 if len(ranks) == 2 else 0.1)
+    loader = tv.Loader(requests(24))
+    if dist.get_rank() in ranks:
+        list(itertools.islice(loader, steps))
+    dist.barrier()
+    seen = []
+    for epoch in range(2):
+        if names_epochs:
+            loader.set_epoch(epoch)
+        batches = iter(loader)
+        try:
+            seen.append(labels(in_step(batches) if is_in_step else batches))
+        except RuntimeError as error:
+            seen.append(str(error))
+            list(in_step(range(2 * is_in_step)))  # which the other rank is waiting for
+            loader.set_epoch(epoch + 2)
+    return seen
+
+
+def extra_passes():
+    cases = [([0], None), ([1], 1), ([0], 1, False, False), ([0], None, True), ([0, 1], 1), ([0, 1], 1, False, False)]
+    return [with_an_extra_pass(*case) for case in cases]
+
+
+def test_an_extra_pass_on_one_rank_is_noticed_and_one_on_all_ranks_is_harmless(tmp_path):
+    whole, peek, peek_without_collectives, *harmless = zip(*run_ranks(extra_passes, 2, tmp_path), strict=True)
+    for ranks in whole, peek:
+        (error,) = (seen[0] for seen in ranks if isinstance(seen[0], str))
+        assert all(words in error for words in ("epoch 0", "epoch 1", "set_epoch"))
+    assert "set_epoch" in peek_without_collectives[0][0]
+    for first, second in harmless:
+        assert [sorted(ours + theirs) for ours, theirs in zip(first, second, strict=True)] == [list(range(24))] * 2
+
+
+def unusual_loops():
+    loader, other = tv.Loader(requests(24)), tv.Loader(requests(24))
+    cut_short = [labels(in_step(itertools.islice(loader, 2))) for _ in range(2)]
+    zipped = [labels(pair) for pair in in_step(zip(loader, other, strict=True))]
+    if dist.get_rank() == 1:  # It is two epochs behind, and that is no fault.
+        dist.barrier()
+    unhurried = [labels(other) for _ in range(2)]
+    if dist.get_rank() == 0:
+        dist.barrier()
+    return len(cut_short), len(zipped), len(unhurried)
+
+
+def test_loops_without_set_epoch_may_break_zip_and_lag(tmp_path):
+    assert run_ranks(unusual_loops, 2, tmp_path) == [(2, 3, 2)] * 2
 
 
 def after_torchs_datapipes():

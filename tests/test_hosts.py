@@ -6,7 +6,7 @@ from pipes import assert_refused, describe, epochs, labels, requests, rows
 
 import pytest
 import torch
-from torch.utils.data import DataLoader
+from torch.utils.data import BatchSampler, DataLoader, DistributedSampler, IterableDataset
 from torch.utils.data.datapipes.iter import IterableWrapper
 from torchdata import nodes
 from torchdata.stateful_dataloader import StatefulDataLoader
@@ -153,6 +153,85 @@ def test_torchdatas_hosts_resume(make, steps):
     loader.load_state_dict(state)
     _, second, third, fourth = epochs(4)
     assert [describe(loader), describe(loader)] == ([second[steps:], third] if steps < 6 else [third, fourth])
+
+
+def states_of_epoch_1(**workers):
+    """From its middle, from its last batch, and from after its loop."""
+    loader = stateful(**workers)
+    loader.dataset.set_epoch(1)
+    states = [loader.state_dict() for _ in loader]
+    return states[1], states[-1], loader.state_dict()
+
+
+def run_from(state, named, **workers):
+    loader = stateful(**workers)
+    loader.load_state_dict(state)
+    passes = []
+    for epoch in named:
+        if epoch is not None:
+            loader.dataset.set_epoch(epoch)
+        passes.append(describe(loader))
+    return passes
+
+
+# Six steps on four workers, so that the next epoch begins with the third.
+@pytest.mark.parametrize("workers", [{}, {"num_workers": 4}, FORKED[3]], ids=str)
+def test_stateful_dataloader_obeys_set_epoch_as_a_loader_does(workers):
+    middle, last, after = states_of_epoch_1(**workers)
+    _, second, third, fourth = epochs(4)
+    assert run_from(middle, [1], **workers) == [second[2:]]
+    assert run_from(middle, [2], **workers) == [third]
+    for state in last, after:
+        assert run_from(state, [1, None], **workers) == [[], third]
+        assert run_from(state, [2, None], **workers) == [third, fourth]
+        assert run_from(state, [None], **workers) == [third]
+
+
+@pytest.mark.parametrize("workers", [{"num_workers": 4}, {**SPAWNED, "num_workers": 1}], ids=str)
+def test_an_epoch_that_a_resumed_stateful_dataloader_began_resumes_too(workers):
+    forked = {"num_workers": workers["num_workers"]}
+    loader = stateful(**workers)
+    loader.load_state_dict(states_of_epoch_1(**forked)[1])
+    first = describe(itertools.islice(loader, 1))
+    assert first + run_from(loader.state_dict(), [None], **forked)[0] == epochs(3)[2]
+
+
+def test_stateful_dataloader_may_take_snapshots_rarely():
+    workers = {"num_workers": 2, "snapshot_every_n_steps": 4}
+    middle, last, after = states_of_epoch_1(**workers)
+    _, second, third = epochs(3)
+    for state, rest in (middle, second[2:]), (last, []), (after, []):
+        assert run_from(state, [1, 2], **workers) == [rest, third]
+
+
+class Wrapper(IterableDataset):
+    def __init__(self, loader):
+        self.loader, self.state_dict, self.load_state_dict = loader, loader.state_dict, loader.load_state_dict
+
+    def __iter__(self):
+        return iter(self.loader)
+
+
+def test_workers_resume_a_loader_inside_another_dataset():
+    first, resumed = (
+        StatefulDataLoader(Wrapper(tv.Loader(requests())), batch_size=None, num_workers=2) for _ in range(2)
+    )
+    seen = describe(itertools.islice(first, 3))
+    resumed.load_state_dict(first.state_dict())
+    assert [seen + describe(resumed), describe(resumed)] == epochs(2)
+
+
+@pytest.mark.parametrize("is_batched", [False, True])
+def test_set_epoch_reaches_a_distributed_sampler(is_batched):
+    sampler, twin = (DistributedSampler(range(16), 2, 0) for _ in range(2))
+    batching = (
+        {"batch_sampler": BatchSampler(sampler, 8, False)} if is_batched else {"sampler": sampler, "batch_size": 8}
+    )
+    loader = tv.Loader(DataLoader(range(16), collate_fn=list, **batching))
+    for epoch in 3, 4:
+        loader.set_epoch(epoch)
+        twin.set_epoch(epoch)
+        assert list(loader) == [list(twin)]
 
 
 def test_a_workers_share_is_refused_with_another_batch_size():

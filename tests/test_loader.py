@@ -1,12 +1,16 @@
 """Saving and resuming, with nothing decoded."""
 
+import io
 import itertools
 import json
 import subprocess
 import sys
+from pathlib import Path
 from pipes import describe, epochs, is_even, labels, requests, rows
 
+import numpy as np
 import pytest
+import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.utils.data import DataLoader, IterableDataset, IterDataPipe
@@ -142,9 +146,59 @@ def test_datasets_are_told_apart_by_videos_under_any_key(make):
         loader("here", 1).load_state_dict(state)
 
 
+def fingerprint(dataset):
+    return tv.Loader(tv.videos(dataset)).state_dict()["fingerprint"]
+
+
+SOURCES = {
+    "text": lambda n: f"data/{n}.mp4",
+    "path": lambda n: Path(f"data/{n}.mp4"),
+    "URL": lambda n: f"https://example.org/{n}.mp4?signature={np.random.random()}",
+    "member": lambda n: TarMember("0.tar", 0, 9, f"{n}.mp4"),
+    "bytes": lambda n: b"%9d" % n,
+    "array": lambda n: np.frombuffer(b"%9d" % n, np.uint8),
+    "tensor": lambda n: torch.tensor(list(b"%9d" % n), dtype=torch.uint8),
+    "file": lambda n: io.BytesIO(b"%9d" % n),
+    "frames": lambda n: tv.Clip("a.mp4", [n]),
+}
+
+
+@pytest.mark.parametrize("kind", SOURCES)
+@pytest.mark.parametrize("container", [list, lambda videos: tv.Rows({"video": videos})], ids=["list", "Rows"])
+def test_one_changed_row_of_many_changes_the_fingerprint(kind, container):
+    videos, source = list(map(SOURCES[kind], range(2100))), SOURCES[kind]
+    before = fingerprint(container(videos))
+    assert fingerprint(container([source(0), source(1), *videos[2:]])) == before
+    assert fingerprint(container([source(0), source(9999), *videos[2:]])) != before
+
+
+def test_rows_and_their_list_have_one_fingerprint_that_survives_a_move_but_no_edit(tmp_path):
+    def read(root, label=1):
+        lines = [f"{root}/{row // 66_000}/{row}.mp4 {label if row == 66_001 else 0}\n" for row in range(70_000)]
+        (tmp_path / "a.txt").write_text("".join(lines))
+        return tv.read_list(tmp_path / "a.txt")
+
+    here = read("/here")
+    assert fingerprint(here) == fingerprint(read("s3://moved/there")) != fingerprint(read("/here", label=2))
+    assert fingerprint(here[65_000:67_000]) == fingerprint(list(here[65_000:67_000]))
+
+
+def test_a_state_of_version_2_still_loads():
+    state = {
+        "version": 2,
+        "seed": 3,
+        "epoch": 2,
+        "offset": 4,
+        "size": 10,
+        "fingerprint": "b133cbe19d3f9de1",
+        "shuffle": True,
+    }
+    assert labels(resumed(state, count=10)) == [0, 3, 4, 9, 5, 6]
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
-    [({"version": 2}, "Upgrade"), ({"shuffle": False}, "order"), ({"offset": 23}, "beyond"), ({"epoch": -1}, "epoch")],
+    [({"version": 3}, "Upgrade"), ({"shuffle": False}, "order"), ({"offset": 23}, "beyond"), ({"epoch": -1}, "epoch")],
 )
 def test_an_unfit_state_is_refused(change, message):
     with pytest.raises(ValueError, match=message):

@@ -17,6 +17,7 @@ from torchvid.datapipes import Videos as videos
 from torchvid.datasets import Rows, concat, probe_rows
 from torchvid.decoders import VideoDecoder, VideoMetadata, probe, thumbnails
 from torchvid.engine import empty_cache
+from torchvid.epochs.buckets import Bucket
 from torchvid.errors import (
     ChangedVideoError,
     DamagedVideoError,
@@ -36,6 +37,7 @@ from torchvid.tools import bench, check, contact_sheet, prepare, preview
 
 __all__ = [
     "AnnotationError",
+    "Bucket",
     "ChangedVideoError",
     "Clip",
     "DamagedVideoError",

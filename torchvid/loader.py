@@ -1,16 +1,18 @@
 """``Loader``: a pipeline with a length, epochs, saved state and counters."""
 
-import functools
 from collections.abc import Iterable, Iterator, Mapping
+from multiprocessing.context import get_spawning_popen
 from typing import Any
 
+from torch.utils.data import get_worker_info
+
 from torchvid.datapipes.foreign import as_stage
-from torchvid.datapipes.hosts import PipeDataset, upstream
+from torchvid.datapipes.hosts import PipeDataset, Resumption, resumption_of, upstream
 from torchvid.datapipes.passes import Pass, Progress
 from torchvid.datapipes.stage import Stage
 from torchvid.datapipes.videos import Videos
-from torchvid.epochs import state
 from torchvid.epochs.schedule import ANY_START, Schedule
+from torchvid.epochs.state import States
 
 
 class Loader(PipeDataset):
@@ -29,6 +31,12 @@ class Loader(PipeDataset):
     def __init__(self, pipe: Iterable[Any]) -> None:
         self.pipe = as_stage(pipe)
         self._progress = Progress()
+        self._states = States()
+        self._resumption: Resumption | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A spawned worker cannot see its host, but the process that pickles this for it can.
+        return vars(self) | {"_resumption": resumption_of(self.pipe) if get_spawning_popen() else None}
 
     def __iter__(self) -> Iterator[Any]:
         from torchvid.datapipes.node import LoaderNode
@@ -65,7 +73,7 @@ class Loader(PipeDataset):
                 "This Loader runs in DataLoader workers, so only they know how far it has come. Put it outside, "
                 "as in tv.Loader(DataLoader(pipe, batch_size=None, num_workers=n)), or use StatefulDataLoader's state."
             )
-        return state.save(position, schedule, self._fingerprint)
+        return self._states.save(position, videos.dataset, schedule)
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Makes the next pass continue from a saved state, with its seed, on any number of ranks and any batch size.
@@ -73,8 +81,19 @@ class Loader(PipeDataset):
         A state from the end of an epoch starts the next epoch. One from another dataset raises ``ValueError``.
         """
         videos, schedule = self._resumable()
-        position = state.restore(state_dict, schedule, self._fingerprint)
-        videos.cursor.load(position, at_end=position.offset == schedule.size)
+        cursor, lengths = videos.cursor, schedule.mixture.lengths
+        position = self._states.restore(state_dict, videos.dataset, schedule)
+        host = self._resumption or resumption_of(self.pipe)
+        if get_worker_info() is None:
+            cursor.load(position, position.offsets == lengths, is_late=host is not None)
+        elif host is None:
+            cursor.resume_worker(position)
+        elif host.was_exhausted:
+            cursor.load(position._replace(offsets=lengths), at_end=True, is_late=True)
+            cursor.resume_worker(position, is_discarded=True)
+        else:
+            position = self._states.restore(host.next_state, videos.dataset, schedule)
+            cursor.resume_workers(position, position.offsets == lengths, not host.replays, host.next_worker)
 
     def _begin(self) -> Pass:
         items = Pass(self.pipe)
@@ -89,7 +108,3 @@ class Loader(PipeDataset):
                 "resumed. Filter the rows before tv.videos, and give any DataLoader on the way batch_size=None."
             )
         return videos, schedule
-
-    @functools.cached_property
-    def _fingerprint(self) -> str:
-        return state.fingerprint(self._resumable()[0].dataset)

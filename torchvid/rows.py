@@ -13,14 +13,24 @@ class Indexable(Protocol):
 
 
 class Ticket(NamedTuple):
-    """Where a row stands in its epoch. All of the row's randomness comes from the first three fields."""
+    """Where a row stands in its epoch. All of the row's randomness comes from its fields other than ``valid``."""
 
     seed: int
     epoch: int
     row: int
     """The position in the dataset."""
     valid: bool = True
-    """False for a repeat that only evens out the ranks."""
+    """False for a row that only evens out the ranks or fills a bucket's last batch."""
+    repeat: int = 0
+    """Tells apart the times that a row comes in one epoch."""
+    source: int = 0
+    """Tells apart the datasets that a datapipe such as ``mux`` joins."""
+
+    def seed_for(self, *purpose: int) -> tuple[int, ...]:
+        """The entropy of one of the row's generators."""
+        seed, epoch, row, _, repeat, source = self
+        # Zeros are left out, so that checkpoints from before these two fields resume with the same draws.
+        return (seed, epoch, row, *purpose, repeat, source) if repeat or source else (seed, epoch, row, *purpose)
 
 
 class Row(dict[str, Any]):

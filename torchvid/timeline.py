@@ -95,6 +95,11 @@ class Timeline:
         return count
 
 
+def slack_of(offsets: ArrayLike, periods: NDArray[np.float64]) -> NDArray[np.float64]:
+    """``Timeline.slack`` for many videos at once, whose frames each last ``periods`` seconds."""
+    return np.minimum(_MILLISECOND_ERROR + np.abs(offsets) * _FLOAT32_EPSILON, _UNAMBIGUOUS * periods)
+
+
 class _Part(Timeline):
     """Frames ``start`` to ``stop`` of a timeline. Renumbering its keyframes takes linear time, so it waits for use."""
 

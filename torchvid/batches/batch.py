@@ -13,12 +13,12 @@ import torch
 from torchvid.batches.clip import Clip, Resolved, resolve
 from torchvid.batches.collate import await_own_work, collate, moved, tensors_in
 from torchvid.batches.fields import FACTS, ClipField
+from torchvid.batches.intake import Paths, nested_again, take_in
 from torchvid.batches.options import DecodeOptions
 from torchvid.batches.outputs import check_out
 from torchvid.batches.thumbnails import ThumbnailChoice, ThumbnailFinder
 from torchvid.engine import Bell, FrameTable, Job, Request, Spares, Stats, TableMismatch, get_device, start_opening
 from torchvid.errors import VideoError
-from torchvid.rows import Row, as_row
 from torchvid.sources import source_key, source_name
 
 Out = torch.Tensor | Mapping[str, torch.Tensor] | None
@@ -51,7 +51,8 @@ class BatchJob:
         bell: Bell | None = None,
         spares: Mapping[str, Spares] | None = None,
     ) -> None:
-        self._rows = list(map(_with_clip, rows))
+        self._paths: Paths = {}
+        self._rows = take_in(rows, self._paths)
         if not self._rows:
             raise ValueError("a batch needs at least one row")
         self._options, self._stats, self._hurry = options, stats, hurry
@@ -112,7 +113,7 @@ class BatchJob:
 
     def replace(self, position: int, row: Any) -> None:
         """Decode another row in place of one that failed, when ``failures`` is next called."""
-        self._rows[position] = _with_clip(row)
+        (self._rows[position],) = take_in([row], self._paths)
         del self._failures[position]
         self._retries += ([member] for member in self._members([position]))
 
@@ -144,7 +145,7 @@ class BatchJob:
             await_own_work(batch[key])
         self.nbytes = sum(field.nbytes for field in self._fields)
         self._rows, self._fields, self._groups = [], [], []
-        return dict(moved(batch, self._route.device))
+        return nested_again(moved(batch, self._route.device), self._paths)
 
     def _make_fields(self, out: Out, spares: Mapping[str, Spares] | None) -> list[ClipField]:
         options = self._options
@@ -268,15 +269,6 @@ class BatchJob:
                 raise self._error
             finally:
                 self.cancel()
-
-
-def _with_clip(item: Any) -> Row:
-    """A row whose ``video``, if no clip has been sampled at all, stands for all of its frames."""
-    row = item if type(item) is Row else as_row(item)
-    if "video" in row and type(row["video"]) is not Clip and not any(isinstance(each, Clip) for each in row.values()):
-        row = as_row(row)
-        row["video"] = Clip(row["video"], start=row.get("start"), end=row.get("end"))
-    return row
 
 
 def hand_over(batch: dict[str, Any], options: DecodeOptions) -> None:

@@ -1,9 +1,10 @@
 """A clip is a request without pixels. Resolving it against its video gives exact frames and boxes."""
 
+import copy
 import hashlib
 import reprlib
-from collections.abc import Iterable, Sequence
-from dataclasses import KW_ONLY, dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,13 +14,22 @@ from numpy.typing import DTypeLike, NDArray
 
 from torchvid.arguments import real
 from torchvid.errors import SamplingError, VideoLimitError
-from torchvid.samplers import RandomIndexClips, RandomTimeClips, RegularIndexClips, RegularTimeClips, UniformFrames
+from torchvid.samplers import (
+    RandomIndexClips,
+    RandomTimeClips,
+    RegularIndexClips,
+    RegularTimeClips,
+    UniformFrames,
+    one_video,
+)
 from torchvid.samplers.selection import Sampler, Selection, check_count
 from torchvid.timeline import Timeline
 from torchvid.transforms import Framing, Transform, adopt
 from torchvid.transforms.framing import Canvas
 
 Seed = tuple[int, ...]
+
+_OWN_TRANSFORMS = -1  # added to a clip's seed, so that they draw apart from its sampler
 
 # What these choose needs no checking.
 _OWN_SAMPLERS = {RandomIndexClips, RandomTimeClips, RegularIndexClips, RegularTimeClips, UniformFrames}
@@ -33,6 +43,9 @@ class Clip:
     from its end if negative. ``times`` count from ``start`` and take the nearest frame; one outside the window is
     clamped and marked as padding, and any other that misses its frame by more than ``tolerance`` seconds is an error.
     Both take a sequence, array or tensor, and are kept as tuples. With two dimensions, each row is a view.
+
+    ``sampler`` and ``transforms`` are this clip's own choices; the transforms come before those of any stage. In a
+    pipeline they draw from the row's ticket, and otherwise from torch's generator.
     """
 
     source: Any
@@ -43,10 +56,11 @@ class Clip:
     tolerance: float | None = None
     _: KW_ONLY
     sampler: Sampler | None = None
-    seed: Seed = ()
-    """The entropy of the sampler's generator."""
-    transforms: tuple[tuple[Seed, tuple[Transform, ...]], ...] = ()
-    """A seed and a chain for each transform stage."""
+    transforms: Any = ()
+    seed: Seed | None = None
+    """The entropy of ``sampler`` and ``transforms``. None until a stage or the batch supplies it."""
+    stages: tuple[tuple[Seed, tuple[Transform, ...], int | None], ...] = ()
+    """A seed, a chain and a number of views for each transform stage."""
 
     def __post_init__(self) -> None:
         fields = self.__dict__
@@ -57,6 +71,10 @@ class Clip:
         for name in ("start", "end", "tolerance"):
             if fields[name] is not None:
                 fields[name] = real(name, fields[name])
+        if self.sampler is not None:
+            check_sampler(self.sampler, "Clip")
+        if self.transforms != ():
+            fields["transforms"] = chain_of(self.transforms)
         if self.tolerance is not None and (self.times is None or self.tolerance < 0):
             raise ValueError(f"tolerance goes with times and must be 0 or more seconds, got {self!r}")
         if (self.indices is not None) + (self.times is not None) + (self.sampler is not None) > 1:
@@ -70,6 +88,17 @@ class Clip:
                 parts.append(f"{name}={reprlib.repr(value) if name in ('indices', 'times') else repr(value)}")
         return f"Clip({', '.join(parts)})"
 
+    def within(self, row: Mapping[str, Any]) -> "Clip":
+        """This clip inside the row's ``start`` and ``end``, unless it has bounds, indices or times of its own."""
+        is_free = self.start is self.end is self.indices is self.times is None
+        if is_free and ("start" in row or "end" in row):
+            return replace(self, start=row.get("start"), end=row.get("end"))
+        return self
+
+    def with_seed(self, seed: Seed) -> "Clip":
+        """This clip with the entropy of its own choices."""
+        return self._with(seed=seed)
+
     def with_sampler(self, sampler: Sampler, seed: Seed) -> "Clip":
         """This clip with its frames left to ``sampler``. It must not have chosen any yet."""
         if self.indices is not None or self.times is not None or self.sampler is not None:
@@ -78,11 +107,11 @@ class Clip:
 
     def with_transforms(self, transforms: Iterable[object], seed: Seed) -> "Clip":
         """This clip with one more stage of transforms, after those that it has."""
-        return self.with_chain(tuple(map(adopt, transforms)), seed)
+        return self.with_chain(chain_of(list(transforms)), seed)
 
-    def with_chain(self, chain: tuple[Transform, ...], seed: Seed) -> "Clip":
+    def with_chain(self, chain: tuple[Transform, ...], seed: Seed, num_views: int | None = None) -> "Clip":
         """As ``with_transforms``, for transforms that are known to be torchvid's."""
-        return self._with(transforms=(*self.transforms, (seed, chain)))
+        return self._with(stages=(*self.stages, (seed, chain, num_views)))
 
     def _with(self, **changes: object) -> "Clip":
         """``dataclasses.replace``, without converting and checking every field again."""
@@ -90,6 +119,18 @@ class Clip:
         fields = clip.__dict__
         fields |= self.__dict__ | changes
         return clip
+
+
+def check_sampler(sampler: Any, taker: str) -> Sampler:
+    """``sampler``, if it can be one."""
+    if isinstance(sampler, type) or not callable(sampler) or getattr(sampler, "__module__", "") == one_video.__name__:
+        raise TypeError(f"{taker} takes a sampler, such as RandomIndexClips(16), but got {sampler!r}")
+    return sampler  # type: ignore[no-any-return]
+
+
+def chain_of(transforms: object) -> tuple[Transform, ...]:
+    """torchvid's own transforms for a list of them, or for one."""
+    return tuple(map(adopt, transforms if isinstance(transforms, list | tuple) else [transforms]))
 
 
 class Resolved(NamedTuple):
@@ -117,15 +158,36 @@ def resolve(clip: Clip, name: str, timeline: Timeline, height: int, width: int, 
             indices, is_pad = indices[None], is_pad[None]
         num_clips, num_frames = indices.shape
         canvases = [Canvas(height, width, pixel_aspect, num_frames) for _ in range(num_clips)]
-        for seed, chain in clip.transforms:
+        stages, has_views = clip.stages, has_clip_axis
+        if clip.transforms:
+            stages = (((*(clip.seed or ()), _OWN_TRANSFORMS), clip.transforms, None), *stages)
+        for seed, chain, num_views in stages:
+            if num_views is not None:
+                check_count(len(canvases) * num_views * num_frames)
+                canvases, has_views = [copy.copy(canvas) for canvas in canvases for _ in range(num_views)], True
             rng = _generator(seed)
             for canvas in canvases:
                 for transform in chain:
                     transform.apply(canvas, rng)
         framings = [canvas.framings() for canvas in canvases]
+        if has_views:
+            framings = _by_clip(framings, num_clips, name)
     except (SamplingError, VideoLimitError) as error:
         raise type(error)(name, error.cause or error.source) from None
-    return Resolved(indices, is_pad, framings, has_clip_axis or len(framings[0]) > 1)
+    return Resolved(indices, is_pad, framings, has_views or len(framings[0]) > 1)
+
+
+def _by_clip(of_views: list[list[Framing]], num_clips: int, name: str) -> list[list[Framing]]:
+    """The framings of each clip's views, together. They fill one tensor, so they must have one size."""
+    if len(sizes := {framings[0].size for framings in of_views}) > 1:
+        raise ValueError(
+            f"the views of a clip must have one size, but those of {name} have {sorted(sizes)}; "
+            "end the transforms with a crop, or a Resize to (height, width)"
+        )
+    views = len(of_views) // num_clips
+    if views == 1:
+        return of_views
+    return [[each for one in of_views[n : n + views] for each in one] for n in range(0, len(of_views), views)]
 
 
 def _select(clip: Clip, timeline: Timeline) -> Selection:
@@ -138,7 +200,7 @@ def _select(clip: Clip, timeline: Timeline) -> Selection:
             )
         first, window = frames.start, timeline[frames]
     if clip.sampler is not None:
-        selection = _sample(clip.sampler, window, _generator(clip.seed))
+        selection = _sample(clip.sampler, window, _generator(clip.seed or ()))
     elif clip.times is not None:
         selection = _at_times(clip, timeline, window)
     elif clip.indices is not None:

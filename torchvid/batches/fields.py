@@ -1,5 +1,6 @@
 """One clip field of a batch: its pixels, and the facts about them that stand beside it."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -130,7 +131,7 @@ def _facts(clip: Resolved, framings: list[Framing], pts: NDArray[np.float64]) ->
 def _typical(clip: Clip) -> Resolved:
     chosen = clip.indices or clip.times
     indices = None if chosen is None else np.zeros(np.shape(chosen), np.int64)
-    typical = Clip(clip.source, indices, sampler=clip.sampler, seed=clip.seed, transforms=clip.transforms)
+    typical = replace(clip, indices=indices, times=None, start=None, end=None, tolerance=None)
     try:
         return resolve(typical, "", _TYPICAL_TIMELINE, *_TYPICAL_SHAPE)
     except VideoError:

@@ -1,21 +1,18 @@
 """The stages that say which frames and pixels are wanted. They record a request and its seed, and read nothing."""
 
-import dataclasses
-import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from torch.utils.data import DataLoader, default_collate, functional_datapipe
 
-from torchvid.batches.clip import Clip, Seed
+from torchvid.arguments import positive_whole
+from torchvid.batches.clip import Clip, chain_of, check_sampler
 from torchvid.datapipes.foreign import as_stage
 from torchvid.datapipes.hosts import upstream
 from torchvid.datapipes.stage import RowStage
 from torchvid.datapipes.videos import Videos
 from torchvid.rows import Row, Ticket, as_row
-from torchvid.samplers import one_video
-from torchvid.samplers.selection import Sampler
-from torchvid.transforms import adopt
+from torchvid.samplers.selection import Sampler, check_count
 
 Keys = str | Sequence[str]
 
@@ -27,7 +24,7 @@ class ClipStage(RowStage):
 
     datapipe: RowStage
 
-    def __init__(self, datapipe: Iterable[Any], key: Keys, change: Callable[..., Clip]) -> None:
+    def __init__(self, datapipe: Iterable[Any], key: Keys) -> None:
         source = as_stage(datapipe)
         if not isinstance(source, RowStage):
             raise TypeError(
@@ -35,28 +32,30 @@ class ClipStage(RowStage):
             )
         self.datapipe = source
         self.keys = [key] if isinstance(key, str) else list(key)
-        self._change = change
         self._gets_new_rows = isinstance(source, ClipStage | Videos)  # which nobody else holds
         # Other stages are not counted, so that adding a `.map` leaves the random draws as they were.
         self._number = sum(isinstance(pipe, ClipStage) for pipe in upstream(source))
+
+    def change(self, clip: Clip, row: dict[str, Any], ticket: Ticket) -> Clip:
+        """``clip``, with this stage's request and its seed."""
+        raise NotImplementedError
 
     def apply(self, item: Any, ticket: Ticket) -> Row:
         row: Row = self.datapipe.apply(item, ticket)
         if not self._gets_new_rows:
             row = as_row(row, ticket)
-        seed: Seed = (ticket.seed, ticket.epoch, ticket.row, self._number)
         for key in self.keys:
             if key not in row:
                 raise KeyError(
                     f"Row {ticket.row} has no {key!r}, only {list(row)}. Name the video's field with key=..."
                 )
-            row[key] = self._change(self._clip_of(row, row[key]), seed=seed)
+            row[key] = self.change(row[key] if type(row[key]) is Clip else self._clip_of(row, row[key]), row, ticket)
         return row
 
     def _clip_of(self, row: Row, value: Any) -> Clip:
-        if isinstance(value, Clip):
+        if type(value) is not str and isinstance(value, Clip):  # Most are paths, and this runs for every clip.
             return value
-        if isinstance(value, list | tuple):
+        if type(value) is not str and isinstance(value, list | tuple):
             raise TypeError(
                 f"{type(self).__name__} got a {type(value).__name__} in place of a video. "
                 f"A row is a source or a dict, such as {{'video': path, 'label': 3}}, and is batched later. {ORDER}"
@@ -81,19 +80,11 @@ class SampleClips(ClipStage):
     """
 
     def __init__(self, datapipe: Iterable[Any], sampler: Sampler, key: Keys = "video") -> None:
-        if (
-            isinstance(sampler, type)
-            or not callable(sampler)
-            or getattr(sampler, "__module__", "") == one_video.__name__
-        ):
-            raise TypeError(f"sample_clips takes a sampler, such as RandomIndexClips(16), but got {sampler!r}")
-        super().__init__(datapipe, key, functools.partial(Clip.with_sampler, sampler=sampler))
+        self.sampler = check_sampler(sampler, "sample_clips")
+        super().__init__(datapipe, key)
 
-    def _clip_of(self, row: Row, value: Any) -> Clip:
-        clip = super()._clip_of(row, value)
-        if clip.start is None and clip.end is None and ("start" in row or "end" in row):
-            return dataclasses.replace(clip, start=row.get("start"), end=row.get("end"))
-        return clip
+    def change(self, clip: Clip, row: dict[str, Any], ticket: Ticket) -> Clip:
+        return clip.within(row).with_sampler(self.sampler, ticket.seed_for(self._number))
 
 
 @functional_datapipe("transform_clips")
@@ -104,8 +95,17 @@ class TransformClips(ClipStage):
         datapipe: Rows, whose ``key`` is a ``Clip``, or a source to take every frame of.
         transforms: Of ``torchvid.transforms``, in the order in which they apply.
         key: The field that holds the video, or a list of them, which then share each random draw.
+        num_views: Makes so many views of the same frames, each with draws of its own, and adds a view axis.
     """
 
-    def __init__(self, datapipe: Iterable[Any], *transforms: object, key: Keys = "video") -> None:
-        chain = tuple(map(adopt, transforms))
-        super().__init__(datapipe, key, functools.partial(Clip.with_chain, chain=chain))
+    def __init__(
+        self, datapipe: Iterable[Any], *transforms: object, key: Keys = "video", num_views: int | None = None
+    ) -> None:
+        self._chain = chain_of(transforms)
+        self.num_views = None if num_views is None else positive_whole("num_views", num_views)
+        if num_views is not None:
+            check_count(num_views, ValueError)
+        super().__init__(datapipe, key)
+
+    def change(self, clip: Clip, row: dict[str, Any], ticket: Ticket) -> Clip:
+        return clip.with_chain(self._chain, ticket.seed_for(self._number), self.num_views)

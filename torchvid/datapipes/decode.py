@@ -1,7 +1,6 @@
 """The stages that touch pixels."""
 
 import copy
-import itertools
 import math
 import time
 import weakref
@@ -14,12 +13,13 @@ from torch.utils.data import DataChunk, DataLoader, functional_datapipe
 
 from torchvid.arguments import positive_whole
 from torchvid.batches import BatchJob, DecodeOptions, ThumbnailChoice, hand_over
+from torchvid.datapipes.buckets import BucketClips
 from torchvid.datapipes.clips import ORDER, Keys, SampleClips
 from torchvid.datapipes.failures import FailurePolicy, Substitutes
-from torchvid.datapipes.foreign import Arrivals, arrival_tickets, as_stage, with_tickets
+from torchvid.datapipes.foreign import Arrivals, arrival_tickets, as_stage
 from torchvid.datapipes.hosts import upstream
 from torchvid.datapipes.prefetch import Prefetcher
-from torchvid.datapipes.stage import BatchStage, RowStage, Stage
+from torchvid.datapipes.stage import BatchStage, RowStage, Stage, tickets_of
 from torchvid.datapipes.window import Window
 from torchvid.engine import Device, Spares, Stats, get_device, resolve_device
 from torchvid.epochs.schedule import Start
@@ -71,9 +71,12 @@ class DecodeClips(BatchStage):
         if self.options.on_error == "replace" and Substitutes.before(self.datapipe) is None:
             raise ValueError(
                 'on_error="replace" draws other rows from tv.videos and repeats the stages up to .batch. So it needs '
-                "tv.videos, then only .map, .sample_clips or .transform_clips, then .batch right before decode_clips. "
-                'Otherwise use on_error="mask".'
+                "tv.videos, then only .map, .sample_clips or .transform_clips, then .batch or .bucket_clips right "
+                'before decode_clips. Otherwise use on_error="mask".'
             )
+        for pipe in upstream(self.datapipe):
+            if isinstance(pipe, BucketClips) and pipe.unreadable and self.options.on_error == "raise":
+                raise ValueError(f'{pipe.unreadable} Or pass on_error="replace" or "mask".')
 
     def counters(self) -> dict[str, Any]:
         return self.stats.snapshot()
@@ -114,7 +117,7 @@ class DecodeClips(BatchStage):
     def _batches_of_rows(self, start: Start, substitutes: Substitutes | None) -> Iterator[list[Row]]:
         """The upstream's batches. It is started here, in the consumer's thread, as it may fork or make a collective."""
         batches = self.datapipe.play(start)
-        spares = arrival_tickets(start, self.origin.ranks)
+        spares = arrival_tickets(start, self.origin) if self.schedule(start) is None else None
         return (_as_rows(batch, spares) for batch in (substitutes.take_turns(batches) if substitutes else batches))
 
     def _take(self, prefetcher: Prefetcher, options: DecodeOptions) -> dict[str, Any] | None:
@@ -127,7 +130,8 @@ class DecodeClips(BatchStage):
         return batch
 
 
-def _as_rows(batch: Any, spares: Iterator[Ticket]) -> list[Row]:
+def _as_rows(batch: Any, spares: Iterator[Ticket] | None) -> list[Row]:
+    """Rows with tickets. ``spares`` number those that came from no ``tv.videos``."""
     if not isinstance(batch, list | tuple):
         raise TypeError(
             f"decode_clips takes lists of rows, but got a {type(batch).__name__}. Put .batch(n) before it, "
@@ -138,5 +142,12 @@ def _as_rows(batch: Any, spares: Iterator[Ticket]) -> list[Row]:
     rows = batch[:]
     if hasattr(batch, "tickets") and not [row for row in rows if type(row) is not Row or row.ticket is None]:
         return list(rows)
-    tickets = itertools.chain(getattr(batch, "tickets", ()), spares)
-    return [as_row(row, ticket) for row, ticket in with_tickets(batch, tickets)]
+    tickets = tickets_of(batch)
+    if spares is not None:
+        tickets = [ticket or spare for ticket, spare in zip(tickets, spares, strict=False)]
+    if not all(tickets):
+        raise ValueError(
+            "A .map after .batch returned rows that cannot be traced to those it was given, so their `row` and `valid` "
+            "are unknown. Return a list of the same length, or make each new row from copy.copy(row)."
+        )
+    return list(map(as_row, rows, tickets))

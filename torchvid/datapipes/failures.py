@@ -1,5 +1,6 @@
 """What becomes of rows that cannot be decoded: ``on_error``."""
 
+import itertools
 import logging
 import threading
 from collections.abc import Iterator
@@ -11,7 +12,8 @@ from torchvid.datapipes.prefetch import Started
 from torchvid.datapipes.stage import Batch, RowStage, Stage
 from torchvid.datapipes.videos import Videos
 from torchvid.engine import Stats
-from torchvid.epochs.schedule import frozen_rng
+from torchvid.epochs.mixture import Mixture, frozen_rng
+from torchvid.epochs.schedule import ANY_START
 from torchvid.errors import VideoError
 from torchvid.rows import Row, Ticket, as_row
 
@@ -25,30 +27,29 @@ _log = logging.getLogger("torchvid")
 class Substitutes:
     """Other rows of the dataset, as the stages before ``.batch`` would yield them."""
 
-    def __init__(self, stage: RowStage, videos: Videos) -> None:
-        self._stage, self._videos = stage, videos
+    def __init__(self, stage: RowStage, videos: Videos, mixture: Mixture) -> None:
+        self._stage, self._videos, self._mixture = stage, videos, mixture
         self._turn = threading.Lock()
 
     @classmethod
     def before(cls, batches: Stage) -> "Substitutes | None":
-        """Those for the rows of ``batches``, if it is a ``.batch`` that only our stages link to ``tv.videos``."""
+        """Those for the rows of ``batches``, if it is a batching stage that only our stages link to ``tv.videos``."""
         if isinstance(batches, FromDataLoader):
             return cls.before(batches.datapipe)
         if isinstance(batches, Batch) and isinstance(batches.origin, Videos):
-            return cls(batches.datapipe, batches.origin)
+            schedule = batches.schedule(ANY_START)
+            assert schedule is not None
+            return cls(batches.datapipe, batches.origin, schedule.mixture)
         return None
 
-    def draw(self, failed: Ticket) -> Iterator[Row]:
-        """Distinct rows to try in place of ``failed``: all the others, or ``MAX_FAILED_ROWS`` of them."""
-        dataset = self._videos.dataset
-        rng = frozen_rng(failed.seed, failed.epoch, failed.row)
-        tried = {failed.row}
-        while len(tried) < min(len(dataset), 1 + MAX_FAILED_ROWS):
-            if (row := int(rng.randint(len(dataset)))) not in tried:
-                tried.add(row)
+    def draw(self, failed: Ticket, from_any_bucket: bool = False) -> Iterator[Row]:
+        """Distinct rows to try in place of ``failed``, by their weights: all others, or ``MAX_FAILED_ROWS`` of them."""
+        mixture, rng = self._mixture, frozen_rng(*failed.seed_for())
+        for lane in range(mixture.num_lanes) if from_any_bucket else [mixture.lane(failed.row)]:
+            for row in itertools.islice(filter(failed.row.__ne__, mixture.draws(lane, rng)), MAX_FAILED_ROWS):
                 ticket = failed._replace(row=row)
                 with self._turn:
-                    substitute = as_row(self._stage.apply(dataset[row], ticket), ticket)
+                    substitute = as_row(self._stage.apply(self._videos.dataset[row], ticket), ticket)
                 yield substitute
 
     def take_turns(self, batches: Iterator[Any]) -> Iterator[Any]:
@@ -109,7 +110,7 @@ class FailurePolicy:
         """Tells a dataset that is all bad from an unlucky first batch, which is all that a rank or worker may get."""
         if self._substitutes is None:
             return
-        for row in self._substitutes.draw(ticket):
+        for row in self._substitutes.draw(ticket, from_any_bucket=True):
             if not BatchJob([row], self._options, Stats(), True).failures():
                 return
         raise _giving_up(error, "every other row that was tried has failed too")

@@ -9,7 +9,7 @@ from torch.utils.data import DataLoader, IterDataPipe, default_convert, get_work
 from torch.utils.data.datapipes.iter import IterableWrapper, ShardingFilter
 
 from torchvid.datapipes.hosts import unwrap, upstream
-from torchvid.datapipes.stage import BatchStage, Origin, Stage
+from torchvid.datapipes.stage import BatchStage, Origin, Stage, number_sources
 from torchvid.epochs.cursor import Cursor
 from torchvid.epochs.schedule import Ranks, Start
 from torchvid.rows import Row, Ticket
@@ -30,7 +30,8 @@ class Arrivals(Origin):
 
     def feed(self, start: Start, batch_size: int, drop_last: bool) -> Iterator[tuple[Any, Ticket]]:
         self._check_sharding(start)
-        return with_tickets(self._iterate(), arrival_tickets(start, self.ranks))
+        number_sources(self.datapipe)
+        return _with_tickets(self._iterate(), arrival_tickets(start, self))
 
     def apply(self, item: Any, ticket: Ticket) -> Any:
         return item
@@ -49,14 +50,14 @@ class Arrivals(Origin):
             _require_sharding_filter(self, start.workers, self.ranks.get()[1])
 
 
-def arrival_tickets(start: Start, ranks: Ranks) -> Iterator[Ticket]:
+def arrival_tickets(start: Start, origin: Origin) -> Iterator[Ticket]:
     """Tickets in order of arrival. After torch's ``sharding_filter`` they hold each row's place before it."""
-    rank, world_size = ranks.get()
+    rank, world_size = origin.ranks.get()
     numbers = itertools.count(start.turn * world_size + rank, start.workers * world_size)
-    return (Ticket(start.position.seed, start.position.epoch, number) for number in numbers)
+    return (Ticket(start.position.seed, start.position.epoch, number, True, 0, origin.source) for number in numbers)
 
 
-def with_tickets(items: Iterable[Any], spares: Iterator[Ticket]) -> Iterator[tuple[Any, Ticket]]:
+def _with_tickets(items: Iterable[Any], spares: Iterator[Ticket]) -> Iterator[tuple[Any, Ticket]]:
     """Each item with the ticket that it carries, or else with a spare one."""
     for item, spare in zip(items, spares, strict=False):
         yield item, (item.ticket if isinstance(item, Row) else None) or spare

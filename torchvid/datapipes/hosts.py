@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Iterator
 from types import FrameType
-from typing import Any
+from typing import Any, NamedTuple
 
 from torch.utils.data import DataLoader, IterableDataset, IterDataPipe
 from torch.utils.data._utils import fetch
@@ -38,6 +38,16 @@ def upstream(node: Any) -> Iterator[Any]:
                 yield from upstream(value)
 
 
+def epoch_keepers(source: Any) -> list[Any]:
+    """Whatever has a ``set_epoch`` in ``source`` or before it, such as a DataLoader's ``DistributedSampler``."""
+    parts = []
+    for node in upstream(source):
+        parts.append(node)
+        if isinstance(node, DataLoader):
+            parts += [node.sampler, node.batch_sampler, getattr(node.batch_sampler, "sampler", None)]
+    return list({id(part): part for part in parts if hasattr(part, "set_epoch")}.values())
+
+
 def _calls_to(function: str) -> Iterator[FrameType]:
     """The calls in progress by that name. Hosts tell a dataset nothing about themselves, so the stack must."""
     frame = inspect.currentframe()
@@ -62,3 +72,29 @@ def fetcher_in_the_making() -> object | None:
 def prepared_by_accelerate() -> bool:
     """Whether ``iter`` is being called on a DataLoader that came from Accelerate's ``prepare``."""
     return any(frame.f_globals.get("__name__") == "accelerate.data_loader" for frame in _calls_to("__iter__"))
+
+
+class Resumption(NamedTuple):
+    """What StatefulDataLoader knows of the state that it is loading. Each of its workers is told only its own share."""
+
+    was_exhausted: bool = False
+    """It was saved after the loop had ended. The workers then start only to be replaced."""
+    replays: bool = False
+    """It holds an older snapshot, so the first batches will be thrown away."""
+    next_worker: int = 0
+    """Whose batch comes first."""
+    next_state: Any = None
+    """That worker's state, which is where the whole pass stands."""
+
+
+def resumption_of(pipe: IterDataPipe[Any]) -> Resumption | None:
+    """Not None while a StatefulDataLoader over ``pipe`` is loading a state, which it puts off until it is iterated."""
+    for frame in _calls_to("_get_iterator"):
+        host = frame.f_locals.get("self")
+        if host is not None and (state := getattr(host, "next_iter_state", None)) and unwrap(host.dataset) is pipe:
+            if (snapshot := state.get("_snapshot")) is None:
+                return Resumption()
+            worker = (snapshot["_last_yielded_worker_id"] + 1) % len(snapshot["_worker_snapshots"])
+            own = snapshot["_worker_snapshots"][f"worker_{worker}"]["dataset_state"]
+            return Resumption(state["_iterator_finished"], state["_steps_since_snapshot"] > 0, worker, own)
+    return None

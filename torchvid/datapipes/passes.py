@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from torch.utils.data import get_worker_info
 
+from torchvid.epochs.agreement import Agreement
 from torchvid.epochs.cursor import Claim
 from torchvid.epochs.schedule import Position, Schedule
 
@@ -34,6 +35,7 @@ class Pass(Iterator[Any]):
         self._stage = stage
         self._claim: Claim | None = None
         self._items: Iterator[Any] | None = None
+        self._agreement: Agreement | None = None
         self._closed = False
         # A worker may be shut down before its first item, and must still use up the same epoch as its siblings.
         if get_worker_info() is not None:
@@ -64,23 +66,20 @@ class Pass(Iterator[Any]):
 
     def _advance(self) -> Any:
         claim, progress = self._claim or self._take_epoch(), self.progress
+        schedule = progress.schedule
         if self._items is None:
-            self._check_ranks_agree(claim)
+            if schedule and schedule.is_random and schedule.world_size > 1 and not claim.borrowed:
+                self._agreement = Agreement(schedule, claim.follows_unfinished)
             self._items = self._stage.play(claim.start)
-            if progress.schedule is None or progress.schedule.steps == 0:
+            if schedule is None or schedule.steps == 0:
                 self._stage.origin.cursor.finish(claim)
+        elif self._agreement and schedule:
+            self._agreement.check()
+            if progress.taken == schedule.steps:
+                self._agreement.conclude()
         item = next(self._items)
         # Lightning stops after `len` items, so the end is the last item and not StopIteration.
-        if progress.schedule and progress.schedule.step_after(progress.taken) == progress.schedule.steps - 1:
+        if schedule and schedule.step_after(progress.taken) == schedule.steps - 1:
             self._stage.origin.cursor.finish(claim)
         progress.taken += 1
         return item
-
-    def _check_ranks_agree(self, claim: Claim) -> None:
-        schedule = self.progress.schedule
-        if claim.follows_unfinished and schedule and schedule.shuffle and schedule.world_size > 1:
-            raise RuntimeError(
-                f"Rank {schedule.rank} left its last pass unfinished, so it may now be on another epoch than the other "
-                "ranks, which would repeat some rows and lose others. "
-                "Call set_epoch(epoch) on every rank before each pass."
-            )

@@ -4,25 +4,26 @@ Iterating a stage makes one ``Pass``, which asks the stage to ``play`` from a gi
 directly from there on, so the last one knows exactly where the consumer stands, however far ahead the others work.
 """
 
-import dataclasses
 import functools
 import itertools
 import weakref
-from collections.abc import Callable, Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from multiprocessing.context import get_spawning_popen
 from typing import Any, Self
 
 from torch.utils.data import DataLoader, IterDataPipe, default_collate
 from torch.utils.data.datapipes.datapipe import DataChunk
-from torch.utils.data.datapipes.iter import Batcher, Mapper
+from torch.utils.data.datapipes.iter import Batcher, Mapper, Zipper
 
-from torchvid.datapipes.hosts import fetcher_in_the_making, host_of, prepared_by_accelerate, upstream
+from torchvid.batches.clip import Clip
+from torchvid.datapipes.hosts import epoch_keepers, fetcher_in_the_making, host_of, prepared_by_accelerate, upstream
 from torchvid.datapipes.passes import Pass
 from torchvid.epochs.cursor import Cursor
 from torchvid.epochs.schedule import ANY_START, Ranks, Schedule, Start
 from torchvid.rows import Row, Ticket
 
-_OUR_FUNCTIONS = {"sample_clips", "sample_thumbnails", "transform_clips", "decode_clips"}
+_OUR_FUNCTIONS = {"sample_clips", "sample_thumbnails", "transform_clips", "bucket_clips", "decode_clips"}
 
 
 class Stage(IterDataPipe[Any]):
@@ -69,10 +70,13 @@ class Stage(IterDataPipe[Any]):
         self.check_host(host)
 
     def set_epoch(self, epoch: int) -> None:
-        """Chooses the epoch of the next pass, in this process and in its DataLoader workers."""
+        """Chooses the epoch of the next pass, also in DataLoader workers and in samplers that feed this pipeline."""
         for pipe in upstream(self):
             if isinstance(pipe, Origin):
                 pipe.cursor.set_epoch(epoch)
+                for keeper in epoch_keepers(pipe.datapipe):
+                    if not isinstance(keeper, Stage):
+                        keeper.set_epoch(epoch)
 
     def set_seed(self, seed: int) -> Self:
         """DataLoader calls this before each pass. Its seed is ignored: ``tv.videos(seed=...)`` decides."""
@@ -104,7 +108,22 @@ class Stage(IterDataPipe[Any]):
         function = super().__getattr__(name)
         if name in _OUR_FUNCTIONS:
             return function
-        return functools.partial(IterDataPipe.functions[name], OneRankOnly(self, f".{name}()"))
+        return functools.partial(self._followed_by, name)
+
+    def _followed_by(self, name: str, /, *arguments: Any, **keywords: Any) -> Any:
+        follower = IterDataPipe.functions[name](OneRankOnly(self, f".{name}()"), *arguments, **keywords)
+        number_sources(follower)
+        return follower
+
+
+def number_sources(pipe: object) -> None:
+    """Gives each pipeline that ``pipe`` joins draws of its own. Those that ``zip`` pairs row by row keep theirs."""
+    pipes = list(upstream(pipe))
+    if not any(isinstance(each, Zipper) for each in pipes):
+        origins = dict.fromkeys(each for each in pipes if isinstance(each, Origin))
+        sources = [each for each in origins if not any(isinstance(one, Origin) for one in upstream(each.datapipe))]
+        for number, source in enumerate(sources):
+            source.source = number
 
 
 class OneRankOnly(IterDataPipe[Any]):
@@ -148,6 +167,9 @@ class Origin(RowStage):
 
     cursor: Cursor
     ranks: Ranks
+    datapipe: Any = None
+    source = 0
+    """The ``source`` of its tickets."""
 
     @property
     def origin(self) -> "Origin":
@@ -214,15 +236,54 @@ class MapBatches(BatchStage, Mapper[Any]):
             yield self._apply_to_batch(batch)
 
     def _apply_to_batch(self, batch: Any) -> Any:
-        """Rows that come back as new dicts get the tickets of their slots, so that padding stays marked."""
-        tickets = [getattr(row, "ticket", None) for row in batch] if isinstance(batch, list) else []
+        """Rows that come back as new dicts or bare clips get their tickets again, so that padding stays marked."""
+        tickets = tickets_of(batch) if isinstance(batch, list | tuple) else []
+        if not any(tickets):
+            return self._apply_fn(batch)
+        held = [_videos_in(row) for row in batch]  # now, as the function may change the batch in place
         result = self._apply_fn(batch)
-        if not (any(tickets) and isinstance(result, list) and len(result) == len(tickets)):
+        if not isinstance(result, list):
             return result
-        for slot, ticket in enumerate(tickets):
-            if not isinstance(result[slot], Row):
-                result[slot] = _with_ticket(result[slot], ticket)
-        return result
+        slots: dict[int, set[int]] = defaultdict(set)
+        for slot, videos in enumerate(held):
+            for video in videos:
+                slots[id(video)].add(slot)
+
+        def ticket_of(slot: int, row: Any) -> Ticket | None:
+            """The row's own; or that of the one row whose video it holds; or, failing those, that of its slot."""
+            if isinstance(row, Row) and row.ticket:
+                return row.ticket
+            if len(holders := {each for video in _videos_in(row) for each in slots[id(video)]}) == 1:
+                return tickets[holders.pop()]
+            return tickets[slot] if len(result) == len(tickets) else None
+
+        found = list(itertools.starmap(ticket_of, enumerate(result)))
+        result[:] = map(_with_ticket, result, found)
+        is_bare = not all(isinstance(row, Row) for row in result)
+        return _carrying(DataChunk(result) if is_bare and type(result) is list else result, found)
+
+
+def _videos_in(row: Any) -> list[Any]:
+    if not isinstance(row, Mapping):
+        return [row]
+    return [value for key, value in row.items() if key == "video" or isinstance(value, Clip)]
+
+
+def _carrying(batch: Any, tickets: Sequence[Ticket | None]) -> Any:
+    """For rows that a ``.map`` has turned into bare sources or clips, which cannot carry their own tickets."""
+    if isinstance(batch, DataChunk):
+        vars(batch)["tickets"] = tickets
+    return batch
+
+
+def tickets_of(batch: Sequence[Any]) -> list[Ticket | None]:
+    """The ticket of each row, where it has one."""
+    carried = getattr(batch, "tickets", ())
+    if len(carried) != len(batch):
+        carried = [None] * len(batch)
+    return [
+        (row.ticket if isinstance(row, Row) else None) or ticket for row, ticket in zip(batch, carried, strict=True)
+    ]
 
 
 class Batch(BatchStage, Batcher):
@@ -232,7 +293,7 @@ class Batch(BatchStage, Batcher):
 
     def schedule(self, start: Start) -> Schedule | None:
         rows = self.datapipe.schedule(start)
-        return rows and dataclasses.replace(rows, batch_size=self.batch_size, drop_last=self.drop_last)
+        return rows and rows.in_batches(self.batch_size, self.drop_last)
 
     def play(self, start: Start) -> Iterator[Any]:
         return self._group(self.origin.feed(start, self.batch_size, self.drop_last))
@@ -242,11 +303,10 @@ class Batch(BatchStage, Batcher):
         while items := list(itertools.islice(feed, self.batch_size)):
             if self.drop_last and len(items) < self.batch_size:
                 return
-            batch = self.wrapper_class([apply(item, ticket) for item, ticket in items])
-            if isinstance(batch, DataChunk):
-                # For rows that a `.map` has turned into bare sources or clips, which cannot carry their own.
-                vars(batch)["tickets"] = [ticket for _, ticket in items]
-            yield batch
+            yield self._wrap([apply(item, ticket) for item, ticket in items], [ticket for _, ticket in items])
+
+    def _wrap(self, rows: list[Any], tickets: list[Ticket]) -> Any:
+        return _carrying(self.wrapper_class(rows), tickets)
 
     def _unscheduled_len(self) -> int:
         return Batcher.__len__(self)

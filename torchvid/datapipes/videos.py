@@ -1,13 +1,16 @@
 """The start of a pipeline: ordering and sharding a dataset."""
 
 import dataclasses
+import itertools
 from collections.abc import Iterator, Mapping
 from typing import Any, Self
 
+from numpy.typing import ArrayLike
 from torch.utils.data import IterableDataset
 
 from torchvid.datapipes.stage import Origin
 from torchvid.epochs.cursor import Cursor
+from torchvid.epochs.mixture import Mixture
 from torchvid.epochs.schedule import Ranks, Schedule, Start
 from torchvid.rows import Indexable, Ticket, as_row
 
@@ -31,6 +34,9 @@ class Videos(Origin):
         seed: Decides the order and all later randomness. It must be the same on every rank.
         rank: With ``world_size``, overrides what ``torch.distributed`` says when a pass begins.
         world_size: The number of ranks.
+        weights: A number for each row, in proportion to which it comes: its expected number of times in an epoch,
+            rounded up or down. Each repeat has random draws of its own.
+        num_samples: The rows in an epoch, over all ranks. By default ``len(rows)``.
     """
 
     def __init__(
@@ -40,6 +46,9 @@ class Videos(Origin):
         seed: int = 0,
         rank: int | None = None,
         world_size: int | None = None,
+        *,
+        weights: ArrayLike | None = None,
+        num_samples: int | None = None,
     ) -> None:
         indexable = hasattr(rows, "__len__") and hasattr(rows, "__getitem__")
         if not indexable or isinstance(rows, str | bytes | Mapping | IterableDataset):
@@ -50,6 +59,7 @@ class Videos(Origin):
         if len(rows) == 0:
             raise ValueError("tv.videos got no rows. Check the path or pattern that they came from.")
         self._dataset = _Dataset(rows)
+        self._mixture = Mixture.of(len(rows), weights, num_samples)
         self.shuffled = shuffle
         self.cursor = Cursor(seed)
         self.ranks = Ranks(rank, world_size)
@@ -60,12 +70,15 @@ class Videos(Origin):
         return self._dataset.rows
 
     def schedule(self, start: Start) -> Schedule:
-        return Schedule(len(self.dataset), self.shuffled, *self.ranks.get(), start)
+        # A dataset may grow between epochs, unless something has been worked out for each of its rows.
+        mixture = Mixture(len(self.dataset)) if self._mixture.expected is None else self._mixture
+        mixture.check_size(len(self.dataset))
+        return Schedule(mixture, self.shuffled, *self.ranks.get(), start)
 
     def feed(self, start: Start, batch_size: int, drop_last: bool) -> Iterator[tuple[Any, Ticket]]:
-        schedule = dataclasses.replace(self.schedule(start), batch_size=batch_size, drop_last=drop_last)
+        batches = self.schedule(start).in_batches(batch_size, drop_last).batches(self.source)
         rows = self.dataset
-        return ((rows[ticket.row], ticket) for ticket in schedule.tickets())
+        return ((rows[ticket.row], ticket) for ticket in itertools.chain.from_iterable(batches))
 
     def apply(self, item: Any, ticket: Ticket) -> Any:
         return as_row(item, ticket)

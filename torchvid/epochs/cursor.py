@@ -1,7 +1,9 @@
 """Which epoch comes next: the only state of a pipeline."""
 
+import functools
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from torch.utils.data import get_worker_info
 
@@ -32,6 +34,8 @@ class _Record:
     finished: bool = True
     in_workers: bool = False
     loaded: Position | None = None
+    named: int | None = None
+    """The epoch that ``set_epoch`` has chosen since the latest pass began."""
     joining: dict[tuple[int, ...], tuple[Claim, set[int]]] = field(default_factory=dict)
     """The passes that some workers have yet to join, with the workers that have."""
 
@@ -42,12 +46,19 @@ class _Record:
         claim = Claim(Start(self.upcoming()), not (self.pinned or self.finished), self.lent)
         self.position, self.loaded, self.in_workers = claim.start.position, None, in_workers and not self.lent
         self.pinned = self.lent = self.finished = False
+        self.named = None
         return claim
 
-    def join(self, token: tuple[int, ...], worker: int, workers: int) -> Claim:
+    def join(
+        self, token: tuple[int, ...], worker: int, workers: int, prepare: Callable[[], None] | None = None
+    ) -> Claim:
         """Begins a pass for the first worker that brings ``token``, and gives its siblings the same one."""
         entry = self.joining.pop(token, None)
-        claim, joined = entry if entry and worker not in entry[1] else (self.begin(in_workers=True), set())
+        if entry is None or worker in entry[1]:
+            if prepare:
+                prepare()
+            entry = self.begin(in_workers=True), set()
+        claim, joined = entry
         if len(joined) + 1 < workers:
             self.joining[token] = claim, joined | {worker}
             self.joining = dict(list(self.joining.items())[-_REMEMBERED_PASSES:])
@@ -56,6 +67,18 @@ class _Record:
     def seek(self, position: Position, pinned: bool = True) -> None:
         self.position, self.pinned, self.finished = position, pinned, True
         self.lent = self.in_workers = False
+
+    def name(self, epoch: int) -> None:
+        self.seek(self.loaded if self.loaded and self.loaded.epoch == epoch else Position(self.position.seed, epoch))
+        self.named = epoch
+
+    def load(self, position: Position, at_end: bool, is_late: bool) -> None:
+        named, self.named = self.named, None
+        self.seek(position, pinned=not at_end)
+        self.loaded = position
+        # An earlier epoch can only have been named before the user asked for the state to be loaded.
+        if is_late and named is not None and named >= position.epoch:
+            self.name(named)
 
 
 def non_negative(name: str, value: object) -> int:
@@ -72,7 +95,8 @@ class Cursor:
         self._record = SharedValue(_Record(Position(non_negative("seed", seed))))
         self._launches = 0
         self._passes_in_worker = 0
-        self._loaded_in_worker: Position | None = None
+        self._resumed: Claim | None = None  # the pass that a state has begun in this worker
+        self._is_resuming = False  # whether the next claim is that one
 
     def note_launch(self) -> None:
         """Tells the workers that start next from all earlier ones, even if DataLoader gives them the same seed."""
@@ -85,14 +109,11 @@ class Cursor:
         with self._record.edit() as record:
             if worker is None:
                 return record.begin(in_workers=False)
+            if self._resumed and self._is_resuming:
+                self._is_resuming = False
+                return self._resumed
             self._passes_in_worker += 1
-            if self._loaded_in_worker is None:
-                token = (worker.seed - worker.id, self._launches, self._passes_in_worker)
-                return record.join(token, worker.id, worker.num_workers)
-            position, self._loaded_in_worker = self._loaded_in_worker, None
-            record.seek(position, pinned=False)
-            record.in_workers = True
-            return Claim(Start(position, 0, worker.num_workers))
+            return record.join(self._token(worker), worker.id, worker.num_workers)
 
     def lend(self, position: Position) -> None:
         """Makes the next claim a part of the pass that has just begun at ``position``."""
@@ -110,22 +131,47 @@ class Cursor:
         """Chooses the epoch of the next pass. It keeps its offset if it is the one just loaded."""
         epoch = non_negative("epoch", epoch)
         with self._record.edit() as record:
-            loaded = record.loaded
-            record.seek(loaded if loaded and loaded.epoch == epoch else Position(record.position.seed, epoch))
+            record.name(epoch)
 
-    def load(self, position: Position, at_end: bool) -> None:
-        """Makes the next pass resume at ``position``. In a worker, that is the place of its own next step."""
-        if get_worker_info() is not None:
-            self._loaded_in_worker = position
-            return
+    def load(self, position: Position, at_end: bool, is_late: bool = False) -> None:
+        """Makes the next pass resume at ``position``.
+
+        ``is_late`` says that a host has put off loading until now, so a ``set_epoch`` since the last pass still holds.
+        """
         with self._record.edit() as record:
-            record.seek(position, pinned=not at_end)
-            record.loaded = position
+            record.load(position, at_end, is_late)
+
+    def resume_workers(self, position: Position, at_end: bool, is_late: bool, first: int) -> None:
+        """``load``, in each worker of a pass, of which ``first`` takes the first step. Hosts may call it twice."""
+        worker = get_worker_info()
+        assert worker is not None
+        if self._resumed is None:
+            with self._record.edit() as record:
+                prepare = functools.partial(record.load, position, at_end, is_late)
+                claim = record.join(self._token(worker), worker.id, worker.num_workers, prepare)
+            self._resumed = claim._replace(start=claim.start._replace(turn=(worker.id - first) % worker.num_workers))
+        self._is_resuming = True
+
+    def resume_worker(self, position: Position, is_discarded: bool = False) -> None:
+        """Makes ``position`` this worker's own next step. A pass that its host will discard uses up no epoch."""
+        worker = get_worker_info()
+        assert worker is not None
+        if not is_discarded:
+            with self._record.edit() as record:
+                record.seek(position, pinned=False)
+                record.in_workers = True
+        self._resumed = Claim(Start(position, 0, worker.num_workers), borrowed=is_discarded)
+        self._is_resuming = True
+
+    def _token(self, worker: Any) -> tuple[int, ...]:
+        return worker.seed - worker.id, self._launches, self._passes_in_worker
 
     def tell(self, reached: Position | None) -> Position | None:
         """The position to save, given how far the caller's own latest pass has come. None if only workers know."""
-        if get_worker_info() is not None and (own := self._loaded_in_worker or reached):
-            return own
+        if self._resumed and self._is_resuming:
+            return self._resumed.start.position
+        if get_worker_info() is not None and reached:
+            return reached
         with self._record.edit() as record:
             if record.in_workers:
                 return None

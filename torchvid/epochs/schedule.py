@@ -1,14 +1,18 @@
-"""Who takes which row when: the arithmetic of ordering and sharding."""
+"""Who takes which row when: sharding, length and resuming, for any epoch."""
 
+import dataclasses
+import functools
+import itertools
 import os
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import torch.distributed as dist
+from numpy.typing import NDArray
 from torch.utils.data import get_worker_info
 
+from torchvid.epochs.mixture import Epoch, Mixture, Numbers
 from torchvid.rows import Ticket
 
 
@@ -17,8 +21,8 @@ class Position(NamedTuple):
 
     seed: int
     epoch: int = 0
-    offset: int = 0
-    """How many rows of the epoch's order all ranks together have taken."""
+    offsets: tuple[int, ...] = ()
+    """How many rows of each lane all ranks together have taken. Empty at the start of an epoch."""
 
 
 class Start(NamedTuple):
@@ -62,32 +66,37 @@ class Ranks:
         return vars(self) | {"_of_parent": self.get()}
 
 
-def frozen_rng(*seed: int) -> np.random.RandomState:
-    """A generator whose stream NumPy never changes, so that a checkpoint outlasts an upgrade."""
-    return np.random.RandomState(np.random.MT19937(seed))
-
-
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class Schedule:
-    """One pass of one rank, or of one of its workers. Ranks interleave rows; workers interleave whole steps."""
+    """One pass of one rank, or of one of its workers. Ranks interleave rows; workers interleave whole steps.
 
-    size: int
+    At each step all ranks take the next rows of one lane: the lane of the first row of the epoch that nobody has
+    taken. That depends on the position alone, so a resumed pass takes the steps that the unbroken one would have.
+    """
+
+    mixture: Mixture
     shuffle: bool
     rank: int
     world_size: int
     start: Start
-    batch_size: int = 1
-    drop_last: bool = False
+    batch_sizes: tuple[int, ...] = (1,)
+    """Of each lane, on one rank."""
+    last_batch: Literal["short", "dropped", "filled"] = "short"
+    """What becomes of a lane's last batch if its rows run out."""
 
     @property
-    def _rows_per_rank(self) -> int:
-        return -(-(self.size - self.start.position.offset) // self.world_size)
+    def is_random(self) -> bool:
+        """Whether ranks that disagree on the epoch would repeat some rows and lose others."""
+        return self.shuffle or self.mixture.expected is not None
 
-    @property
+    @functools.cached_property
     def steps(self) -> int:
         """How many steps every rank takes."""
-        whole, rest = divmod(self._rows_per_rank, self.batch_size)
-        return whole + (rest > 0 and not self.drop_last)
+        return sum(map(len, self._firsts))
+
+    def in_batches(self, batch_size: int, drop_last: bool) -> "Schedule":
+        """This pass over single rows, after ``.batch``."""
+        return dataclasses.replace(self, batch_sizes=(batch_size,), last_batch="dropped" if drop_last else "short")
 
     def step_after(self, taken: int) -> int:
         """Which of the rank's steps this process takes next, once it has taken so many."""
@@ -95,23 +104,57 @@ class Schedule:
 
     def position_at(self, step: int) -> Position:
         """Where a pass must begin for ``step`` to be its first."""
-        seed, epoch, offset = self.start.position
-        return Position(
-            seed, epoch, offset + step * self.batch_size * self.world_size if step < self.steps else self.size
+        if step >= self.steps:
+            return self.start.position._replace(offsets=self.mixture.lengths)
+        taken = [step] if len(self._firsts) == 1 else [int(each.searchsorted(step)) for each in self._steps_of_lanes]
+        lanes = zip(self._firsts, taken, self.mixture.lengths, strict=True)
+        return self.start.position._replace(
+            offsets=tuple(firsts[count] if count < len(firsts) else length for firsts, count, length in lanes)
         )
 
-    def tickets(self) -> Iterator[Ticket]:
-        """The rows of this process, in order."""
-        seed, epoch, offset = self.start.position
-        row_at = self._shuffled().item if self.shuffle else int
-        rows_per_step = self.batch_size * self.world_size
-        end = offset + self._rows_per_rank * self.world_size
-        for step in range(self.start.turn, self.steps, self.start.workers):
-            first = offset + step * rows_per_step
-            for place in range(first + self.rank, min(first + rows_per_step, end), self.world_size):
-                yield Ticket(seed, epoch, row_at(place % self.size), place < self.size)
+    def batches(self, source: int) -> Iterator[list[Ticket]]:
+        """The rows of this process at each of its steps. Past its end, a lane starts again with rows not ``valid``."""
+        seed, epoch, _ = self.start.position
+        lanes = self._epoch()
+        # A memoryview gives plain ints, and faster than an array does.
+        views = [(_view(lane.rows), _view(lane.repeats), len(lane.rows)) for lane in lanes]
+        for lane, first in itertools.islice(self._turns(lanes), self.start.turn, None, self.start.workers):
+            rows, repeats, length = views[lane]
+            end = first + self._firsts[lane].step
+            if end > length and self.last_batch == "short":
+                end = length + (first - length) % self.world_size
+            yield [
+                Ticket(seed, epoch, rows[place % length], place < length, repeats[place % length], source)
+                for place in range(first + self.rank, end, self.world_size)
+            ]
 
-    def _shuffled(self) -> np.ndarray[Any, Any]:
-        order = np.arange(self.size, dtype=np.min_scalar_type(self.size))
-        frozen_rng(self.start.position.seed, self.start.position.epoch).shuffle(order)
-        return order
+    def _epoch(self) -> Epoch:
+        return self.mixture.epoch(self.start.position.seed, self.start.position.epoch, self.shuffle)
+
+    @functools.cached_property
+    def _firsts(self) -> list[range]:
+        """For each lane, the offsets at which its steps begin."""
+        offsets = self.start.position.offsets or (0,) * self.mixture.num_lanes
+        # Only what remains short after the ranks have been evened out is dropped.
+        spare = [(size - 1) * self.world_size * (self.last_batch == "dropped") for size in self.batch_sizes]
+        lanes = zip(offsets, self.mixture.lengths, spare, self.batch_sizes, strict=True)
+        return [range(offset, length - unused, size * self.world_size) for offset, length, unused, size in lanes]
+
+    def _turns(self, lanes: Epoch) -> Iterator[tuple[int, int]]:
+        """For each step, its lane and its offset there."""
+        firsts = list(map(iter, self._firsts))
+        turns = itertools.repeat(0, self.steps) if len(lanes) == 1 else _view(self._lane_of_steps(lanes))
+        return ((lane, next(firsts[lane])) for lane in turns)
+
+    def _lane_of_steps(self, lanes: Epoch) -> NDArray[Any]:
+        places = [lane.places[own.start : own.stop : own.step] for lane, own in zip(lanes, self._firsts, strict=True)]
+        return np.arange(len(lanes)).repeat(list(map(len, places)))[np.concatenate(places).argsort()]
+
+    @functools.cached_property
+    def _steps_of_lanes(self) -> list[NDArray[Any]]:
+        lanes = self._lane_of_steps(self._epoch())
+        return [np.flatnonzero(lanes == lane) for lane in range(self.mixture.num_lanes)]
+
+
+def _view(numbers: Numbers) -> Sequence[int]:
+    return numbers if isinstance(numbers, range) else numbers.data

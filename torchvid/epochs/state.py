@@ -1,110 +1,86 @@
 """The saved form of a position: what it holds, and when it may be loaded."""
 
-import hashlib
-import os
 import reprlib
-from collections.abc import Mapping, Sequence
-from numbers import Real
+from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 from torch.utils.data import get_worker_info
 
-from torchvid.batches.clip import Clip
 from torchvid.epochs.cursor import non_negative
+from torchvid.epochs.fingerprint import fingerprint, fingerprint_1
 from torchvid.epochs.schedule import Position, Schedule
-from torchvid.rows import Indexable, Row, as_row
-from torchvid.sources import TarMember, source_name
+from torchvid.epochs.shared import SharedValue
+from torchvid.rows import Indexable
 
-VERSION = 1
-
-# Reading a row of a map-style dataset can be slow; reading one of a list is not.
-_ROWS_OF_A_SEQUENCE = 1024
-_ROWS_OF_A_DATASET = 16
-
-
-def fingerprint(dataset: Indexable) -> str:
-    """A digest of evenly spread rows, which stays the same when their files move to another root.
-
-    It covers the names of the videos. For a sequence it covers the numeric fields and the clips' windows too, which a
-    map-style dataset might draw at random.
-    """
-    size, is_sequence = len(dataset), isinstance(dataset, Sequence)
-    count = min(size, _ROWS_OF_A_SEQUENCE if is_sequence else _ROWS_OF_A_DATASET)
-    rows = [as_row(dataset[step * (size - 1) // max(count - 1, 1)]) for step in range(count)]
-    keys = {key for row in rows for key in _video_keys(row, is_sequence)}
-    columns = [_without_root([_name(row.get(key)) for row in rows]) for key in sorted(keys, key=str)]
-    digest = hashlib.sha256()
-    for row, *names in zip(rows, *columns, strict=True):
-        digest.update(ascii((*names, _numbers(row) if is_sequence else [])).encode())
-    return digest.hexdigest()[:16]
-
-
-def _video_keys(row: Row, is_sequence: bool) -> list[str]:
-    """Without a ``video``, any text may be a path. A map-style dataset's may also be a caption drawn at random."""
-    kinds = (Clip,) if "video" in row else (Clip, TarMember, os.PathLike, *[str] * is_sequence)
-    return [key for key, value in row.items() if key == "video" or isinstance(value, kinds)]
-
-
-def _numbers(row: Row) -> list[tuple[str, float]]:
-    fields = list(row.items())
-    for key, clip in row.items():
-        if isinstance(clip, Clip):
-            fields += [(f"{key}.start", clip.start), (f"{key}.end", clip.end)]
-    return sorted((str(key), float(value)) for key, value in fields if isinstance(value, Real))
-
-
-def _without_root(names: list[str]) -> list[str]:
-    root = os.path.commonprefix([*filter(None, names)]).rfind("/") + 1  # noqa: RUF071 (commonpath knows no URLs)
-    return [name[root:] for name in names]
-
-
-def _name(video: object) -> str:
-    if isinstance(video, Clip):
-        return _name(video.source)
-    if isinstance(video, TarMember):
-        return video.name
-    # A signed URL changes its query from run to run.
-    return source_name(video) if isinstance(video, str | os.PathLike | bytes) else ""
-
-
-def save(position: Position, schedule: Schedule, digest: str) -> dict[str, Any]:
-    """``position`` as a dict of plain values."""
-    return {"version": VERSION, **position._asdict(), **_context(schedule, digest)}
-
-
-def restore(state: Mapping[str, Any], schedule: Schedule, digest: str) -> Position:
-    """The position in ``state``, if it was saved by a pipeline like the one that has ``schedule``."""
-    if not isinstance(state, Mapping) or "version" not in state:
-        raise ValueError(
-            f"This is no state of a tv.Loader: {reprlib.repr(state)}. Pass what its state_dict() returned."
-        )
-    if state["version"] != VERSION:
-        raise ValueError(
-            f"This state has version {state['version']!r}, and torchvid reads {VERSION}. Upgrade torchvid."
-        )
-    context = _context(schedule, digest)
-    for key, problem in _MISMATCHES.items():
-        if state.get(key) != context.get(key):
-            raise ValueError(
-                f"This state {problem}: its {key} is {state.get(key)!r}, and here it is {context.get(key)!r}. "
-                "To start an epoch afresh, call set_epoch(epoch) in place of load_state_dict."
-            )
-    position = Position(*(non_negative(f"The state's {key}", state.get(key)) for key in Position._fields))
-    if position.offset > schedule.size:
-        raise ValueError(f"The state's offset, {position.offset}, lies beyond the {schedule.size} rows of the dataset")
-    return position
-
+VERSION = 2
 
 _MISMATCHES = {
     "size": "belongs to another dataset",
     "fingerprint": "belongs to another dataset",
     "shuffle": "belongs to another order",
+    "num_samples": "belongs to epochs of another length",
+    "weights": "belongs to other weights",
+    "buckets": "belongs to other buckets",
     "worker_layout": "is one worker's share, which needs the same [workers, ranks, batch size]",
 }
 
 
-def _context(schedule: Schedule, digest: str) -> dict[str, Any]:
-    context = {"size": schedule.size, "fingerprint": digest, "shuffle": schedule.shuffle}
-    if (worker := get_worker_info()) is not None:
-        context["worker_layout"] = [worker.num_workers, schedule.world_size, schedule.batch_size]
-    return context
+class States:
+    """Writes and reads the states of one pipeline."""
+
+    def __init__(self) -> None:
+        # By the number of rows. StatefulDataLoader asks each worker of each epoch for a state.
+        self._fingerprints = SharedValue[dict[int, str]]({})
+
+    def save(self, position: Position, dataset: Indexable, schedule: Schedule) -> dict[str, Any]:
+        """``position`` as a dict of plain values."""
+        seed, epoch, offsets = position
+        state: dict[str, Any] = {"version": VERSION, "seed": seed, "epoch": epoch, "offset": sum(offsets)}
+        if schedule.mixture.lane_of is not None:
+            state["bucket_offsets"] = list(offsets or [0] * schedule.mixture.num_lanes)
+        return state | self._context(dataset, schedule, VERSION)
+
+    def restore(self, state: Mapping[str, Any], dataset: Indexable, schedule: Schedule) -> Position:
+        """The position in ``state``, if it was saved by a pipeline like the one that has ``schedule``."""
+        if not isinstance(state, Mapping) or "version" not in state:
+            raise ValueError(
+                f"This is no state of a tv.Loader: {reprlib.repr(state)}. Pass what its state_dict() returned."
+            )
+        if state["version"] not in (1, VERSION):
+            raise ValueError(
+                f"This state has version {state['version']!r}, and torchvid reads up to {VERSION}. Upgrade torchvid."
+            )
+        context = self._context(dataset, schedule, state["version"])
+        for key, problem in _MISMATCHES.items():
+            if state.get(key) != context.get(key):
+                raise ValueError(
+                    f"This state {problem}: its {key} is {state.get(key)!r}, and here it is {context.get(key)!r}. "
+                    "To start an epoch afresh, call set_epoch(epoch) in place of load_state_dict."
+                )
+        seed, epoch = (non_negative(f"The state's {key}", state.get(key)) for key in ("seed", "epoch"))
+        given, lengths = state.get("bucket_offsets", [state.get("offset")]), schedule.mixture.lengths
+        offsets = tuple(non_negative("The state's offset", offset) for offset in given)
+        if len(offsets) != len(lengths) or np.greater(offsets, lengths).any():
+            raise ValueError(f"The state's offsets, {list(offsets)}, lie beyond the {list(lengths)} rows of an epoch")
+        return Position(seed, epoch, offsets)
+
+    def _context(self, dataset: Indexable, schedule: Schedule, version: int) -> dict[str, Any]:
+        context = {
+            "size": schedule.mixture.size,
+            "fingerprint": fingerprint_1(dataset) if version == 1 else self._fingerprint(dataset),
+            "shuffle": schedule.shuffle,
+            **schedule.mixture.identity,
+        }
+        if (worker := get_worker_info()) is not None:
+            context["worker_layout"] = [worker.num_workers, schedule.world_size, *schedule.batch_sizes]
+        return context
+
+    def _fingerprint(self, dataset: Indexable) -> str:
+        size = len(dataset)
+        with self._fingerprints.edit() as known:
+            if size in known:
+                return known[size]
+        found = fingerprint(dataset)  # outside the lock, which a fork in another thread would wait for
+        with self._fingerprints.edit() as known:
+            return known.setdefault(size, found)
