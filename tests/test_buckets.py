@@ -33,7 +33,7 @@ def described(frames, height=64, width=96, fps=30, **columns):
     known |= {"duration_seconds": frames / fps, "aspect_ratio": width / height}
     numbers = {name: known.get(name, np.zeros(len(frames))) for name in NUMBERS}
     rows = tv.Rows({"video": [f"{row}.mp4" for row in range(len(frames))], **columns})
-    return rows.with_metadata(RowsMetadata(**numbers, error=np.full(len(frames), "", object)))
+    return rows.with_metadata("video", RowsMetadata(**numbers, error=np.full(len(frames), "", object)))
 
 
 def shapes_of_rows(rows, buckets, **options):
