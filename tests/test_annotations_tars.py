@@ -75,6 +75,28 @@ def test_dotted_names_and_repeated_names_lose_nothing(rows_of):
     ]
 
 
+def test_joined_tars_lose_nothing(rows_of):
+    parts = [{"a.mp4": b"1"}, {}, {"a.txt": b"two", "a.mp4": b"2"}, {"b.mp4": b"3", "b.wav": b"sound"}]
+    rows = rows_of(b"".join(map(tar_of, parts)))
+    assert [(content_of(row["video"]), row["txt"]) for row in rows] == [(b"1", None), (b"2", "two"), (b"3", None)]
+    assert [row["wav"] and content_of(row["wav"]) for row in rows] == [None, None, b"sound"]
+
+
+def test_the_nearest_side_file_wins_and_none_hides_another_field(rows_of):
+    rows = rows_of({"a.json": b"1", "a.l.json": b"2", "a.l.mp4": b"", "a.r.mp4": b"", "a.key": b"k"})
+    assert [(row["key"], row["json"], row["key_file"].name) for row in rows] == [
+        ("a.l", 2, "a.key"),
+        ("a.r", 1, "a.key"),
+    ]
+
+
+def test_several_labels_and_unusual_videos(rows_of, tmp_path):
+    files = {"a.mp4": b"", "a.cls": b"2 0\n", "b.divx": b"", "b.cls": b"1"}
+    rows = rows_of(files, label_separator=" ", is_video=lambda name: not name.endswith(".cls"))
+    assert [row["label"] for row in rows] == [[0, 2], [1]]
+    assert read_dataset(tmp_path / "a.tar")[0]["cls"] == "2 0\n"
+
+
 def test_hard_links_and_shared_classes(rows_of):
     files = {"a.mp4": b"video", "a.cls": b"walk", "b.mp4": (tarfile.LNKTYPE, "a.mp4"), "b.cls": b"run"}
     rows = rows_of(files, classes=["walk", "jump", "run"])
@@ -123,6 +145,11 @@ GOOD = tar_of({"a.mp4": b"a" * 512, "b.mp4": b"b" * 5000})
         (GOOD[:3000], "cut short"),
         (GOOD[:1024], "cut short"),
         (GOOD[:1024] + b"!" * 512 + GOOD[1536:], "byte 1024"),
+        (GOOD + b"words" * 500, "what follows an end mark"),
+        (GOOD + gzip.compress(GOOD), "compressed with gzip"),
+        (GOOD[:1024] + bytes(512) + GOOD[1536:], "what follows an end mark"),
+        ([("a.mp4", b"1"), ("a.mp4", b"2"), ("a.txt", b"two")], "2 of a.mp4 and 1 of a.txt"),
+        ({"a.mp4": b"x", "a.temp.mp4": b"x"}, "a.temp.mp4 may be left from an unfinished download"),
         ({"a.jpg": b"x"}, "no videos"),
         ({"a.mp4": (tarfile.SYMTYPE, "elsewhere.mp4")}, "--dereference"),
         ({"a.mp4": b"x", "a.json": b"{"}, "a.json is malformed"),

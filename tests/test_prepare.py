@@ -155,7 +155,7 @@ def test_names_from_http_are_decoded(tmp_path):
     with http_server() as server:
         url = server.add("data/", b'<a href="high%20jump/">x</a> <a href="all.txt">x</a>')
         server.add("data/all.txt", b"high jump/a.avi 0\n")
-        server.add("data/high jump", b'<a href="a.avi">x</a>')
+        server.add("data/high jump/", b'<a href="a.avi">x</a>')
         server.add("data/high jump/a.avi", write_video(tmp_path / "a.avi", 4).read_bytes())
         assert tv.prepare(url, tmp_path / "target").warnings == []
     assert tv.read_folder(tmp_path / "target").classes == ["high jump"]

@@ -6,8 +6,8 @@ from torchvid.annotations.dataset import copy_annotations, read_dataset
 from torchvid.annotations.files import AnnotationError
 from torchvid.annotations.folders import read_folder
 from torchvid.annotations.lists import read_list
-from torchvid.annotations.table import Annotations
 from torchvid.annotations.tars import read_tars
+from torchvid.datasets import Rows as Annotations
 
 __all__ = [
     "AnnotationError",

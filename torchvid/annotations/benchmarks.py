@@ -3,18 +3,24 @@
 import json
 import logging
 import os
-from array import array
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
 from torchvid.annotations.builder import TableBuilder
-from torchvid.annotations.csvs import find_header, read_table
-from torchvid.annotations.files import error_at, folder_of, open_text, resolve
-from torchvid.annotations.folders import escaped, find_videos
-from torchvid.annotations.labels import Labels
+from torchvid.annotations.csvs import read_table
+from torchvid.annotations.files import error_at, folder_of, is_animation, is_video_name, open_text
+from torchvid.annotations.folders import find_videos
+from torchvid.annotations.headers import Header, find_header
+from torchvid.annotations.labels import UNLABELLED, Labels, is_same_class
 from torchvid.annotations.lines import scan_list, unquote
-from torchvid.annotations.table import Annotations, Column, PathColumn, TextColumn
+from torchvid.annotations.videos import VideoFilter
+from torchvid.annotations.windows import Window
+from torchvid.datasets import Rows
+from torchvid.datasets.columns import PathColumn, TextColumn, resolve
 from torchvid.sources import source_name
+from torchvid.sources.browsing import escape_under
+from torchvid.sources.chains import join, split_chain
 from torchvid.sources.kinds import Location
 
 UCF101_CLASSES = "classInd.txt"
@@ -29,7 +35,8 @@ def read_kinetics(
     classes: Sequence[str] | None = None,
     name: str = "{youtube_id}_{time_start:06d}_{time_end:06d}",
     skip_missing: bool = False,
-) -> Annotations:
+    is_video: VideoFilter = None,
+) -> Rows:
     """Rows from a Kinetics CSV file. The videos are taken to be cut already, so rows have no ``start`` or ``end``.
 
     Args:
@@ -38,24 +45,50 @@ def read_kinetics(
         classes: The names of the classes, in order. By default the file's labels, sorted.
         name: How the videos are named, without the extension.
         skip_missing: Leave out the rows that have no video, instead of raising.
+        is_video: Says which files to look among, given their paths from ``root``. A row that two files fit is an error.
     """
     with open_text(path) as text:
-        header = find_header(text, _KINETICS_COLUMNS)
-        if header is None or any(header.find([column]) is None for column in _KINETICS_COLUMNS):
+        header = find_header(path, text, _KINETICS_COLUMNS)
+        if header is None or not all(header.has([column]) for column in _KINETICS_COLUMNS):
             raise error_at(path, None, f"found no header with the columns {', '.join(_KINETICS_COLUMNS)}")
-        renamed = {header.find([field]): field for field in ("label", *_KINETICS_COLUMNS)}
-        table = read_table(path, text, header, renamed, key="youtube_id")
-    videos = {os.path.basename(video).partition(".")[0]: video for video in find_videos(root)}
+        renamed = {header.require(field): field for field in ("label", *_KINETICS_COLUMNS) if header.has([field])}
+        table = read_table(text, Window(header, {}), renamed, header.require("youtube_id"), Labels())
+    files = _files_by_stem(root, is_video)
+    labels = list(table.labels.texts()) or [""] * len(table)
     stems = [_kinetics_stem(table, row, name) for row in range(len(table))]
-    present = array("q", (row for row, stem in enumerate(stems) if stem in videos))
-    if len(present) < len(stems):
-        row = next(row for row, stem in enumerate(stems) if stem not in videos)
-        problem = f"{source_name(root)} lacks {len(stems) - len(present)} of {len(stems)} videos, such as {stems[row]}"
-        if not (skip_missing and present):
+    videos = [_only_file(table, row, files[stem], labels[row]) for row, stem in enumerate(stems)]
+    if missing := videos.count(""):
+        row = videos.index("")
+        problem = f"{source_name(root)} lacks {missing} of {len(stems)} videos, such as {stems[row]}"
+        if not skip_missing or missing == len(stems):
             raise table.blame(row, f"{problem}; check root= and name=, or pass skip_missing=True")
         _log.warning("%s: %s", source_name(path), problem)
-    table.texts["video"] = TextColumn(escaped(root, [videos.get(stem, "") for stem in stems]))
-    return table.finish(root, classes, present)
+        if classes is not None and any(labels):  # A class with no videos has no folder, and may not be among these.
+            table.labels = Labels([label if videos[row] else str(UNLABELLED) for row, label in enumerate(labels)])
+    table.texts["video"] = TextColumn(escape_under(root, videos))
+    rows = table.finish(root, classes)
+    return rows[[row for row, video in enumerate(videos) if video]] if missing else rows
+
+
+def _files_by_stem(root: Location, is_video: VideoFilter) -> dict[str, list[str]]:
+    """Only video extensions are cut off, so ``a.mp4.mkv`` is ``a`` and the unfinished ``a.f137.mp4`` is not."""
+    files = defaultdict(list)
+    for video in find_videos(root, is_video or (lambda name: is_video_name(name) and not is_animation(name))):
+        stem = os.path.splitext(os.path.basename(video))[0]
+        while is_video_name(stem):
+            stem = os.path.splitext(stem)[0]
+        files[stem].append(video)
+    return files
+
+
+def _only_file(table: TableBuilder, row: int, files: list[str], label: str) -> str:
+    """Empty if there is none. A clip that is filed under two classes is taken from its row's."""
+    if len(files) > 1:
+        files = [file for file in files if is_same_class(os.path.basename(os.path.dirname(file)), label)] or files
+    if len(files) > 1:
+        problem = f"{files[0]} and {files[1]} could each be this row's video"
+        raise table.blame(row, f"{problem}; remove one, or say which files count with is_video=")
+    return files[0] if files else ""
 
 
 def _kinetics_stem(table: TableBuilder, row: int, name: str) -> str:
@@ -67,7 +100,7 @@ def _kinetics_stem(table: TableBuilder, row: int, name: str) -> str:
     return name.format(youtube_id=youtube_id, time_start=time_start, time_end=time_end)
 
 
-def read_ucf101(path: Location, root: Location, *, classes: Sequence[str] | None = None) -> Annotations:
+def read_ucf101(path: Location, root: Location, *, classes: Sequence[str] | None = None) -> Rows:
     """Rows from a UCF101 split. Labels come from the folder names and count from 0.
 
     Args:
@@ -75,16 +108,16 @@ def read_ucf101(path: Location, root: Location, *, classes: Sequence[str] | None
         root: The folder that holds the class folders.
         classes: The names of the classes, in order. By default, those of ``classInd.txt`` beside the list.
     """
-    table = TableBuilder(path, ["video", "label"])
+    table = TableBuilder(Window(Header(path, 0, " ", []), {}), {0: "video", 1: "label"}, Labels())
     with open_text(path) as text:
-        for lines, matches in scan_list(path, text):
-            videos = [unquote(match[1]) for match in matches]
+        for lines, paths, _ in scan_list(path, text):
+            videos = list(map(unquote, paths))
             table.add(lines, [videos, [os.path.basename(os.path.dirname(resolve("", video))) for video in videos]])
     return table.finish(root, _ucf101_classes(path) if classes is None else classes)
 
 
 def _ucf101_classes(split: Location) -> list[str]:
-    path = os.path.join(folder_of(split), UCF101_CLASSES)
+    path = join(folder_of(split), UCF101_CLASSES)
     names: list[str] = []
     try:
         with open_text(path) as text:
@@ -99,7 +132,7 @@ def _ucf101_classes(split: Location) -> list[str]:
 
 def read_ssv2(
     path: Location, root: Location, *, classes: Sequence[str] | None = None, extension: str = ".webm"
-) -> Annotations:
+) -> Rows:
     """Rows from a Something-Something V2 split, with its ``id`` and, outside the test split, its ``caption``.
 
     Args:
@@ -118,17 +151,17 @@ def read_ssv2(
         lambda row, problem: error_at(path, None, f"id {ids[row]}: {problem}"),
     )
     videos = PathColumn(TextColumn(name + extension for name in ids), os.fspath(root))
-    columns: dict[str, Column] = {"video": videos, **labels, "id": TextColumn(ids)}
+    columns: dict[str, Any] = {"video": videos, **labels, "id": TextColumn(ids)}
     if labels:
         columns["caption"] = TextColumn(str(entry.get("label", "")) for entry in entries)
-    return Annotations(columns, range(len(ids)), names)
+    return Rows(columns, names)
 
 
 def _ssv2_classes(split: Location) -> list[str]:
     # An earlier release names its files something-something-v2-train.json and so on.
-    prefix, dash, _ = os.path.basename(split).rpartition("-")
+    prefix, dash, _ = os.path.basename(split_chain(os.fspath(split))[1]).rpartition("-")
     for name in (f"{prefix}{dash}labels.json", "labels.json"):
-        path = os.path.join(folder_of(split), name)
+        path = join(folder_of(split), name)
         try:
             numbers = _read_json(path)
         except FileNotFoundError:

@@ -5,27 +5,30 @@ import os
 from collections.abc import Callable, Iterator
 from enum import Enum, auto
 from functools import partial
-from itertools import islice
+from itertools import islice, repeat
 from typing import NamedTuple, TextIO
 
-from torchvid.annotations.csvs import (
+from torchvid.annotations.csvs import read_csv
+from torchvid.annotations.files import error_at, is_video_name, open_bytes, open_text
+from torchvid.annotations.folders import find_videos, paths_under, rows_of_folder
+from torchvid.annotations.headers import (
     VIDEO_COLUMNS,
     Header,
     find_header,
     find_header_above_videos,
-    read_csv,
-    rename_in_csv,
-    scan_csv,
+    find_video_column,
 )
-from torchvid.annotations.files import error_at, is_video_name, open_bytes, open_text
-from torchvid.annotations.folders import find_videos, paths_under, rows_of_folder
 from torchvid.annotations.labels import NotClassesError
-from torchvid.annotations.lines import is_id, is_row, rename_in_list, scan_list, unquote
-from torchvid.annotations.lists import has_several_fields, read_list
-from torchvid.annotations.table import Annotations
-from torchvid.annotations.tars import read_tars
-from torchvid.sources.kinds import Location, is_http, is_url
-from torchvid.sources.remote import ask_storage
+from torchvid.annotations.lines import is_row, rename_in_list, scan_list, unquote
+from torchvid.annotations.lists import SeveralFieldsError, read_list
+from torchvid.annotations.records import rename_in_csv, scan_csv
+from torchvid.annotations.tars import read_tars, rows_of_tars
+from torchvid.annotations.windows import ColumnChoice, UnclearWindowError
+from torchvid.datasets import Rows
+from torchvid.sources import source_name
+from torchvid.sources.browsing import is_folder_url
+from torchvid.sources.chains import split_chain
+from torchvid.sources.kinds import Location, is_url
 
 UNREAD_FIELDS = "unread_fields"
 """The field that holds what follows a list's path, where that is more than a label."""
@@ -43,50 +46,63 @@ class Kind(Enum):
 
 def kind_of(location: str) -> Kind:
     """How ``read_dataset`` takes a path or a URL."""
-    if location.lower().endswith((".tar", ".tar.gz", ".tgz")):
+    name = split_chain(source_name(location))[1]  # Without a URL's query, or the archive that holds the file.
+    if name.lower().endswith((".tar", ".tar.gz", ".tgz")):
         return Kind.TARS
-    if _is_folder(location):
+    if is_folder_url(location) if is_url(location) else os.path.isdir(location):
         return Kind.FOLDER
-    return Kind.VIDEO if is_video_name(location) else Kind.LIST
+    return Kind.VIDEO if is_video_name(name) else Kind.LIST
 
 
-def read_dataset(path: Location, root: Location | None = None) -> Annotations:
+def read_dataset(path: Location, root: Location | None = None) -> Rows:
     """Rows from a folder, tar shards, a CSV file, a list or one video, whichever ``path`` is.
 
     Where labels are unclear, partly missing or no classes, the rows come without ``label``. ``root`` is where the
     relative paths of a CSV file or a list start.
     """
-    return read_with_warnings(path, root)[0]
+    return _read(path, root, has_windows=True)[0]
 
 
-def read_with_warnings(path: Location, root: Location | None) -> tuple[Annotations, list[str]]:
-    """``read_dataset``, and why it kept the labels as text, if it did."""
+def read_with_warnings(path: Location, root: Location | None) -> tuple[Rows, list[str]]:
+    """``read_dataset`` for work on whole videos: unclear windows stay text too. It says why it kept any text."""
     try:
-        return _read(path, root, has_classes=True), []
-    except NotClassesError as error:
-        if kind_of(os.fspath(path)) is not Kind.LIST:
-            raise
-        return _read(path, root, has_classes=False), [f"the labels were not read as classes: {error}"]
+        return _read(path, root, has_windows=True)
+    except UnclearWindowError as error:
+        rows, warnings = _read(path, root, has_windows=False)
+        return rows, [f"the windows were not read: {error}", *warnings]
 
 
-def _read(path: Location, root: Location | None, has_classes: bool) -> Annotations:
+def _read(path: Location, root: Location | None, has_windows: bool) -> tuple[Rows, list[str]]:
     location = os.fspath(path)
     kind = kind_of(location)
-    if kind is Kind.TARS:
-        return read_tars(location)
     if kind is Kind.FOLDER:
         videos = find_videos(path)
-        if all("/" in video for video in videos):
-            return rows_of_folder(path, videos, None)
-        return Annotations({"video": paths_under(path, videos)}, range(len(videos)))
+        has_classes = all("/" in video for video in videos)
+        return rows_of_folder(path, videos, None) if has_classes else Rows({"video": paths_under(path, videos)}), []
     if kind is Kind.VIDEO:
-        return Annotations({"video": [location]}, range(1))
+        return Rows({"video": [location]}), []
+    if kind is Kind.TARS:
+        return _with_classes_or_text(partial(read_tars, path), partial(rows_of_tars, path, None, None, None))
     with open_text(path) as text:
-        if table := _csv_layout(path, text):
-            header, column = table
-            return read_csv(path, root, video_column=header.names[column], label_column=None if has_classes else False)
-        unclear = any(has_several_fields(match[2]) for _, block in islice(scan_list(path, text), 1) for match in block)
-    return read_list(path, root, columns=[UNREAD_FIELDS if unclear else "label" if has_classes else "label_text"])
+        table = _csv_layout(path, text)
+    if table:
+        header, column = table
+        bounds: ColumnChoice = None if has_windows else False
+        read = partial(read_csv, path, root, video_column=header.names[column], start_column=bounds, end_column=bounds)
+        return _with_classes_or_text(read, partial(read, label_column=False))
+    read = partial(read_list, path, root)
+    try:
+        return _with_classes_or_text(read, partial(read, columns=["label_text"]))
+    except SeveralFieldsError:
+        return read(columns=[UNREAD_FIELDS]), []
+
+
+def _with_classes_or_text(with_classes: Callable[[], Rows], with_text: Callable[[], Rows]) -> tuple[Rows, list[str]]:
+    try:
+        return with_classes(), []
+    except NotClassesError as error:
+        warning = f"the labels were not read as classes: {error}"
+    return with_text(), [warning]  # Outside the handler, whose traceback holds the first attempt's rows.
 
 
 def written_videos(path: Location) -> list[str]:
@@ -140,27 +156,22 @@ def _edited(rows: Iterator[_Row], lines: TextIO, edit: Callable[[int, str], str 
 def _scan(path: Location, text: TextIO) -> Iterator[_Row]:
     if table := _csv_layout(path, text):
         header, column = table
-        for first_line, last_line, cells in scan_csv(path, text, header, column):
-            yield _Row(first_line, last_line, cells[column], partial(rename_in_csv, header, column))
+        rename = partial(rename_in_csv, header, column)
+        for first_lines, last_lines, columns in scan_csv(text, header, column):
+            yield from map(_Row, first_lines, last_lines, columns[column], repeat(rename))
     else:
-        for lines, matches in scan_list(path, text):
-            for line, match in zip(lines, matches, strict=True):
-                yield _Row(line, line, unquote(match[1]), rename_in_list)
+        for lines, paths, _ in scan_list(path, text):
+            yield from map(_Row, lines, lines, map(unquote, paths), repeat(rename_in_list))
 
 
 def _csv_layout(path: Location, text: TextIO) -> tuple[Header, int] | None:
     """The header and the column of videos, or None for a list."""
-    header = find_header(text, VIDEO_COLUMNS)
-    # A single word above the rows is a list's title, whose rows may go on after the path.
-    if header and sum(map(bool, header.names)) > 1 and (column := header.find(VIDEO_COLUMNS)) is not None:
-        return header, column
-    if found := find_header_above_videos(text):
-        header, columns = found
-        if len(columns) > 1:
-            names = ", ".join(repr(header.names[column]) for column in columns)
-            raise error_at(path, header.line, f"the columns {names} all hold videos; call the one to use 'video'")
-        is_list = columns == [0] and (len(header.names) == 2 or is_id(header.names[0]))
-        return None if is_list else (header, columns[0])
+    header = find_header(path, text, VIDEO_COLUMNS)
+    # Under a single name, the rows may go on after the path, as a list's do.
+    if header and sum(map(bool, header.names)) > 1:
+        return header, find_video_column(header)
+    if found := find_header_above_videos(path, text):
+        return found
     if not any(map(is_row, text)):
         remedy = (
             "if it has ids instead, as Kinetics and Something-Something do, give the folder of videos; "
@@ -169,11 +180,3 @@ def _csv_layout(path: Location, text: TextIO) -> tuple[Header, int] | None:
         raise error_at(path, None, f"it is not a list or a CSV file of video paths; {remedy}")
     text.seek(0)
     return None
-
-
-def _is_folder(location: str) -> bool:
-    if not is_url(location):
-        return os.path.isdir(location)
-    if is_http(location):  # To fsspec, every page is a folder of its links.
-        return location.endswith("/")
-    return ask_storage(location, lambda filesystem, path: bool(filesystem.isdir(path)))

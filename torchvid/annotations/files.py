@@ -3,26 +3,30 @@
 import io
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import IO, TextIO
 
+from torchvid.errors import printable
 from torchvid.sources import Source, source_name
-from torchvid.sources.kinds import Location, is_url
-from torchvid.sources.remote import ask_storage
+from torchvid.sources.browsing import read_url
+from torchvid.sources.chains import split_chain
+from torchvid.sources.kinds import Location, is_url, without_secrets
 
 ANIMATION_EXTENSIONS = (".gif", ".apng")
-"""These are videos, unless they are previews of other videos."""
+"""These may be videos, or previews of other videos."""
 VIDEO_EXTENSIONS = (
     *(".mp4", ".avi", ".webm", ".mkv", ".mov", ".m4v", ".mpg", ".mpeg", ".ts", ".mts", ".m2ts", ".flv", ".wmv"),
     *(".3gp", ".ogv", ".mxf", ".vob", ".asf", ".ivf", ".y4m", ".h264", ".h265", ".hevc", ".h263", ".obu", ".m2v"),
-    *(".mjpeg", ".nut", ".rm", ".rmvb", ".wtv", ".dv", ".f4v", ".3g2", ".qt", *ANIMATION_EXTENSIONS),
+    *(".mjpeg", ".nut", ".rm", ".rmvb", ".wtv", ".dv", ".f4v", ".3g2", ".qt", ".mjpg", ".dav", ".gxf", ".nsv"),
+    *(".nuv", ".cine", ".ser", *ANIMATION_EXTENSIONS),
 )
-MAX_TITLE_LINES = 20
-"""How far down a file its first row or its header may be."""
-_PREVIEW = re.compile(
-    r"(?:^|/)(?:previews?|thumbs|thumbnails?)/|(?:^|[/._ -])(?:preview|thumb|thumbnail)\.\w+$", re.IGNORECASE
-)
+EXTENSION = rf"(?i:{'|'.join(extension[1:] for extension in VIDEO_EXTENSIONS)})"
+"""A regular expression for any of them, without the dot."""
+_VIDEO_IN_TEXT = re.compile(rf"[^\s*(]\.{EXTENSION}\b")
+_MAX_EXCERPT = 80
+BOM = "\ufeff"
+"""The byte-order mark. Where files were joined, it also starts the first line of each later one."""
 
 
 class AnnotationError(ValueError):
@@ -31,14 +35,20 @@ class AnnotationError(ValueError):
 
 def error_at(path: Source, line: int | None, problem: str) -> AnnotationError:
     """An error that names the file and, if there is one, the line."""
-    return AnnotationError(f"{source_name(path)}{f', line {line}' if line else ''}: {problem}")
+    return AnnotationError(printable(f"{source_name(path)}{f', line {line}' if line else ''}: {problem}"))
+
+
+def excerpt(text: str) -> str:
+    """A line or a cell as a message shows it: short, in quotes, and without the secrets of any URL in it."""
+    text = (without_secrets(text) if "://" in text else text).strip()
+    return repr(text[:_MAX_EXCERPT]) + "..." * (len(text) > _MAX_EXCERPT)
 
 
 def open_bytes(path: Location) -> IO[bytes]:
     """Open a path or a URL for reading from start to end."""
     if not is_url(os.fspath(path)):
         return open(path, "rb")
-    return io.BytesIO(ask_storage(os.fspath(path), lambda filesystem, file: filesystem.cat_file(file)))
+    return io.BytesIO(read_url(os.fspath(path)))
 
 
 @contextmanager
@@ -65,20 +75,9 @@ def is_animation(path: str) -> bool:
     return path.lower().endswith(ANIMATION_EXTENSIONS)
 
 
-def videos_among(paths: Iterable[str]) -> list[str]:
-    """Those with a video's extension, but for previews: animations named after another video, or named as such."""
-    videos = list(filter(is_video_name, paths))
-    animations = set(filter(is_animation, videos))
-    if not animations or animations.issuperset(videos):
-        return videos
-    others = [video for video in videos if video not in animations]
-    whole, partial = {next(stems(video)) for video in others}, {stem for video in others for stem in stems(video)}
-    previews = {
-        path
-        for path in animations
-        if _PREVIEW.search(path) or next(stems(path)) in partial or not whole.isdisjoint(stems(path))
-    }
-    return [video for video in videos if video not in previews]
+def mentions_video(text: str) -> bool:
+    """Whether a video's name is anywhere in ``text``."""
+    return _VIDEO_IN_TEXT.search(text) is not None
 
 
 def stems(name: str) -> Iterator[str]:
@@ -90,10 +89,5 @@ def stems(name: str) -> Iterator[str]:
 
 def folder_of(path: Location) -> str:
     """The folder that holds an annotation file, which is where its paths start unless a root is given."""
-    location = os.fspath(path)
-    return os.path.dirname(location.partition("?")[0] if is_url(location) else location)
-
-
-def resolve(root: str, written: str) -> str:
-    """The path or URL that ``written`` stands for."""
-    return written if is_url(written) else os.path.join(root, written.replace("\\", "/"))
+    before, inner, after = split_chain(os.fspath(path))
+    return before + os.path.dirname(inner.partition("?")[0] if before else inner) + after

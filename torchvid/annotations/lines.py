@@ -2,50 +2,50 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from typing import TextIO
+from itertools import islice
+from typing import NamedTuple, TextIO
 
 from torchvid.annotations.files import (
     ANIMATION_EXTENSIONS,
-    MAX_TITLE_LINES,
-    VIDEO_EXTENSIONS,
+    BOM,
+    EXTENSION,
     AnnotationError,
     error_at,
+    excerpt,
+    mentions_video,
 )
+from torchvid.annotations.headers import first_lines, is_comment, is_list_header
 from torchvid.sources import source_name
 from torchvid.sources.kinds import Location
 
-# A block is freed before its objects set off the garbage collector, whose full passes are slow once torch is loaded.
-_BLOCK_CHARACTERS = 1 << 14
+_BLOCK_CHARACTERS = 1 << 16
 SEPARATORS = " \t,;|\r\n\xa0"
 SEPARATOR = r"[\s,;|]"
-_EXTENSION = rf"(?i:{'|'.join(extension[1:] for extension in VIDEO_EXTENSIONS)})"
 _ANIMATION = rf"(?i:{'|'.join(extension[1:] for extension in ANIMATION_EXTENSIONS)})"
 # A path may hold any separator, so it is known by how it ends: a quote, a video's extension, or a number after it.
-# The first extension ends it, unless the name goes on to another, as in "a.mp4 copy.mp4".
+# "a.mp4 0b.mp4 1" has two such ends, and is no row: it may be one name, or two lines that lost the break between them.
 _PATH = re.compile(
-    rf"""{SEPARATOR}*+ (?!\#\s) (
+    rf"""[\s,;|{BOM}]*+ (?!\#+\s) (
         " (?=[^"]*[./]) (?:[^"]|"")+ " (?= {SEPARATOR} | $ )
-      | (?: [^.]*+ \. )+? {_EXTENSION} (?: \? (?: \S* = )? [^\s,;|]* )? (?= {SEPARATOR} | $ )
-        (?! (?: [^.\t,;|"]*+ \. )+? (?! {_ANIMATION} ) {_EXTENSION} (?: {SEPARATOR} | $ ) )
-      | (?: [^\s,;|]* [./] [^\s,;|]+ | .* \. [A-Za-z]\w{{1,4}} ) (?= {SEPARATOR}+ -?\d+ {SEPARATOR}* $ )
+      | (?> (?: [^.]*+ \. )+? {EXTENSION} (?: \? (?: \S* = )? [^\s,;|]* )? (?= {SEPARATOR} | $ ) )
+        (?! (?: [^.\t,;|"]*+ \. )+? (?! {_ANIMATION} ) {EXTENSION} (?: {SEPARATOR} | $ ) )
+      | (?! .* \. {EXTENSION} {SEPARATOR} )
+        (?: [^\s,;|]* [./] [^\s,;|]+ | .* \. [A-Za-z]\w{{1,4}} ) (?= {SEPARATOR}+ -?\d+ {SEPARATOR}* $ )
     ) (.*)""",
     re.VERBOSE,
 )
-_WORD = r"[^\s,;|]+"
-_EXTENSION_START = rf"\.(?i:{'|'.join(extension[1:3] for extension in VIDEO_EXTENSIONS)})"
-_MISTYPED_ROW = re.compile(
-    rf"""{_WORD} {SEPARATOR}+ -?\d+ $
-      | {_WORD} [/\\] {_WORD} (?: {SEPARATOR}+ {_WORD} )? $
-      | (?: {_WORD} \. \d* [A-Za-z] \w* | .* \w {_EXTENSION_START} \w{{0,3}} ) "? (?: {SEPARATOR} | $ )""",
-    re.VERBOSE,
-)
-_TITLE_WORD = re.compile(
-    r"(?:video|clip|file|path|url|name|id|label|class|action|list|title|train|val|test|split|data|set|sep=|e?s|[_:-])+",
-    re.IGNORECASE,
-)
-_ID = re.compile(r"[^.]*\d[^.]*")
-_NUMBER = re.compile(r"-?[\d.:]+")
+_FIELD_BEFORE_PATH = re.compile(r'[^"/\\]*?(?:[,;|]\S|\t)')
 QUOTED = re.compile(r'"[^"]*+(?:""[^"]*+)*+"')
+
+
+class Lines(NamedTuple):
+    """Some rows of a list."""
+
+    numbers: Sequence[int]
+    paths: list[str]
+    """With their quotes."""
+    rests: list[str]
+    """What follows each path, from its separator on."""
 
 
 def is_row(line: str) -> bool:
@@ -53,25 +53,54 @@ def is_row(line: str) -> bool:
     return _PATH.match(line) is not None
 
 
-def scan_list(path: Location, text: TextIO) -> Iterator[tuple[Sequence[int], list[re.Match[str]]]]:
-    """Blocks of rows: their line numbers, and matches whose groups are the path and the rest of the line."""
-    first, started = 1, False
+def may_start_with_field(path: str, rest: str) -> bool:
+    """Whether a row is like ``run,a.mp4``: all one path, or else a label and then a path."""
+    return _FIELD_BEFORE_PATH.match(path) is not None and not rest.strip(SEPARATORS)
+
+
+def scan_list(path: Location, text: TextIO, skip_lines: int = 0) -> Iterator[Lines]:
+    """The rows. Any other line is an error, unless it is empty, a comment, a header or a title above a header."""
+    first = _lines_above_header(text, skip_lines) + 1
+    for _ in islice(text, first - 1):
+        pass
     while block := text.readlines(_BLOCK_CHARACTERS):
-        numbers: Sequence[int] = range(first, first + len(block))
-        first += len(block)
-        matches = list(map(_PATH.match, block))
-        rows = list(filter(None, matches))
-        if len(rows) < len(matches):
-            for number, line, match in zip(numbers, block, matches, strict=True):
-                started = started or match is not None
-                if match is None and not _may_skip(line, None if started or number > MAX_TITLE_LINES else rows):
-                    problem = f"expected the path of a video but got {line.strip()[:80]!r}"
-                    remedy = """correct the line, write a path with no extension as "./name", or start it with '# '"""
-                    raise error_at(path, number, f"{problem}; {remedy}")
-            numbers = [number for number, match in zip(numbers, matches, strict=True) if match]
-        if numbers:
-            started = True
-            yield numbers, rows
+        paths, rests, others = [], [], set()
+        # No match is kept, or they would set off the garbage collector, which is slow once torch is loaded.
+        for number, line in enumerate(block, first):
+            if match := _PATH.match(line):
+                paths.append(match[1])
+                rests.append(match[2])
+            elif _says_nothing(line) or is_list_header(line):
+                others.add(number)
+            else:
+                raise _not_a_row(path, number, line)
+        numbers, first = range(first, first + len(block)), first + len(block)
+        if paths:
+            yield Lines([number for number in numbers if number not in others] if others else numbers, paths, rests)
+
+
+def _lines_above_header(text: TextIO, skip_lines: int) -> int:
+    """Only a header below it tells a title from a malformed row."""
+    for number, line in first_lines(text, skip_lines):
+        if is_row(line) or mentions_video(line):
+            break
+        if is_list_header(line):
+            return number - 1
+    return skip_lines
+
+
+def _says_nothing(line: str) -> bool:
+    # DOS ends a file with Ctrl-Z, and "sep=;" tells Excel the delimiter.
+    return line.strip(f'{SEPARATORS}"{BOM}\x1a') in ("", "sep=") or is_comment(line)
+
+
+def _not_a_row(path: Location, number: int, line: str) -> AnnotationError:
+    remedy = (
+        """if it is a row, correct it, or put its path in quotes, as in "./clip 1"; """
+        "if it is a title, start it with '# ', or pass skip_lines= to read_list; "
+        "if it is a header, call its column of paths 'video' and use read_csv"
+    )
+    return error_at(path, number, f"expected the path of a video but got {excerpt(line)}; {remedy}")
 
 
 def rename_in_list(line: str, video: str) -> str:
@@ -82,8 +111,7 @@ def rename_in_list(line: str, video: str) -> str:
     match = _PATH.match(line)
     assert match is not None  # scan_list has taken it for a row.
     before, after = line[: match.start(1)], line[match.end(1) :]
-    # At the start of a file, U+FEFF would be taken for the mark of its encoding.
-    prefers_quotes = match[1].startswith('"') or video.startswith("\ufeff")
+    prefers_quotes = match[1].startswith('"') or may_start_with_field(video, after)
     for cell in (quote(video), video) if prefers_quotes else (video, quote(video)):
         if (found := _PATH.match(before + cell + after)) and found[1] == cell and unquote(cell) == video:
             return before + cell + after
@@ -111,28 +139,3 @@ def quote(cell: str) -> str:
 def unquote(cell: str) -> str:
     """The reverse of ``quote``, for a cell that may have no quotes."""
     return cell[1:-1].replace('""', '"') if cell.startswith('"') and QUOTED.fullmatch(cell) else cell
-
-
-def is_id(word: str) -> bool:
-    """Whether a word is like ``clip_001``: more likely a file's name than a title or a column's name."""
-    return _ID.fullmatch(word) is not None
-
-
-def _may_skip(line: str, rows_below: Sequence[re.Match[str]] | None) -> bool:
-    """``rows_below`` is None where no title may be."""
-    content = line.strip(SEPARATORS + '"\x1a')
-    if not content or content.startswith("#"):
-        return True
-    return rows_below is not None and not _MISTYPED_ROW.match(content) and not _is_like(content, rows_below)
-
-
-def _is_like(line: str, rows: Sequence[re.Match[str]]) -> bool:
-    """Whether a line would pass for one of these rows, if only its path had an extension."""
-    words, *tails = (re.findall(_WORD, text.replace('"', " ")) for text in [line, *(row[2] for row in rows)])
-    if not tails or all(map(_TITLE_WORD.fullmatch, words)):
-        return False
-    if any(tail and words[1:][-len(tail) :] == tail for tail in tails):
-        return True
-    if tails[0] and _NUMBER.fullmatch(tails[0][-1]) and not _NUMBER.fullmatch(words[-1]):
-        return False
-    return is_id(words[0]) or (len(words) == 1 + len(tails[0]) and not any(map(_TITLE_WORD.fullmatch, words)))

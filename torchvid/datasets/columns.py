@@ -1,7 +1,6 @@
 """The fields of a dataset. Each is a few flat buffers, which forked workers share, and makes its values on demand."""
 
 import json
-import os
 from abc import ABC, abstractmethod
 from array import array
 from collections.abc import Hashable, Iterable, Sequence
@@ -11,6 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from torchvid.sources.chains import join
 from torchvid.sources.kinds import TarMember, is_url
 
 if TYPE_CHECKING:
@@ -143,7 +143,7 @@ class JsonColumn(TextColumn):
 
 def resolve(root: str, written: str) -> str:
     """The path or URL that ``written`` stands for."""
-    return written if is_url(written) else os.path.join(root, written.replace("\\", "/"))
+    return written if is_url(written) else join(root, written.replace("\\", "/"))
 
 
 class PathColumn(Column):

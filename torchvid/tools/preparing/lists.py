@@ -13,11 +13,13 @@ from typing import NamedTuple
 from torchvid.annotations import AnnotationError, copy_annotations
 from torchvid.annotations.benchmarks import UCF101_CLASSES
 from torchvid.annotations.dataset import written_videos
-from torchvid.annotations.files import VIDEO_EXTENSIONS, error_at, folder_of, is_video_name, open_bytes, resolve, stems
-from torchvid.annotations.folders import escaped, find_files
+from torchvid.annotations.files import VIDEO_EXTENSIONS, error_at, folder_of, is_video_name, open_bytes, stems
+from torchvid.annotations.folders import find_files
+from torchvid.datasets.columns import resolve
 from torchvid.drafts import whole_file
 from torchvid.errors import printable
 from torchvid.sources import source_name
+from torchvid.sources.browsing import escape_under
 from torchvid.sources.kinds import Location, is_url
 from torchvid.tools.listable import require_literal
 from torchvid.tools.preparing.names import as_path, canonical
@@ -151,7 +153,7 @@ def copies_of_folder(folder: str, root: Location | None, names: Mapping[str, str
     """The annotation files at any depth, and a warning for each one whose copy would name the wrong files."""
     finder, copies = _Finder(folder, root, names), Copies([], [], [])
     files = [name for name in find_files(folder) if name.lower().endswith((*_TEXT, *_BINARY))]
-    for name, written in zip(files, escaped(folder, files), strict=True):
+    for name, written in zip(files, escape_under(folder, files), strict=True):
         try:
             copy = finder.copy_of(os.path.join(folder, written), name)
         except (AnnotationError, FileNotFoundError, PermissionError) as error:

@@ -8,10 +8,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from torchvid.annotations.files import VIDEO_EXTENSIONS
-from torchvid.annotations.folders import escaped
 from torchvid.drafts import whole_file
 from torchvid.errors import VideoError
 from torchvid.sources import open_source, source_name
+from torchvid.sources.browsing import escape_under
 from torchvid.tools.parallel import Crew
 from torchvid.tools.preparing.names import canonical
 from torchvid.tools.preparing.record import Record, content_hash, digest, read_record
@@ -35,7 +35,8 @@ class Owner:
 
     def former_source(self, name: str, record: Record) -> str | None:
         """The place in this dataset's folder from which a file was prepared, if it was. Records hold only a digest."""
-        places = (canonical(os.path.join(self._base, path)) for path in escaped(self._base, [*_source_names(name)]))
+        paths = escape_under(self._base, [*_source_names(name)])
+        places = (canonical(os.path.join(self._base, path)) for path in paths)
         return next((place for place in places if digest(place) == record.origin), None)
 
     def has_all(self, records: Mapping[str, Record]) -> bool:
