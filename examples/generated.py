@@ -32,7 +32,7 @@ def write_video(
     with av.open(path, "w") as container:
         stream = container.add_stream(encoder, FPS, {"g": str(keyframe_spacing), "threads": "1"})
         assert isinstance(stream, av.VideoStream)
-        stream.codec_context.height = stream.codec_context.width = SIDE
+        stream.codec_context.height, stream.codec_context.width = pictures[0].shape[:2]
         for picture in pictures:
             container.mux(stream.encode(av.VideoFrame.from_ndarray(picture, format="rgb24")))
         container.mux(stream.encode(None))

@@ -47,6 +47,20 @@ def test_distributed_training_resumes_on_another_number_of_ranks(run, monkeypatc
     assert "Accuracy on 20 videos" in output and accuracy(output) > 70
 
 
+def test_the_autoencoder_learns_from_every_bucket(run):
+    output = run("train_autoencoder.py", "--epochs", "8")
+    counts = list(map(int, re.findall(r"(\d+) videos in Bucket", output)))
+    assert len(counts) == 9 and min(counts) > 0
+    first, *_, last = map(float, re.findall(r"PSNR ([\d.]+) dB on 48 clips", output))
+    assert last > first + 5
+
+
+def test_the_autoencoder_takes_a_csv_with_an_empty_caption_and_a_missing_video(run, tmp_path):
+    write_video(tmp_path / "data/a.mp4", 12)
+    (tmp_path / "captions.csv").write_text('path,caption\na.mp4,"Waves, drifting"\na.mp4,\ngone.mp4,Lost\n')
+    assert "dB on 3 clips" in run("train_autoencoder.py", "captions.csv", "--root", "data", "--epochs", "1")
+
+
 def test_video_language_batches_keep_captions_with_their_videos(run):
     lengths = {"falling": 2, "rising": 3, "sliding": 4, "still": 5}
     expected = [
