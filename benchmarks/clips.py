@@ -1,5 +1,6 @@
 """Times one contender on one workload of clips, from file names to finished batches."""
 
+import itertools
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -10,12 +11,12 @@ from functools import cache, partial
 import torch
 
 from benchmarks import ours, peers
-from benchmarks.checking import Sample
+from benchmarks.checking import Sample, shrink
 from benchmarks.timing import Outcome, Tally, clock, total
 from benchmarks.training import Trainer, in_background
 from benchmarks.videos import describe, unopened
 from benchmarks.workers import Batches
-from benchmarks.workloads import MEAN, STD, Job, Request, pixels_decoded
+from benchmarks.workloads import MEAN, STD, Bucketed, Job, Request, pixels_decoded
 
 CONTENDERS: dict[str, Callable[[Job], AbstractContextManager[Batches]]] = {
     "torchvid": ours.loader,
@@ -60,24 +61,23 @@ def measure(contender: str, job: Job, runs: int, seconds: float) -> Outcome:
 
 
 def _warm_up(batches: Batches, job: Job) -> list[Sample]:
-    """Starts every worker and decoder, on at most the first 300 frames of each clip. Returns clips to check."""
+    """Starts every worker and decoder, on at most the first 300 frames of each clip. Returns clips of each shape."""
     requests = [
         replace(request, indices=[index for index in request.indices if index < request.indices[0] + 300])
         for request in job.workload.requests(job.videos, job.workload.shortest_run(job.device))
     ]
-    checked = requests[: min(4, len(job.videos) + 1)]
-    clips: list[torch.Tensor] = []
+    checked = set(range(min(4, len(job.videos) + 1))) | {*{r.shape: n for n, r in enumerate(requests)}.values()}
     with _on_unopened_files(requests, job) as fresh:
-        for batch in batches(fresh):
-            clips.extend(_levels(batch[: len(checked) - len(clips)]))
-    return [Sample(r.path, r.indices, r.box, clip.numpy()) for r, clip in zip(checked, clips, strict=True)]
+        numbered = enumerate(zip(requests, itertools.chain.from_iterable(batches(fresh)), strict=True))
+        return [Sample(r.path, r.indices, r.box, shrink(_levels(clip))) for n, (r, clip) in numbered if n in checked]
 
 
 def _timed_pass(batches: Batches, job: Job, count: int, counters: Callable[[], Tally]) -> Tally:
     requests = job.workload.requests(job.videos, count)
     # The last clips go longest first. Workers then finish together, and a short pass runs at an endless one's rate.
-    tail = slice(-job.workload.shortest_run(job.device), None)
-    requests[tail] = sorted(requests[tail], key=lambda request: -pixels_decoded(request, describe(request.path)))
+    if not isinstance(job.workload, Bucketed):  # whose order is the pipeline's
+        tail = slice(-job.workload.shortest_run(job.device), None)
+        requests[tail] = sorted(requests[tail], key=lambda request: -pixels_decoded(request, describe(request.path)))
     with _on_unopened_files(requests, job) as fresh:
         time.sleep(0.3 * job.workload.training)  # Until the end of the step that making the copies has slowed.
         with clock(job.device, counters) as tally:

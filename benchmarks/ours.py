@@ -4,7 +4,7 @@ import pickle
 import shutil
 import tempfile
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -17,7 +17,7 @@ from torch.utils.data import DataLoader, IterableDataset
 import torchvid as tv
 from benchmarks.videos import CORES, describe
 from benchmarks.workers import Batches, frame_reader, in_threads, normalized
-from benchmarks.workloads import MEAN, SIZE, STD, Box, Job, Request
+from benchmarks.workloads import MEAN, SIZE, STD, Box, Bucketed, Job, Request, Workload
 from torchvid.samplers import RandomIndexClips
 from torchvid.transforms import RandomResizedCrop, Transform
 from torchvid.transforms.framing import Canvas
@@ -31,19 +31,19 @@ class _ResizedCrop(Transform):
     """``RandomResizedCrop``, with the box that the peers get."""
 
     box: Box
+    size: tuple[int, int]
 
     def apply(self, canvas: Canvas, rng: np.random.Generator) -> None:
         canvas.crop([(self.box.top, self.box.left)], (self.box.height, self.box.width))
-        canvas.resize((SIZE, SIZE), "bilinear")
+        canvas.resize(self.size, "bilinear")
 
 
 def loader(job: Job, **options: Any) -> AbstractContextManager[Batches]:
     """``tv.Loader``."""
 
     def batches(requests: Sequence[Request]) -> Iterator[torch.Tensor]:
-        loader = tv.Loader(_pipe(requests, job.workload.batch_size, job.device, **options))
-        for batch in loader:
-            yield batch["video"]
+        loader = tv.Loader(_pipe(job.workload, requests, job.workload.batch_size, job.device, **options))
+        yield from _videos(loader, job.workload, requests)
         PICTURES.update({key: loader.stats[key] for key in ("nvdec_pictures", "cpu_pictures")})
 
     return nullcontext(batches)
@@ -56,12 +56,12 @@ def dataloader(job: Job) -> Iterator[Batches]:
     batch_size = job.workload.clips_per_worker if workers else job.workload.batch_size
     options: dict[str, Any] = {"multiprocessing_context": "fork", "persistent_workers": True} if workers else {}
     with tempfile.NamedTemporaryFile(dir=job.work) as file:
-        passes = _Passes(Path(file.name), batch_size, job.device)
+        passes = _Passes(job.workload, Path(file.name), batch_size, job.device)
         loader = DataLoader(passes, batch_size=None, num_workers=workers, **options)
 
         def batches(requests: Sequence[Request]) -> Iterator[torch.Tensor]:
             passes.requests.write_bytes(pickle.dumps(requests))
-            return (batch["video"] for batch in loader)
+            return _videos(loader, job.workload, requests)
 
         yield batches
 
@@ -70,8 +70,8 @@ def decode(job: Job) -> AbstractContextManager[Batches]:
     """``tv.decode``, one batch after another."""
 
     def batches(requests: Sequence[Request]) -> Iterator[torch.Tensor]:
-        for start in range(0, len(requests), job.workload.batch_size):
-            rows = [_row({"request": request}) for request in requests[start : start + job.workload.batch_size]]
+        for batch in job.workload.batches(requests):
+            rows = [_row({"request": request}) for request in batch]
             yield tv.decode(rows, **_output(job.device))["video"]
 
     return nullcontext(batches)
@@ -81,7 +81,7 @@ def video_decoder(job: Job) -> AbstractContextManager[Batches]:
     """``tv.VideoDecoder`` in threads, as a program written for TorchCodec would have it."""
 
     def open_decoder(request: Request) -> tv.VideoDecoder:
-        return tv.VideoDecoder(request.path, device=job.device, transforms=[_ResizedCrop(request.box)])
+        return tv.VideoDecoder(request.path, device=job.device, transforms=[_ResizedCrop(request.box, request.size)])
 
     frames_of = frame_reader(open_decoder, job)
     return in_threads(lambda request: normalized(frames_of(request)), job)
@@ -115,23 +115,35 @@ def prepared(job: Job) -> Job:
 class _Passes(IterableDataset[dict[str, Any]]):
     """Lets workers outlive a pass: each iteration pipes the requests that are in a file at that time."""
 
+    workload: Workload
     requests: Path
     batch_size: int
     device: str
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
-        yield from _pipe(pickle.loads(self.requests.read_bytes()), self.batch_size, self.device)
+        yield from _pipe(self.workload, pickle.loads(self.requests.read_bytes()), self.batch_size, self.device)
 
 
-def _pipe(requests: Sequence[Request], batch_size: int, device: str, **options: Any) -> Any:
-    rows = tv.videos([{"request": request} for request in requests]).map(_row)
-    return rows.batch(batch_size).decode_clips(**_output(device), **options)
+def _pipe(workload: Workload, requests: Sequence[Request], batch_size: int, device: str, **options: Any) -> Any:
+    """With buckets it gets only the names of the files, so probing them is part of the time."""
+    if isinstance(workload, Bucketed):
+        batches = workload.pipe([request.path for request in sorted(requests, key=lambda request: request.row)])
+    else:
+        batches = tv.videos([{"request": request} for request in requests]).map(_row).batch(batch_size)
+    return batches.decode_clips(**_output(device), **options)
+
+
+def _videos(batches: Iterable[Any], workload: Workload, requests: Sequence[Request]) -> Iterator[torch.Tensor]:
+    """The rows that fill up a bucket's last batch are decoded, but do not count."""
+    if not isinstance(workload, Bucketed):
+        return (batch["video"] for batch in batches)
+    return (batch["video"][: len(own)] for batch, own in zip(batches, workload.batches(requests), strict=True))
 
 
 def _row(row: dict[str, Request]) -> dict[str, Any]:
     request = row["request"]
     clip = tv.Clip(request.path, times=request.times) if request.times else tv.Clip(request.path, request.indices)
-    return {"video": clip.with_transforms([_ResizedCrop(request.box)], seed=())}
+    return {"video": clip.with_transforms([_ResizedCrop(request.box, request.size)], seed=())}
 
 
 def _output(device: str) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from torch.utils.dlpack import from_dlpack
 
 from benchmarks.videos import Video
 from benchmarks.workers import Batches, PerThread, frame_reader, in_processes, in_threads, normalized, resize
-from benchmarks.workloads import SIZE, Job, Request
+from benchmarks.workloads import Job, Request
 
 _NVDEC_CACHE_CAPACITY = 256
 """Enough that TorchCodec, which reuses a decoder only at the same size, never has to make one twice."""
@@ -32,7 +32,7 @@ def torchcodec(job: Job, decoder_transforms: bool = False) -> AbstractContextMan
 
     def read(request: Request) -> torch.Tensor:
         frames = frames_of(request)
-        return frames if decoder_transforms else normalized(resize(request.box.crop(frames)))
+        return frames if decoder_transforms else normalized(resize(request.box.crop(frames), request.size))
 
     if job.device == "cpu":
         return in_processes(read, job)
@@ -51,7 +51,7 @@ def pynvvideocodec(job: Job) -> AbstractContextManager[Batches]:
         elif not job.workload.cameras:
             kept.decoders[key].reconfigure_decoder(str(request.path))
         frames = stacked(kept.decoders[key].get_batch_frames_by_index(request.indices))
-        return normalized(resize(request.box.crop(frames)))
+        return normalized(resize(request.box.crop(frames), request.size))
 
     return in_threads(read, job)
 
@@ -93,4 +93,4 @@ def _filters(request: Request, crop: bool) -> list[Any]:
         def _make_transform_spec(self, input_dims: object) -> str:
             return f"crop, {box.height}, {box.width}, {box.left}, {box.top}"
 
-    return [Crop((box.height, box.width)), Resize((SIZE, SIZE))] if crop else [Resize((SIZE, SIZE))]
+    return [Crop((box.height, box.width)), Resize(request.size)] if crop else [Resize(request.size)]

@@ -23,7 +23,7 @@ from benchmarks.workloads import GPU_THREADS, MEAN, SIZE, STD, Job, Request
 
 T = TypeVar("T")
 Read = Callable[[Request], torch.Tensor]
-"""Gives a request's finished ``[T, 3, SIZE, SIZE]`` clip."""
+"""Gives a request's finished clip, of its ``shape``."""
 Batches = Callable[[Sequence[Request]], Iterator[torch.Tensor]]
 """Gives the finished batches of a list of requests, in order. Each is valid until the next is asked for."""
 
@@ -55,11 +55,11 @@ def frame_reader(open_decoder: Callable[[Request], Any], job: Job) -> Read:
     return read
 
 
-def resize(frames: torch.Tensor) -> torch.Tensor:
+def resize(frames: torch.Tensor, size: tuple[int, int] = (SIZE, SIZE)) -> torch.Tensor:
     """torch's antialiased resize of uint8 frames. The GPU has no kernel for uint8, and returns float16."""
     if frames.is_cuda:
         frames = frames.to(torch.float16, memory_format=torch.contiguous_format)
-    return F.interpolate(frames, (SIZE, SIZE), mode="bilinear", antialias=True)
+    return F.interpolate(frames, size, mode="bilinear", antialias=True)
 
 
 def normalized(frames: torch.Tensor) -> torch.Tensor:
@@ -80,7 +80,7 @@ def in_threads(read: Read, job: Job) -> Iterator[Batches]:
         return clip
 
     def batches(requests: Sequence[Request]) -> Iterator[torch.Tensor]:
-        for clips in _in_order(requests, job, lambda _, request: pool.submit(task, request)):
+        for clips in _in_order(job.workload.batches(requests), job, lambda _, __, request: pool.submit(task, request)):
             batch = torch.stack(clips)
             finish(job.device)  # The clips' memory returns to other streams once they are dropped.
             yield batch
@@ -97,18 +97,18 @@ def in_threads(read: Read, job: Job) -> Iterator[Batches]:
 @contextmanager
 def in_processes(read: Read, job: Job) -> Iterator[Batches]:
     """Reads in one process per core. They write straight into shared batches, so no clip is pickled or collated."""
-    depth, size = _batches_ahead(job), job.workload.batch_size
-    shape = (depth, size, job.workload.num_frames, 3, SIZE, SIZE)
-    ring = torch.frombuffer(mmap.mmap(-1, math.prod(shape)), dtype=torch.uint8).view(shape)
+    depth = _batches_ahead(job)
+    ring = torch.frombuffer(mmap.mmap(-1, depth * job.workload.batch_bytes), dtype=torch.uint8).view(depth, -1)
 
-    def submit(number: int, request: Request) -> Future[int]:
-        return pool.submit(_read_into_ring, number % (depth * size), request)
+    def submit(step: int, slot: int, request: Request) -> Future[None]:
+        return pool.submit(_read_into_ring, step % depth, slot, request)
 
     def batches(requests: Sequence[Request]) -> Iterator[torch.Tensor]:
-        for number, lengths in enumerate(_in_order(requests, job, submit)):
-            yield ring[number % depth, : len(lengths), : lengths[0]]
+        steps = job.workload.batches(requests)
+        for step, done in enumerate(_in_order(steps, job, submit)):
+            yield _clips_in(ring[step % depth], steps[step][0])[: len(done)]
 
-    pool = ProcessPoolExecutor(CORES, multiprocessing.get_context("fork"), _start_process, (read, ring.flatten(0, 1)))
+    pool = ProcessPoolExecutor(CORES, multiprocessing.get_context("fork"), _start_process, (read, ring))
     try:
         yield batches
     finally:
@@ -119,12 +119,18 @@ def _batches_ahead(job: Job) -> int:
     return max(2, math.ceil(_CLIPS_AHEAD_PER_WORKER * max(CORES, GPU_THREADS) / job.workload.batch_size))
 
 
-def _in_order(requests: Sequence[Request], job: Job, submit: Callable[[int, Request], Future[T]]) -> Iterator[list[T]]:
+def _clips_in(memory: torch.Tensor, request: Request) -> torch.Tensor:
+    """As many clips like that of ``request`` as fit."""
+    return memory[: len(memory) - len(memory) % math.prod(request.shape)].view(-1, *request.shape)
+
+
+def _in_order(
+    steps: Sequence[Sequence[Request]], job: Job, submit: Callable[[int, int, Request], Future[T]]
+) -> Iterator[list[T]]:
     """The results, batch by batch, with at most ``_batches_ahead`` batches submitted or in the consumer's hands."""
-    size = job.workload.batch_size
     pending: deque[list[Future[T]]] = deque()
-    for start in range(0, len(requests), size):
-        pending.append([submit(*numbered) for numbered in enumerate(requests[start : start + size], start)])
+    for step, requests in enumerate(steps):
+        pending.append([submit(step, *numbered) for numbered in enumerate(requests)])
         if len(pending) == _batches_ahead(job):
             yield [future.result() for future in pending.popleft()]
     for futures in pending:
@@ -145,16 +151,14 @@ def _own_stream() -> None:
 _process: tuple[Read, torch.Tensor]
 
 
-def _start_process(read: Read, slots: torch.Tensor) -> None:
+def _start_process(read: Read, ring: torch.Tensor) -> None:
     global _process
-    _process = read, slots
+    _process = read, ring
     torch.set_num_threads(1)
     # A worker that outlived a crashed parent would hold its pipes open, and so hide the crash.
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
-def _read_into_ring(slot: int, request: Request) -> int:
-    read, slots = _process
-    clip = read(request)
-    slots[slot, : len(clip)] = clip
-    return len(clip)
+def _read_into_ring(batch: int, slot: int, request: Request) -> None:
+    read, ring = _process
+    _clips_in(ring[batch], request)[slot] = read(request)

@@ -7,11 +7,15 @@ import random
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 
+import torchvid as tv
 from benchmarks.videos import CORES, Spec, Video
+from torchvid.batches.clip import resolve
+from torchvid.timeline import Timeline
 
 SIZE = 224
 MEAN = (0.45, 0.45, 0.45)
@@ -35,13 +39,22 @@ class Box(NamedTuple):
 
 @dataclass(frozen=True)
 class Request:
-    """One clip: these frames of this file, cropped to ``box`` and resized to ``SIZE``."""
+    """One clip: these frames of this file, cropped to ``box`` and resized to ``size``."""
 
     path: Path
     indices: list[int]
     box: Box
     times: list[float] | None = None
     """The same frames in seconds, where the workload asks by timestamp."""
+    size: tuple[int, int] = (SIZE, SIZE)
+    step: int = 0
+    """With ``row``, where buckets put the clip: its batch, and its position in the dataset."""
+    row: int = 0
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """Of the finished clip."""
+        return len(self.indices), 3, *self.size
 
 
 @dataclass(frozen=True)
@@ -74,6 +87,15 @@ class Workload:
         """The same ``count`` clips for every contender. A longer run only adds to a shorter one."""
         return [self._request(videos, number) for number in range(count)]
 
+    def batches(self, requests: Sequence[Request]) -> list[Sequence[Request]]:
+        """The requests of each batch."""
+        return [requests[start : start + self.batch_size] for start in range(0, len(requests), self.batch_size)]
+
+    @property
+    def batch_bytes(self) -> int:
+        """The most that a batch of uint8 takes."""
+        return self.batch_size * self.num_frames * 3 * SIZE * SIZE
+
     def _request(self, videos: Sequence[Video], number: int) -> Request:
         video = videos[number % len(videos)]
         last = len(video.times) - 1
@@ -93,6 +115,41 @@ class Workload:
         # Just after a frame's start, the nearest frame and the frame on screen are the same.
         times = [video.times[i] + (video.times[1] - video.times[0]) / 4 for i in indices]
         return Request(video.path, indices, Box(0, 0, video.height, video.width), times)
+
+
+@dataclass(frozen=True)
+class Bucketed(Workload):
+    """Batches of several shapes. The peers are told which clips ``bucket_clips`` will choose, and need not probe."""
+
+    buckets: Sequence[tv.Bucket] = ()
+    fps: float = 16
+
+    def pipe(self, rows: Any) -> Any:
+        """torchvid's batches of requests."""
+        return tv.videos(rows, shuffle=True).bucket_clips(self.buckets, self.fps, allow_empty=True)
+
+    def shortest_run(self, device: str) -> int:
+        return 4 * len(self.specs)
+
+    def requests(self, videos: Sequence[Video], count: int) -> list[Request]:
+        """Those of an epoch of ``count`` rows, without the rows that fill up last batches."""
+        rows = tv.probe_rows([video.path for video in videos])[np.arange(count) % len(videos)]
+        timelines = [Timeline(np.array(v.times), 2 * v.times[-1] - v.times[-2], np.array(v.keyframes)) for v in videos]
+        requests = []
+        for step, batch in enumerate(self.pipe(rows)):
+            for row in (row for row in batch if row.ticket.valid):
+                video, timeline = videos[row.ticket.row % len(videos)], timelines[row.ticket.row % len(videos)]
+                (indices,), _, ((framing,),), _ = resolve(row["video"], "", timeline, video.height, video.width, 1)
+                box = Box(*map(round, framing.box))
+                requests.append(Request(video.path, indices.tolist(), box, None, framing.size, step, row.ticket.row))
+        return requests
+
+    def batches(self, requests: Sequence[Request]) -> list[Sequence[Request]]:
+        return [list(batch) for _, batch in itertools.groupby(requests, lambda request: request.step)]
+
+    @property
+    def batch_bytes(self) -> int:
+        return max(bucket.batch_size * bucket.num_frames * 3 * math.prod(bucket.size) for bucket in self.buckets)
 
 
 @dataclass(frozen=True)
@@ -140,10 +197,21 @@ TINY = Spec(128, 96, 60, scene="mmaction2_test.mp4")
 _SD = Spec(640, 360, 800, scene="mmaction2_test.mp4")
 _CAMERAS = [Spec(640, 480, 2500, frames=9000, group=2, scene=spec.scene) for spec in KINETICS[:2]]
 _ROBOT = Workload(_CAMERAS, num_frames=2, stride=3, clips_per_worker=8, cameras=True)
+_BUCKETS = [
+    tv.Bucket(num_frames, size, batch_size)
+    for num_frames, batch_size in ((1, 32), (17, 8), (49, 4))
+    for size in ((224, 304), (192, 336), (320, 208))
+]
+_LENGTHS = (300, 60, 150, 24, 80)
 
 CLIPS = {
     "clips-256p": Workload(KINETICS),
     "clips-mixed": Workload([_mixed(number) for number in range(24)]),
+    "buckets": Bucketed(
+        [replace(_mixed(number), frames=_LENGTHS[number % 5]) for number in range(24)],
+        clips_per_worker=1,
+        buckets=_BUCKETS,
+    ),
     "clips-720p": Workload([HD]),
     "sparse-1080p": Workload([LONG], num_frames=32, stride=None, clips_per_worker=1),
     "beside-training": Workload(KINETICS, training=True),

@@ -15,10 +15,10 @@ import pytest
 import torch
 from videos import write_video
 
-from benchmarks import overhead
+from benchmarks import ours, overhead, workers
 from benchmarks.checking import Sample, mismatch, shrink
 from benchmarks.videos import ENCODERS, Spec, make, unopened
-from benchmarks.workloads import CLIPS, TINY, Box
+from benchmarks.workloads import CLIPS, TINY, Box, Job
 
 QUICK = ["--runs", "1", "--seconds", "0.01"]
 
@@ -107,16 +107,35 @@ def test_the_check_allows_rounding_but_not_a_neighbour_or_another_box(work):
 
 
 def test_every_interface_returns_the_frames_and_a_failing_contender_stops_nothing(run):
-    ours = ["torchvid", "torchvid-dataloader", "torchvid-decode", "torchvid-videodecoder"]
-    failed, *rows = run("benchmarks", "clips-tiny", "--contenders", "torchvid-nvdec", *ours, *QUICK, status=1)
+    names = ["torchvid", "torchvid-dataloader", "torchvid-decode", "torchvid-videodecoder"]
+    failed, *rows = run("benchmarks", "clips-tiny", "--contenders", "torchvid-nvdec", *names, *QUICK, status=1)
     assert failed["contender"] == "torchvid-nvdec" and "Traceback" in failed["error"]
-    assert [(row["contender"], row.get("error"), row["mismatch"]) for row in rows] == [(n, None, None) for n in ours]
+    assert [(row["contender"], row.get("error"), row["mismatch"]) for row in rows] == [(n, None, None) for n in names]
     assert 16 <= rows[0]["pictures/clip"] <= TINY.frames
 
 
 def test_the_datasets_workloads_return_the_frames(run):
     rows = run("benchmarks", "ucf101", "ssv2", "--contenders", "torchvid-cpu-engine", *QUICK)
     assert [(row["workload"], row["mismatch"]) for row in rows] == [("ucf101", None), ("ssv2", None)]
+
+
+def read_with_pyav(request):
+    frames = decode(request.path)
+    pixels = torch.stack([torch.from_numpy(frames[index].to_ndarray(format="rgb24")) for index in request.indices])
+    return workers.resize(request.box.crop(pixels.permute(0, 3, 1, 2)), request.size)
+
+
+@pytest.mark.parametrize("host", [workers.in_processes, workers.in_threads])
+def test_peers_are_asked_for_the_batches_that_bucket_clips_makes(host, work):
+    specs = [replace(TINY, frames=100, group=100), Spec(96, 160, 60, 40, 40), replace(TINY, frames=9, group=9)]
+    buckets = [replace(bucket, size=[side // 8 for side in bucket.size]) for bucket in CLIPS["buckets"].buckets]
+    job = Job(replace(CLIPS["buckets"], specs=specs, buckets=buckets), make(specs, None, work), "cpu", work)
+    requests = job.workload.requests(job.videos, 15)
+    with ours.loader(job) as our_batches, host(read_with_pyav, job) as their_batches:
+        pairs = zip(our_batches(requests), their_batches(requests), strict=True)
+        errors = [(our.shape[:2], (our.float() - their).square().mean().sqrt()) for our, their in pairs]
+    assert sorted(shape for shape, _ in errors) == [(1, 49), (4, 49), (5, 1), (5, 17)]
+    assert max(error for _, error in errors) < 4
 
 
 def test_overhead(run):
