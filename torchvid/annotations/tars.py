@@ -62,13 +62,16 @@ def rows_of_tars(
     keys = TextColumn()
     fields: dict[str, _Files] = defaultdict(partial(_Files, archives))
     # Threads hide a network's latency, but on a local disk they only fight over the GIL.
-    with ThreadPoolExecutor(_CONCURRENT_SHARDS if any(map(is_url, archives)) else 1) as pool:
+    pool = ThreadPoolExecutor(_CONCURRENT_SHARDS if any(map(is_url, archives)) else 1)
+    try:
         for shard, samples in enumerate(pool.map(partial(_read_samples, is_video), archives)):
             if labels is not None:
                 labels.extend([_text(archives[shard], sample.pop("cls", None)).strip() for sample in samples])
             for field in dict.fromkeys(field for sample in samples for field in sample):
                 fields[field].put(len(keys), shard, [sample.get(field) for sample in samples])
             keys.extend(os.path.splitext(sample["video"].name)[0] for sample in samples)
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)  # Ctrl-C must not wait for silent storage.
     sides = {field: files.column(len(keys)) for field, files in fields.items()}
     videos = sides.pop("video")
     label, names = (labels or Labels()).number(classes, lambda row, problem: error_at(videos[row], None, problem))
