@@ -11,10 +11,12 @@ import zipfile
 
 import fsspec
 import pytest
+from click.testing import CliRunner
 from servers import http_server, proxy_server, redirect, refusing_port, s3_settings
 from videos import write_video
 
 import torchvid as tv
+from torchvid.cli import main
 from torchvid.errors import MissingVideoError, StorageError
 from torchvid.sources import open_source, retry, source_name
 from torchvid.sources.browsing import glob_url, list_url, read_url
@@ -358,3 +360,26 @@ def test_a_listing_is_whole_or_raises(server, site, look, request_number, fault)
         look(site)
     server.faults = [None] * request_number + [503] * 2
     assert len(look(site)) == 4
+
+
+def test_a_class_that_fails_to_answer_is_not_left_out(server, site):
+    assert list(tv.read_folder(site).classes) == ["run", "walk on"]
+    route = server.route
+    server.route = lambda path, headers: "hang up" if "walk" in path else route(path, headers)
+    with pytest.raises(StorageError, match="walk"):
+        tv.read_folder(site)
+
+
+def test_no_report_shows_a_secret(server, tmp_path, caplog):
+    def signed(address):
+        return address.replace("//", "//me:SECRET@") + "?sig=SECRET"
+
+    video = write_video(tmp_path / "a.mp4", 4).read_bytes()
+    videos = [server.add("a.mp4", video), server.add("junk.mp4", b"junk" * 99), server.url("gone.mp4")]
+    data = signed(server.add("train.txt", "".join(f"{signed(video)} 0\n" for video in videos).encode()))
+    for command in (["check", data], ["check", data, "--json"], ["prepare", data, str(tmp_path / "out")]):
+        output = CliRunner().invoke(main, command).output
+        assert "junk.mp4" in output
+        assert "gone.mp4" in output
+        assert "SECRET" not in output + caplog.text
+    assert not any(b"SECRET" in file.read_bytes() for file in tmp_path.rglob("*") if file.is_file())

@@ -1,6 +1,25 @@
-"""What torchvid raises about a video, and how the names in its errors and log lines stay text."""
+"""What torchvid raises about a video, and how the names in its errors and log lines stay text and keep secrets."""
 
 import logging
+import re
+
+# A pathlib path keeps only one of the two slashes.
+_SCHEME = re.compile(r"\w\w://|https?:/")
+# People paste passwords unescaped, with slashes and all. A colon starts one unless a port or a chained URL follows.
+_USER_AND_PASSWORD = re.compile(r"(\w://|https?:/(?!/))(?:[^/?:\[\s]*:(?!\d*[/?]|:)[^@\n]*(?=@))?[^/?\s]*@")
+# A query's values may hold spaces and quotes. But in "Why? A video.mp4", which an object may be called, there is none.
+_QUERY = re.compile(r"\?(?:[^\s'\"]*=.*?(?=::\w+://|$)|[^\s'\"]+)", re.DOTALL)
+
+
+def shown_location(location: str) -> str:
+    """A path as it is, and a URL without its user, password and query string."""
+    is_url = ":/" in location and _SCHEME.search(location)
+    return _QUERY.sub("", without_passwords(location)) if is_url else location
+
+
+def without_passwords(text: str) -> str:
+    """``text`` without the users and passwords of the URLs in it."""
+    return _USER_AND_PASSWORD.sub(r"\1", text)
 
 
 def printable(text: str) -> str:

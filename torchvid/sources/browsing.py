@@ -14,6 +14,7 @@ from html.parser import HTMLParser
 from typing import Any, TypeVar
 from urllib.parse import quote, unquote, urljoin, urlsplit
 
+from torchvid.sources.chains import join
 from torchvid.sources.filesystems import locate_url
 from torchvid.sources.http import WebFile
 from torchvid.sources.kinds import Location, is_http, source_name
@@ -42,7 +43,7 @@ def read_url(url: str) -> bytes:
 def is_folder_url(url: str) -> bool:
     """Whether ``url`` is a folder. On a web server, that is one that ends in a slash."""
     if is_http(url):
-        return _split(url)[0].endswith("/")
+        return url.partition("?")[0].endswith("/")
     try:
         return bool(_ask(url, lambda filesystem, path: filesystem.info(path)["type"] == "directory"))
     except FileNotFoundError:
@@ -105,15 +106,9 @@ def _read_whole(filesystem: Any, path: str) -> bytes:
         return bytes(filesystem.cat_file(path))
 
 
-def _split(url: str) -> tuple[str, str]:
-    """The part that ends in the path, and what follows: a query string, or the archive that holds the path."""
-    end = url.find("?" if is_http(url) else "::", url.index("://"))
-    return (url, "") if end < 0 else (url[:end], url[end:])
-
-
 def _child(url: str, name: str) -> str:
-    folder, tail = _split(url)
-    return os.path.join(folder, *escape_under(folder, [name])) + tail
+    folder, mark, query = url.partition("?") if is_http(url) else (url, "", "")
+    return join(folder, *escape_under(folder, [name])) + mark + query
 
 
 def _files_under(url: str) -> Iterator[str]:

@@ -10,6 +10,8 @@ import numpy as np
 import numpy.typing as npt
 import torch
 
+from torchvid.errors import shown_location, without_passwords
+
 Location: TypeAlias = str | os.PathLike[str]
 """A path or an fsspec URL."""
 
@@ -42,13 +44,7 @@ Source: TypeAlias = Location | Buffer | FileObject | TarMember
 BUFFER_TYPES = (bytes, bytearray, memoryview, np.ndarray, torch.Tensor)
 
 _URL = re.compile(r"(\w+::)*[A-Za-z][\w+.-]+://")
-# A pathlib path keeps only one of the two slashes.
-_SCHEME = re.compile(r"\w\w://|https?:/")
-# People paste passwords unescaped, with slashes and all. A colon starts one unless a port or a chained URL follows.
-_USER_AND_PASSWORD = re.compile(r"(\w://|https?:/(?!/))(?:[^/?:\[\s]*:(?!\d*[/?]|:)[^@\n]*(?=@))?[^/?\s]*@")
 _QUERY_IN_TEXT = re.compile(r"\?\S*[^\s'\"),]")
-# A query's values may hold spaces and quotes. But in "Why? A video.mp4", which an object may be called, there is none.
-_QUERY_IN_URL = re.compile(r"\?(?:[^\s'\"]*=.*?(?=::\w+://|$)|[^\s'\"]+)", re.DOTALL)
 
 
 def is_url(location: str) -> bool:
@@ -63,16 +59,13 @@ def is_http(location: Location) -> bool:
 
 def without_secrets(text: str) -> str:
     """``text`` without the credentials and query strings of the URLs in it."""
-    return _QUERY_IN_TEXT.sub("", _USER_AND_PASSWORD.sub(r"\1", text))
+    return _QUERY_IN_TEXT.sub("", without_passwords(text))
 
 
 def source_name(source: Source) -> str:
     """A short name for messages. It shows no content, and no credentials or query string of a URL."""
     if type(source) is str or isinstance(source, str | os.PathLike):
-        location = source if type(source) is str else os.fsdecode(source)
-        if ":/" not in location or not _SCHEME.search(location):
-            return location
-        return _QUERY_IN_URL.sub("", _USER_AND_PASSWORD.sub(r"\1", location))
+        return shown_location(source if type(source) is str else os.fsdecode(source))
     if isinstance(source, TarMember):
         return f"{source.name} in {source_name(source.archive)}"
     if isinstance(source, BUFFER_TYPES):

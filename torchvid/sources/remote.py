@@ -1,10 +1,10 @@
 """Readers of objects in remote storage."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from torchvid.errors import ChangedVideoError, MissingVideoError, NotAVideoError, StorageError
 from torchvid.sources.filesystems import Locator, locate_url
@@ -14,8 +14,6 @@ from torchvid.sources.kinds import is_http, source_name
 from torchvid.sources.reader import Reader
 from torchvid.sources.refusals import lost_access
 from torchvid.sources.retry import Busy, retrying
-
-T = TypeVar("T")
 
 # What the backends call the fields of `info` that change with the content.
 _VERSION_FIELDS = ("ETag", "etag", "generation", "sha256", "LastModified", "last_modified", "mtime")
@@ -82,13 +80,6 @@ def _blame_web_server(error: Exception, file: WebFile) -> None:
     file.get((0, 1))
     if isinstance(error.__cause__, ClientError | OSError):
         raise OSError(f"the server failed with {error.__cause__}") from None
-
-
-def ask_storage(url: str, question: Callable[[Any, str], T]) -> T:
-    """The answer to ``question(filesystem, path)``, retried as a video's reads are."""
-    from torchvid.sources.browsing import _ask
-
-    return _ask(url, question)
 
 
 class _ObjectReader(Reader):
