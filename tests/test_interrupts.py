@@ -100,6 +100,7 @@ class FallsSilent(BaseHTTPRequestHandler):
         "probe URL/a.mp4",
         "check URL/a.mp4 --write-list out/good.txt",
         "check URL/all.txt",
+        "check URL/a.tar",
         "show URL/a.mp4 -o out/sheet.png",
         "bench URL/a.mp4 --device cpu",
         "prepare URL/all.csv out",

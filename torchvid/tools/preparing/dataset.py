@@ -162,7 +162,9 @@ def _strays(survey: _Survey, folder: Path) -> list[str]:
         found = [name for name in find_files(folder) if name.lower().endswith(".mp4")] if folder.is_dir() else []
     else:
         found = [name for listing in survey.copies.lists for name in listing.earlier_videos(folder)]
-    return sorted(set(found).difference(survey.names.values()))
+    strays = sorted(set(found).difference(survey.names.values()))
+    # The source may lie within the target, and may itself hold prepared videos.
+    return [name for name in strays if os.path.abspath(folder / name) not in survey.names]
 
 
 def _write_copies(
