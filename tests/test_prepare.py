@@ -214,6 +214,14 @@ def test_reads_from_a_url(tmp_path):
     assert list(contents(tmp_path / "target")) == ["run/a.mp4"]
 
 
+@pytest.mark.parametrize("inner", ["data", "data/all.txt"])
+def test_reads_from_within_an_archive(tmp_path, inner):
+    listed(dataset(tmp_path / "packed/data", "run/a.avi") / "all.txt", "run/a.avi 0\n")
+    url = f"zip://{inner}::{shutil.make_archive(tmp_path / 'v', 'zip', tmp_path / 'packed')}"
+    assert [counts(tv.prepare(url, tmp_path / "target")) for _ in range(2)] == [(1, 0, 0), (0, 1, 0)]
+    assert [row["video"] for row in tv.read_list(tmp_path / "target/all.txt")] == [str(tmp_path / "target/run/a.mp4")]
+
+
 def test_a_rerun_redoes_only_what_has_changed(tmp_path):
     source, target = dataset(tmp_path / "source", "a.mp4", "b.mp4", "c.mp4"), tmp_path / "target"
     assert counts(tv.prepare(source, target)) == (3, 0, 0)

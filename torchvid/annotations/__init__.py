@@ -7,11 +7,9 @@ from torchvid.annotations.files import AnnotationError
 from torchvid.annotations.folders import read_folder
 from torchvid.annotations.lists import read_list
 from torchvid.annotations.tars import read_tars
-from torchvid.datasets import Rows as Annotations
 
 __all__ = [
     "AnnotationError",
-    "Annotations",
     "copy_annotations",
     "read_csv",
     "read_dataset",

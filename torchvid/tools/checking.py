@@ -8,9 +8,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
-from torchvid.annotations import AnnotationError, Annotations, copy_annotations
+from torchvid.annotations import AnnotationError, copy_annotations
 from torchvid.annotations.dataset import UNREAD_FIELDS, Kind, kind_of, read_with_warnings
 from torchvid.annotations.labels import label_texts
+from torchvid.datasets import Rows
 from torchvid.decoders.metadata import metadata_of
 from torchvid.drafts import whole_file
 from torchvid.engine import Video
@@ -134,7 +135,7 @@ def _require_listable(jobs: list[_Job], examine: Callable[[_Job], _Finding], fol
                 raise
 
 
-def _list_warnings(rows: Annotations, findings: list[_Finding]) -> list[str]:
+def _list_warnings(rows: Rows, findings: list[_Finding]) -> list[str]:
     warnings = []
     # Lists put the label before the window or after it, and count in seconds or in frames.
     if UNREAD_FIELDS in rows[0]:
@@ -150,7 +151,7 @@ def _list_warnings(rows: Annotations, findings: list[_Finding]) -> list[str]:
     return warnings
 
 
-def _examine(rows: Annotations, deep: bool, crew: Crew, job: _Job) -> _Finding:
+def _examine(rows: Rows, deep: bool, crew: Crew, job: _Job) -> _Finding:
     source, positions = job
     try:
         video = Video(source)
@@ -195,7 +196,7 @@ def _report(rows: int, findings: list[_Finding], warnings: list[str], ranks: int
     )
 
 
-def _write_list(data: Location, kind: Kind, rows: Annotations, bad_rows: Container[int], path: Location) -> list[str]:
+def _write_list(data: Location, kind: Kind, rows: Rows, bad_rows: Container[int], path: Location) -> list[str]:
     """Returns warnings."""
     with whole_file(Path(path)) as draft:
         if kind is Kind.LIST:

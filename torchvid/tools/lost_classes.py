@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable
 
-from torchvid.annotations import Annotations
+from torchvid.datasets import Rows
 
 _MAX_NAMED = 5
 
 
-def lost_class_warnings(name: str, rows: Annotations, is_kept: Iterable[bool], *, is_folder: bool = False) -> list[str]:
+def lost_class_warnings(name: str, rows: Rows, is_kept: Iterable[bool], *, is_folder: bool = False) -> list[str]:
     """A warning if some class has none of its rows kept in ``name``, unless that is a list of class numbers."""
     if not rows.classes or (not is_folder and rows.classes == list(map(str, range(len(rows.classes))))):
         return []

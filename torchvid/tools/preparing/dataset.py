@@ -7,11 +7,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from torchvid.annotations import AnnotationError, Annotations
+from torchvid.annotations import AnnotationError
 from torchvid.annotations.dataset import Kind, kind_of, read_with_warnings
 from torchvid.annotations.files import folder_of
 from torchvid.annotations.folders import find_files
 from torchvid.arguments import whole
+from torchvid.datasets import Rows
 from torchvid.drafts import remove_drafts
 from torchvid.errors import printable
 from torchvid.sources import source_name
@@ -58,7 +59,7 @@ class PrepareReport:
 
 class _Survey(NamedTuple):
     kind: Kind
-    rows: Annotations
+    rows: Rows
     base: str
     """Where its relative paths start."""
     names: dict[str, str]
@@ -173,7 +174,7 @@ def _write_copies(
     done: Container[str],
     kept: Mapping[str, str],
     is_whole: bool,
-    rows: Annotations | None,
+    rows: Rows | None,
 ) -> list[str]:
     """Adds to the warnings of ``copies``. ``rows`` are those of the one list, if it is the source."""
     written = []

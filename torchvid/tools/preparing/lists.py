@@ -20,6 +20,7 @@ from torchvid.drafts import whole_file
 from torchvid.errors import printable
 from torchvid.sources import source_name
 from torchvid.sources.browsing import escape_under
+from torchvid.sources.chains import join
 from torchvid.sources.kinds import Location, is_url
 from torchvid.tools.listable import require_literal
 from torchvid.tools.preparing.names import as_path, canonical
@@ -142,7 +143,7 @@ class Copies(NamedTuple):
 def copies_of_list(path: str, videos: list[str]) -> Copies:
     """A list, and the file of classes that ``read_ucf101`` looks for beside it."""
     copies = Copies([ListCopy(path, os.path.basename(as_path(path)), "", videos, is_source=True)], [], [])
-    classes = os.path.join(folder_of(path), UCF101_CLASSES)
+    classes = join(folder_of(path), UCF101_CLASSES)
     with suppress(OSError):  # Storage may answer for a missing file with a refusal.
         _read(classes)
         copies.files.append(FileCopy(classes, UCF101_CLASSES, [], {}))
@@ -155,7 +156,7 @@ def copies_of_folder(folder: str, root: Location | None, names: Mapping[str, str
     files = [name for name in find_files(folder) if name.lower().endswith((*_TEXT, *_BINARY))]
     for name, written in zip(files, escape_under(folder, files), strict=True):
         try:
-            copy = finder.copy_of(os.path.join(folder, written), name)
+            copy = finder.copy_of(join(folder, written), name)
         except (AnnotationError, FileNotFoundError, PermissionError) as error:
             copies.warnings.append(f"not copied: {error}")
             continue

@@ -9,6 +9,7 @@ from itertools import count
 from urllib.parse import unquote
 
 from torchvid.sources import source_name
+from torchvid.sources.chains import split_chain
 from torchvid.sources.kinds import is_http, is_url
 
 
@@ -41,10 +42,11 @@ def output_names(locations: Iterable[str], base: str) -> dict[str, str]:
 
 
 def as_path(location: str) -> str:
-    """A canonical location as an absolute path. A URL's host is its first folder."""
+    """A canonical location as an absolute path. A URL's host is its first folder, and an archive is one too."""
     if not is_url(location):
         return location
-    path = source_name(location).rpartition("://")[2]
+    _, inner, archive = split_chain(source_name(location))
+    path = f"{as_path(archive.removeprefix('::'))}/{inner}"
     if is_http(location):
         path = unquote(path, errors="surrogateescape")
     return posixpath.normpath("/" + path.lstrip("/"))

@@ -1,7 +1,6 @@
 """Tells a dataset's own earlier outputs from everything else that a target holds."""
 
 import json
-import os
 import posixpath
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -12,6 +11,7 @@ from torchvid.drafts import whole_file
 from torchvid.errors import VideoError
 from torchvid.sources import open_source, source_name
 from torchvid.sources.browsing import escape_under
+from torchvid.sources.chains import join
 from torchvid.tools.parallel import Crew
 from torchvid.tools.preparing.names import canonical
 from torchvid.tools.preparing.record import Record, content_hash, digest, read_record
@@ -36,7 +36,7 @@ class Owner:
     def former_source(self, name: str, record: Record) -> str | None:
         """The place in this dataset's folder from which a file was prepared, if it was. Records hold only a digest."""
         paths = escape_under(self._base, [*_source_names(name)])
-        places = (canonical(os.path.join(self._base, path)) for path in paths)
+        places = (canonical(join(self._base, path)) for path in paths)
         return next((place for place in places if digest(place) == record.origin), None)
 
     def has_all(self, records: Mapping[str, Record]) -> bool:
