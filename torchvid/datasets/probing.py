@@ -70,7 +70,8 @@ class _Probing:
             self._probe_the_rest()
         else:
             self._probe_with(Cache(cache))
-        return RowsMetadata(**self._found, error=self._errors)[self._video_of_row]
+        of_videos = RowsMetadata(**self._found, error=self._errors)
+        return of_videos if len(of_videos) == len(self._rows) else of_videos[self._video_of_row]
 
     def _probe_with(self, cache: Cache) -> None:
         # Before the probing, so that a video that changes meanwhile has a stale stamp and not stale values.
