@@ -8,11 +8,13 @@ import numpy as np
 import pytest
 import reference
 import torch
+from click.testing import CliRunner
 from PIL import Image, ImageOps
 from torch.nn.functional import interpolate
 from videos import decode_sequentially, draw, write_video
 
 import torchvid as tv
+from torchvid.cli import main
 from torchvid.transforms import (
     CenterCrop,
     Letterbox,
@@ -188,6 +190,18 @@ def test_a_border_is_not_tone_mapped_and_shows_in_a_preview(tmp_path, device):
     assert frame[:, :10].flatten(1).unique(dim=1).tolist() == [[level] for level in FILL]
     sheet = np.asarray(tv.preview(path, transforms=[Letterbox(100, FILL)], count=1))
     assert (sheet == FILL).all(-1).sum() > 1000
+
+
+@pytest.mark.parametrize(("fit", "share"), [("crop", 1), ("pad", 0.5)])
+def test_the_show_command_draws_the_fits(tmp_path, fit, share):
+    path, sheet = (
+        write_video(tmp_path / "a.mp4", images=[np.full((32, 64, 3), (255, 0, 0), np.uint8)]),
+        tmp_path / "s.png",
+    )
+    options = ["--fit", fit, "--size", "64", "--count", "1", "--num-frames", "1", "-o", str(sheet)]
+    assert CliRunner().invoke(main, ["show", str(path), *options]).exit_code == 0
+    rows, columns = np.nonzero((np.abs(np.asarray(Image.open(sheet)).astype(int) - (255, 0, 0)) < 9).all(-1))
+    assert np.ptp(rows) / np.ptp(columns) == pytest.approx(share, abs=0.05)
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
