@@ -168,6 +168,7 @@ def test_rows_that_a_map_invents_are_refused(video):
 
 
 JOINS = [
+    lambda a, b: a.sample_clips(SAMPLER).mux(b.filter(bool).sample_clips(SAMPLER)),
     lambda a, b: a.mux(b).sample_clips(SAMPLER),
     lambda a, b: Multiplexer(a, b).sample_clips(SAMPLER),
     lambda a, b: a.sample_clips(SAMPLER).mux(b.sample_clips(SAMPLER)),

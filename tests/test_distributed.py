@@ -152,6 +152,17 @@ def test_loops_without_set_epoch_may_break_zip_and_lag(tmp_path):
     assert run_ranks(unusual_loops, 2, tmp_path) == [(2, 3, 2)] * 2
 
 
+@pytest.mark.gpu
+def test_nccl_counts_its_collectives_too(tmp_path):
+    dist.init_process_group("nccl", (tmp_path / "store").as_uri(), world_size=1, rank=0)
+    try:
+        before = agreement._collectives(dist.group.WORLD)
+        dist.all_reduce(torch.zeros(1, device="cuda"))
+        assert agreement._collectives(dist.group.WORLD) > before
+    finally:
+        dist.destroy_process_group()
+
+
 def after_torchs_datapipes():
     pipe = IterableWrapper(rows(12)).shuffle().sharding_filter().sample_clips(RandomIndexClips(4))
     return [(row["label"], row["video"].seed) for row in DataLoader(pipe, batch_size=None, num_workers=2)]

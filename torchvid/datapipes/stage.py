@@ -122,8 +122,10 @@ def number_sources(pipe: object) -> None:
     if not any(isinstance(each, Zipper) for each in pipes):
         origins = dict.fromkeys(each for each in pipes if isinstance(each, Origin))
         sources = [each for each in origins if not any(isinstance(one, Origin) for one in upstream(each.datapipe))]
-        for number, source in enumerate(sources):
-            source.source = number
+        # If they differ already, this is part of a larger join, which has numbered them.
+        if len({each.source for each in sources}) < len(sources):
+            for number, each in enumerate(sources):
+                each.source = number
 
 
 class OneRankOnly(IterDataPipe[Any]):

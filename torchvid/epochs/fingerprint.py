@@ -25,6 +25,9 @@ if TYPE_CHECKING:
 _ROWS_OF_A_SEQUENCE = 1024
 _ROWS_OF_A_DATASET = 16
 
+_NO_TEXT = (Clip, TarMember, os.PathLike)
+_SOURCES = (*_NO_TEXT, str, io.IOBase, *BUFFER_TYPES)
+
 _BLOCK = 1 << 16  # rows that are held at once
 _SECRETS = rb"(://)[^/\s]*@|\?.*"  # A signed URL changes them from run to run.
 
@@ -51,8 +54,8 @@ def fingerprint(dataset: Indexable) -> str:
     for first in range(0, len(rows), _BLOCK):
         for field, values in _columns(rows[first : first + _BLOCK]):
             # Without a `video`, any text may be a path. A map-style dataset's may also be a caption drawn at random.
-            takes_text = field == "video" or (is_sequence and not has_video)
-            for aspect, array in _aspects(values, takes_text, is_sequence):
+            sources = _SOURCES if field == "video" else (Clip,) if has_video else _SOURCES if is_sequence else _NO_TEXT
+            for aspect, array in _aspects(values, sources, is_sequence):
                 kind = _Numbers if isinstance(array, np.ndarray) else _Names
                 digests.setdefault(ascii((field, aspect)), kind()).add(array)
     return digest(f"{key}{digests[key].result()}".encode() for key in sorted(digests))
@@ -80,10 +83,11 @@ class _Names:
         import pyarrow as pa
         import pyarrow.compute as pc
 
+        names = names.combine_chunks() if isinstance(names, pa.ChunkedArray) else names
         if pc.any(pc.match_substring(names, "://")).as_py():
             names = pc.replace_substring_regex(names, _SECRETS, rb"\1")
         folder = _common_folder([name.decode("latin-1") for name in pc.min_max(names).as_py().values() if name])
-        names = pa.chunked_array([pc.binary_replace_slice(names, 0, len(folder), b"")]).combine_chunks().fill_null(b"")
+        names = pc.binary_replace_slice(names, 0, len(folder), b"").fill_null(b"")
         lengths = pc.binary_length(names).to_numpy().astype(np.int64)
         text = memoryview(names.buffers()[2] or b"")[: lengths.sum()]
         self._blocks.append(digest([lengths, text]).encode())
@@ -104,18 +108,17 @@ def _columns(rows: Any) -> Iterator[tuple[Any, "list[Any] | pa.ChunkedArray"]]:
         yield field, [row.get(field) for row in dicts]
 
 
-def _aspects(values: Any, takes_text: bool, takes_numbers: bool) -> Iterator[tuple[str, Any]]:
-    """What counts of a column: arrays of names, and of numbers."""
+def _aspects(values: Any, sources: tuple[type, ...], takes_numbers: bool) -> Iterator[tuple[str, Any]]:
+    """What counts of a column: the names of those values that are ``sources``, and perhaps the numbers."""
     import pyarrow as pa
 
     if not isinstance(values, list):
-        if pa.types.is_large_binary(values.type) and takes_text:
+        if pa.types.is_large_binary(values.type) and str in sources:
             yield "names", values
         elif pa.types.is_integer(values.type) or pa.types.is_floating(values.type) or values.type == pa.bool_():
             yield "numbers", values.cast(pa.float64(), safe=False).to_numpy()
         return
     kinds = set(map(type, values))
-    sources = (Clip, TarMember, os.PathLike, str, io.IOBase, *BUFFER_TYPES) if takes_text else (Clip,)
     if any(issubclass(kind, sources) for kind in kinds):
         yield "names", encoded(values if kinds == {str} else list(map(_identity, values)))
     if takes_numbers and (numeric := {kind for kind in kinds if issubclass(kind, Real)}):
@@ -130,11 +133,12 @@ def _identity(video: Any) -> str | None:
         return _identity(video.source)
     if isinstance(video, io.BytesIO):
         return _identity(video.getvalue())
+    if isinstance(video, bytes | bytearray):
+        return f"{zlib.crc32(video):x}"
     if isinstance(video, torch.Tensor):
         return _identity(video.numpy(force=True)) if video.dtype == torch.uint8 else None
-    if isinstance(video, bytes | bytearray | memoryview | np.ndarray):
-        content = video if isinstance(video, bytes | bytearray) else np.ascontiguousarray(video).data
-        return f"{zlib.crc32(content):x}" if getattr(video, "dtype", np.uint8) == np.uint8 else None
+    if isinstance(video, memoryview | np.ndarray):
+        return _identity(video.tobytes()) if np.asarray(video).dtype == np.uint8 else None
     return source_name(video) if hasattr(video, "read") else _name(video) or None
 
 
@@ -156,7 +160,7 @@ def _spread(dataset: Indexable) -> list[Row]:
 
 
 def _video_keys(row: Row, is_sequence: bool) -> list[str]:
-    kinds = (Clip,) if "video" in row else (Clip, TarMember, os.PathLike, *[str] * is_sequence)
+    kinds = (Clip,) if "video" in row else (*_NO_TEXT, *[str] * is_sequence)
     return [key for key, value in row.items() if key == "video" or isinstance(value, kinds)]
 
 
