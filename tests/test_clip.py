@@ -104,6 +104,10 @@ def test_a_total_budget_is_shared_by_the_frames_of_one_clip():
     assert settle(clip).framings[0][0].size == (45, 80)
 
 
+def test_a_clip_shows_no_secret_of_its_url():
+    assert repr(Clip("https://me:SECRET@example.org/a.mp4?sig=SECRET")) == "Clip('https://example.org/a.mp4')"
+
+
 def test_a_clip_is_an_immutable_value():
     indices = np.arange(3)
     clip = Clip(b"secret" * 99, indices=indices)

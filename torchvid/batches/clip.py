@@ -2,6 +2,7 @@
 
 import copy
 import hashlib
+import os
 import reprlib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
@@ -13,7 +14,7 @@ from numpy.random.bit_generator import ISeedSequence
 from numpy.typing import DTypeLike, NDArray
 
 from torchvid.arguments import real
-from torchvid.errors import SamplingError, VideoLimitError
+from torchvid.errors import SamplingError, VideoLimitError, shown_location
 from torchvid.samplers import (
     RandomIndexClips,
     RandomTimeClips,
@@ -82,7 +83,8 @@ class Clip:
 
     def __repr__(self) -> str:
         is_encoded = isinstance(self.source, bytes | bytearray | memoryview | torch.Tensor)
-        parts = [f"<{len(self.source)} bytes>" if is_encoded else repr(self.source)]
+        source = shown_location(os.fsdecode(self.source)) if isinstance(self.source, str | os.PathLike) else self.source
+        parts = [f"<{len(source)} bytes>" if is_encoded else repr(source)]
         for name, value in vars(self).items():
             if name != "source" and value not in (None, ()):
                 parts.append(f"{name}={reprlib.repr(value) if name in ('indices', 'times') else repr(value)}")
