@@ -10,6 +10,7 @@ import torch
 import torchvid as tv
 
 MATRIX_NAMES = {1: "bt709", 9: "bt2020"}
+CENTRED_CHROMA = "mjpeg", "mpeg1video", "flv1", "h263", "theora", "webp", "webp_anim"
 
 
 def shown_frames(path):
@@ -33,7 +34,7 @@ def to_rgb(frame, size, site, colour=None):
     if layout.is_rgb or layout.has_palette or layout.name == "ya8":
         is_deep = layout.components[0].bits > 8
         return frame.to_ndarray(format="rgb48le" if is_deep else "rgb24").transpose(2, 0, 1) / (257 if is_deep else 1)
-    is_full = frame.color_range == 2 or (frame.color_range == 0 and layout.name.startswith("gray"))
+    is_full = frame.color_range == 2 or layout.name.startswith("gray")
     matrix, is_full = colour or (MATRIX_NAMES.get(frame.colorspace, "bt601"), is_full)
     if planar := {"yuyv422": "yuv422p", "nv12": "yuv420p"}.get(layout.name):
         frame = frame.reformat(format=planar)
@@ -49,7 +50,7 @@ def upright(image, frame):
 
 def check_pixels(path, decoder, step=1, colours=None):
     """Compare every `step`-th frame with the sequential decode's, and return those frames and all of its times."""
-    site = (0.5, 0.5) if decoder.metadata.codec in ("mjpeg", "mpeg1video", "flv1", "h263", "theora") else (0.5, 0)
+    site = (0.5, 0.5) if decoder.metadata.codec in CENTRED_CHROMA else (0.5, 0)
     frames, times, first = decoder[::step].cpu(), [], None
     for index, frame in enumerate(shown_frames(path)):
         first = first or frame
@@ -75,3 +76,19 @@ def check_access(path, frames, device, step=1):
     assert torch.equal(decoder.get_frames_at(picks[0] * step).data.cpu(), frames[picks[0]])
     clips = [tv.Clip(path, indices=(row * step).tolist()) for row in picks]
     assert torch.equal(tv.decode(clips, device=device, hdr="keep")["video"].cpu(), frames[picks])
+
+
+def readable_frames(path, frames, device="cpu", **options):
+    """The indices that give a frame, which must be the right one, asked for in turn and then each alone."""
+    found = []
+    for step in 1, -1:
+        decoder = tv.VideoDecoder(path, device=device, **options)
+        found.append(set())
+        for index in range(len(decoder))[::step]:
+            try:
+                assert torch.equal(decoder[index], frames[index]), f"frame {index} is wrong"
+                found[-1].add(index)
+            except tv.DamagedVideoError as error:
+                assert str(path) in str(error)
+    assert found[0] >= found[1]
+    return found[1]

@@ -26,6 +26,16 @@ def edit_box(path, route, change, name=None):
     return path
 
 
+def add_to_description(path, name, body):
+    """Add a box, such as clap, to the description of an MP4's samples."""
+
+    def extend(stsd):
+        entry = stsd[12:] + struct.pack(">I4s", 8 + len(body), name) + body
+        return stsd[:8] + (4 + len(entry)).to_bytes(4) + entry
+
+    return edit_box(path, "moov/trak/mdia/minf/stbl/stsd", extend)
+
+
 def drop_table(path, name):
     """Turn a sample table, such as stss, into padding."""
     return edit_box(path, f"moov/trak/mdia/minf/stbl/{name}", bytes, b"free")
@@ -113,7 +123,7 @@ def numbered(packets, first=0):
 def filtered(source, target, description):
     """Copy a video through one of FFmpeg's bitstream filters."""
     with av.open(str(source)) as original, av.open(str(target), "w") as copy:
-        stream = copy.add_stream_from_template(original.streams.video[0])
+        stream = copy.add_stream_from_template(original.streams.video[0], opaque=True)
         bitstream_filter = av.BitStreamFilterContext(description, original.streams.video[0], stream)
         for packet in original.demux(video=0):
             for result in bitstream_filter.filter(packet if packet.size else None):

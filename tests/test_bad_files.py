@@ -13,8 +13,8 @@ import av
 import numpy as np
 import pytest
 import surgery
-import torch
 from kinds import AV1, FRAMES, HEVC, MPEG2, MPEG4, VP8, VP9, encode
+from sequential import readable_frames
 from servers import http_server
 from videos import frame_numbers, remux, write_video
 
@@ -37,22 +37,6 @@ def assert_refused(path, error, cause):
         with pytest.raises(error, match=cause) as caught:
             attempt()
         assert str(path) in str(caught.value)
-
-
-def readable_frames(path, frames, device="cpu", **options):
-    """The indices that give a frame, which must be the right one, asked for in turn and then each alone."""
-    found = []
-    for step in 1, -1:
-        decoder = tv.VideoDecoder(path, device=device, **options)
-        found.append(set())
-        for index in range(len(decoder))[::step]:
-            try:
-                assert torch.equal(decoder[index], frames[index]), f"frame {index} is wrong"
-                found[-1].add(index)
-            except tv.DamagedVideoError as error:
-                assert str(path) in str(error)
-    assert found[0] >= found[1]
-    return found[1]
 
 
 def overwrite(path, offset, patch):
@@ -136,33 +120,6 @@ def test_truncated_mp4_keeps_its_intact_frames(tmp_path, device, settings):
     assert_refused(path, tv.TruncatedVideoError, "cut short")
 
 
-CUT = {
-    "h264.mkv": {},
-    "h264.avi": {},
-    "h264.flv": {},
-    "h264.ts": {},
-    "hevc.ts": HEVC,
-    "h264.h264": {},
-    "vp9.webm": VP9,
-    "mpeg4.avi": MPEG4,
-    "mpeg4.mp4": MPEG4 | FAST_START,
-    "mpeg2.mpg": MPEG2,
-    "mjpeg.avi": MJPEG,
-    "fragments.mp4": {"container_options": {"movflags": "frag_keyframe+empty_moov"}},
-}
-
-
-@pytest.mark.parametrize("name", CUT)
-def test_truncated_stream_gives_only_whole_frames(tmp_path, name):
-    path = encode(tmp_path / name, **CUT[name] | {"b_frames": 0})
-    frames, data = tv.VideoDecoder(path)[:], path.read_bytes()
-    for share in 0.71, 0.78, 0.85:
-        path.write_bytes(data[: int(share * len(data))])
-        count = len(tv.VideoDecoder(path))
-        assert 10 < count < FRAMES
-        assert readable_frames(path, frames) >= set(range(count - 1))
-
-
 def test_partial_last_packet_is_called_a_truncation(tmp_path):
     path = encode(tmp_path / "a.avi", **MPEG4)
     offset, size, _ = surgery.packet_spans(path)[22]
@@ -238,17 +195,6 @@ def test_threads_do_not_outrun_the_report_of_damage(tmp_path):
                 tv.decode([path], num_threads=generator.choice([2, 4, 16]))
 
 
-@pytest.mark.parametrize("settings", [{}, HEVC, MPEG2], ids=["h264", "hevc", "mpeg2"])
-def test_transport_stream_that_lost_a_cell(tmp_path, settings):
-    path = encode(tmp_path / "a.ts", **settings)
-    frames, data = tv.VideoDecoder(path)[:], path.read_bytes()
-    with av.open(str(path)) as container:
-        lost = [packet.pos for packet in container.demux() if packet.is_keyframe][1] + 2 * 188
-    path.write_bytes(data[:lost] + data[lost + 188 :])
-    assert len(tv.VideoDecoder(path)) == FRAMES
-    assert {*range(10), *range(35, FRAMES)} <= readable_frames(path, frames) < set(range(FRAMES))
-
-
 def test_second_picture_of_a_packet_keeps_its_index(tmp_path):
     def merge(packets):
         pair = [bytes(packet) for packet in packets[5:7]]
@@ -319,9 +265,9 @@ def test_stream_with_too_many_frames(tmp_path, monkeypatch):
 
 def test_index_that_points_at_the_same_bytes_again_and_again(tmp_path):
     path, count = encode(tmp_path / "a.mp4", b_frames=0), 50_000
-    offset = surgery.packet_spans(path)[0][0]
+    offset, size, _ = surgery.packet_spans(path)[0]
     tables = {
-        "stsz": (0, count, *[100_000] * count),
+        "stsz": (0, count, size, *[100_000] * (count - 1)),
         "stco": (count, *[offset] * count),
         "stsc": (1, 1, 1, 1),
         "stts": (1, count, 1),

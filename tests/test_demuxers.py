@@ -201,6 +201,9 @@ VIDEOS = {
     "mjpeg": partial(muxed, "mjpeg", "mjpeg", "yuvj422p"),
     "mjpeg with JFIF": lambda: b"".join(jpegs(quality=98)),
     "mjpeg grey, then colour": lambda: b"".join([saved(draw(0)[..., 1]), *jpegs()[1:]]),
+    "mjpeg with tables in every fifth": lambda: b"".join(
+        saved(draw(n), quality=90 - n // 5 * 10, streamtype=2 * bool(n % 5)) for n in range(FRAMES)
+    ),
     "mjpeg joined late": lambda: jpegs(1)[0][-300:] + b"".join(jpegs()),
     "mpjpeg": partial(multipart, lambda jpeg: b"Content-Length: %d\r\n" % len(jpeg)),
     "mpjpeg without lengths": partial(multipart, lambda jpeg: b""),
@@ -226,6 +229,7 @@ VIDEOS = {
     "luodat": luodat,
     "mvr": mvr,
     "ser grey": partial(ser, 0, 16, lambda image: 257 * image[..., 1].astype("<u2")),
+    "ser bayer": partial(ser, 8, 8, lambda image: image[..., 1]),
     "ser bgr": partial(ser, 101, 8, lambda image: image[..., ::-1]),
     "gxf": partial(muxed, "gxf", "mpeg2video", size=(576, 48), bf="2"),
     "swf": partial(muxed, "swf", "flv"),
@@ -310,6 +314,11 @@ def test_lossless_webp_is_what_libwebp_gives(has_alpha, device):
     assert torch.equal(tv.VideoDecoder(data, device=device)[:].cpu(), pillow_frames(data))
 
 
+def test_lossy_webp_has_its_chroma_where_libwebp_does(device):
+    data = webp()
+    np.testing.assert_allclose(tv.VideoDecoder(data, device=device)[0].cpu().int(), pillow_frames(data)[0], atol=2)
+
+
 def test_lossless_webp_frames_after_lossy_ones_are_rounded_only(write, device):
     path = write(webp_of_both_kinds(first_is_lossless=False))
     frames = tv.VideoDecoder(path, device=device)[:].cpu()
@@ -333,6 +342,21 @@ def test_dhav_keeps_its_clock_and_ignores_sound_that_starts_late():
     assert (frame_numbers(last.data), last.duration_seconds) == (11, pytest.approx(1 / 25, abs=1e-6))
 
 
+def test_a_late_frame_of_dhav_is_read_without_those_before_it():
+    class Counted(io.BytesIO):
+        total = 0
+
+        def read(self, size=-1):
+            self.total += len(data := super().read(size))
+            return data
+
+    file = Counted(dhav(3, [(with_segment(jpeg, 0xFE, bytes(60_000)), True) for jpeg in jpegs(100)]))
+    decoder = tv.VideoDecoder(file)
+    file.total = 0
+    assert frame_numbers(decoder[99]) == 99
+    assert 0 < file.total < 1 << 20
+
+
 @pytest.mark.parametrize("size", [(8, 8), (64, 96), (600, 900)], ids=str)
 @pytest.mark.parametrize("has_jfif", [False, True])
 def test_two_jpegs_are_a_video_and_one_is_not(size, has_jfif):
@@ -345,7 +369,7 @@ def test_two_jpegs_are_a_video_and_one_is_not(size, has_jfif):
 
 
 STILLS = {
-    **{kind: partial(saved, draw(0), kind) for kind in ("PNG", "BMP", "TIFF", "WEBP", "PPM", "JPEG2000")},
+    **{kind: partial(saved, draw(0), kind) for kind in ("PNG", "BMP", "TIFF", "WEBP", "PPM", "JPEG2000", "AVIF")},
     "with a thumbnail": lambda: with_thumbnail(jpegs(1)[0]),
     "with depth maps": lambda: b"".join(jpegs(1) + jpegs(2, (32, 48))),
     "with a film": lambda: jpegs(1)[0] + muxed("mp4", "libx264") + b"\xff\xd8\xff\xe0" + bytes(100),

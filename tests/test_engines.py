@@ -26,7 +26,6 @@ STREAMS = {
     "hevc_layers.mp4": {"codec": "libx265", "params": "temporal-layers=2"},
     "hevc_10.mp4": {"codec": "libx265", "pixel_format": "yuv420p10le"},
     "hevc_444.mp4": {"codec": "libx265", "pixel_format": "yuv444p"},
-    "vp8.webm": {"codec": "libvpx"},
     "vp9.webm": {"codec": "libvpx-vp9", "gop": 30},
     "vp9_odd.mp4": {"codec": "libvpx-vp9", "height": 151, "width": 179},
 }
@@ -122,6 +121,7 @@ def test_decoders_are_resized_between_videos(tmp_path):
     ("settings", "reason"),
     [
         ({"codec": "mpeg4"}, "always decoded on the CPU"),
+        ({"codec": "libvpx"}, "vp8 is always decoded on the CPU"),
         ({"pixel_format": "yuv444p"}, "does not decode h264 yuv444p"),
         ({"codec": "libx265", "height": 48}, "only from"),
     ],
@@ -144,7 +144,7 @@ def test_a_run_may_be_uploaded_in_several_parts_and_launches(tmp_path):
         assert torch.equal(nvdec, cpu)
 
 
-@pytest.mark.parametrize("name", ["h264.mp4", "hevc.mp4", "vp8.webm", "vp9.webm"])
+@pytest.mark.parametrize("name", ["h264.mp4", "hevc.mp4", "vp9.webm"])
 def test_a_decoder_that_is_used_again_gives_what_a_new_one_does(tmp_path, name):
     paths = [write_video(tmp_path / f"{n}{name}", first=100 * n, **SIZE | STREAMS[name]) for n in range(3)]
     clips = [tv.Clip(paths[n % 3], [32 + n, 57 - n]) for n in range(9)]

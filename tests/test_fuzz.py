@@ -45,7 +45,7 @@ def parser_inputs(path):
 
     if path.suffix == ".mp4" and path.name != "fragments.mp4":
         yield packed(0, [path.read_bytes().rpartition(b"moov")[2]])
-    if path.suffix in (".mkv", ".webm", ".avi"):
+    if path.suffix in (".mkv", ".webm", ".avi", ".ts", ".mpg", ".flv", ".wmv") or path.name == "fragments.mp4":
         yield packed(0, [path.read_bytes()])
     with av.open(str(path)) as container:
         stream = container.streams.best("video")

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 import torch
 from torch.utils.data import DataLoader
-from videos import decode_sequentially, frame_numbers, remux, write_video
+from videos import decode_sequentially, frame_numbers, write_video
 
 import torchvid as tv
 from torchvid.engine import Spares
@@ -244,20 +244,6 @@ def test_reading_ahead_gives_every_frame_before_a_cut(tmp_path, device):
     assert len(seen) > N // 2 and seen == list(range(len(seen)))
     with pytest.raises(tv.TruncatedVideoError):
         tv.VideoDecoder(path, device=device)[len(seen)]
-
-
-@pytest.mark.parametrize("read", [list, lambda decoder: decoder.get_all_frames().data], ids=["iterating", "all"])
-def test_a_call_that_finds_the_index_wrong_answers_by_the_true_one(video, tmp_path, device, read):
-    def cut_between_keyframes(packets):
-        packets[5].is_keyframe = True
-        return packets[5:]
-
-    path = remux(video, tmp_path / "cut.mp4", cut_between_keyframes)
-    expected = [frame.time for frame in decode_sequentially(path)]
-    decoder = tv.VideoDecoder(path, device=device)
-    assert decoder.metadata.num_frames > len(expected)
-    assert [frame_numbers(frame) for frame in read(decoder)] == list(range(N - len(expected), N))
-    assert len(decoder) == decoder.metadata.num_frames == len(expected)
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 """csrc/python/. Tuples hold the fields of the structs that csrc/python/records.h lists, and buffers hold arrays."""
 
 from collections.abc import Sequence
-from typing import Any, TypeAlias, type_check_only
+from typing import Any, NoReturn, TypeAlias, type_check_only
 
 from numpy.typing import NDArray
 
@@ -13,6 +13,9 @@ Record: TypeAlias = tuple[Any, ...]
 
 class Failure(Exception):
     """Its ``args`` are those of csrc/failure.h."""
+
+@type_check_only
+class Audit: ...
 
 @type_check_only
 class Bell: ...
@@ -97,6 +100,7 @@ def read(video: Video, reading: Reading, parts: int, /) -> list[tuple[int, Array
 def decoder_settings(video: Video, width: int, height: int, threads: int, /) -> tuple[str, bytes, dict[str, str]]:
     """The decoder's name, its extradata and its options."""
 
+def picture_colour(video: Video, packet: int, tags: Record, /) -> Record: ...
 def damage(video: Video, packet: int, evidence: str, /) -> Record: ...
 def count_cached_tables() -> int: ...
 
@@ -123,10 +127,14 @@ def begin_survey(
 def side_data_wanted(survey: Survey, /) -> tuple[bool, bool]:
     """Whether its packets may come with a palette, and with a new record."""
 
-def survey_packet(survey: Survey, packet: bytes, file_size: int, /) -> bool:
-    """Whether decoding can start at it."""
-
+def survey_packet(survey: Survey, packet: bytes, file_size: int, /) -> None: ...
 def survey_record(survey: Survey, record: bytes, /) -> None: ...
 def survey_palette(survey: Survey, palette: bytes, /) -> None: ...
 def end_survey(survey: Survey, probe: Record, marks: Buffer, spans: Buffer, scattered: object, /) -> None: ...
+def begin_audit(container: str, file_size: int, stream_id: int, /) -> Audit | None: ...
+def audit(audit: Audit, window: bytes, /) -> int:
+    """The offset of the bytes that it needs next."""
+
+def seams(audit: Audit, /) -> list[tuple[int, int]]: ...
+def refuse_dolby_vision() -> NoReturn: ...
 def check_size(width: int, height: int, limits: Record, /) -> None: ...

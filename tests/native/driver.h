@@ -148,7 +148,7 @@ class PretendGpu : public Gpu {
   int capacity() const override { return capacity_.load(std::memory_order_relaxed); }
 
   std::string refusal(const Table& table, const PictureFormat&) const override {
-    return is_bit_exact(table.stream.codec) && !table.is_irregular ? "" : "not for NVDEC";
+    return suits_nvdec(table.stream.codec) && !table.is_irregular ? "" : "not for NVDEC";
   }
 
   int64_t decode(const Run& run, const std::atomic<bool>& can_dawdle, const Abandoned& abandoned) override {

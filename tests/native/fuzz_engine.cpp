@@ -86,7 +86,7 @@ void mutate_stream(Demuxed& demuxed, const Demuxed& other) {
   const auto set = [&](int64_t PacketMarks::* field, int64_t value) {
     for (PacketMarks& each : stretch) each.*field = value;
   };
-  switch (below(20)) {
+  switch (below(22)) {
     case 0:
       return erase(0, at);  // a late start
     case 1:
@@ -121,6 +121,12 @@ void mutate_stream(Demuxed& demuxed, const Demuxed& other) {
       return;
     case 15:
       probe.first.stream_tags = {between(0, 2), between(0, 22), between(0, 18), between(0, 17)};
+      return;
+    case 16:
+      probe.shortfall = {one_in(4), one_in(2), true, one_in(2) ? std::optional<double>() : between(-5, 50)};
+      return;
+    case 17:
+      probe.crop = {between(0, 40), between(0, 40), between(0, 60), one_in(8) ? UINT32_MAX : between(0, 60)};
       return;
     default:
       return mutate(packets[at]);
@@ -322,7 +328,7 @@ void play_round(const std::vector<Original>& originals, const std::string& path,
     file->shrink_to_fit();
   }
   OpeningRules rules = usual_rules();
-  rules.briefly = one_in(2), rules.rounds_durations = one_in(2);
+  rules.briefly = one_in(2);
   const auto job = std::make_shared<Job>(1, std::make_shared<Counters>());
   scheduler.open(job, {std::bind_front(open_video, source_of(file, path), rules)});
   if (!succeeds(*job, is_surveyed ? "surveying" : "opening")) return;

@@ -1,7 +1,7 @@
 // Feeds mutated copies of real inputs to everything in csrc/parse. tests/test_fuzz.py builds it with sanitizers.
 // Usage: fuzz_parsers SEED ROUNDS FILE...
 // A file holds a codec (0 for a container) and a length size, a byte each, and then pieces, each after a 4-byte length:
-// a moov box or a whole Matroska or AVI file, or a configuration record followed by packets.
+// a moov box or a whole file, or a configuration record followed by packets.
 #include <algorithm>
 #include <cstdio>
 #include <cstdlib>
@@ -9,8 +9,10 @@
 #include <iterator>
 #include <stdexcept>
 #include <string>
+#include <utility>
 
 #include "mutate.h"
+#include "parse/audit.h"
 #include "parse/inspector.h"
 #include "parse/listing.h"
 #include "parse/mp4.h"
@@ -87,13 +89,26 @@ void list_packets(Bytes file) {
       require(std::ranges::equal(packet, file.subspan(offset, size)), "a packet is what its span holds");
       if (visits == 1) first = so_far;
     };
-    const auto listing = is_avi ? list_avi(source, visit) : list_matroska(source, true, visit);
+    const auto listing = is_avi ? list_avi(source, visit) : list_matroska(source, visit);
     if (!listing) continue;
     require(visits > 0 && listing->spans.size() == visits, "every packet is visited");
     require(listing->ticks.size() == visits && listing->durations.size() == visits, "each packet has a time");
     require(listing->track.tick_numerator > 0 && listing->track.tick_denominator > 0, "a tick has a length");
     require(listing->track.codec == first.track.codec && listing->configuration == first.configuration,
             "the codec is known by the first packet");
+  }
+}
+
+void audit_framing(Bytes file) {
+  for (const char* container : {"matroska", "mpegts", "mov,", "avi", "flv", "mpeg", "ogg", "asf"}) {
+    const auto audit = make_audit(container, file.size(), 256);
+    for (int64_t at = 0; at < std::ssize(file);) {
+      const Buffer window(file.begin() + at, file.begin() + std::min(at + Audit::kLookahead + 1000, file.size()));
+      const int64_t next = audit->take(window);
+      require(std::exchange(at, next) < next, "an audit moves on");
+    }
+    for (const Seam& seam : audit->seams)
+      require(seam.offset >= 0 && seam.offset <= std::ssize(file), "a seam lies within the file");
   }
 }
 
@@ -130,6 +145,7 @@ int main(int count, char** arguments) {
     if (input.codec == Codec::kOther) {
       parse_box(input.pieces[0]);
       list_packets(input.pieces[0]);
+      if (below(8) == 0) audit_framing(input.pieces[0]);
     } else {
       inspect_packets(input);
     }

@@ -13,7 +13,10 @@ inline constexpr const char* kCodecNames[] = {"", "h264", "hevc", "vp8", "vp9", 
 // Whether the stream is made of NAL units.
 inline bool has_parameter_sets(Codec codec) { return codec == Codec::kH264 || codec == Codec::kHevc; }
 
-// Whether all decoders must agree bit for bit.
-inline bool is_bit_exact(Codec codec) { return codec >= Codec::kH264 && codec <= Codec::kAv1; }
+// Whether NVDEC gives the same answer as the CPU. In the MPEG codecs decoders need not agree bit for bit, and in VP8
+// NVDEC reports no damage, nor can any be seen without decoding.
+inline bool suits_nvdec(Codec codec) {
+  return has_parameter_sets(codec) || codec == Codec::kVp9 || codec == Codec::kAv1;
+}
 
 }  // namespace torchvid

@@ -9,6 +9,7 @@ import torch
 from numpy.typing import NDArray
 
 from torchvid.engine import Indices, Video
+from torchvid.errors import printable
 from torchvid.samplers.selection import check_count
 
 
@@ -23,7 +24,7 @@ def as_array(name: str, values: Any, ndim: int | None = None) -> NDArray[Any]:
 def at_index(video: Video, index: Any) -> int:
     count = len(video.table)
     if not -count <= operator.index(index) < count:
-        raise IndexError(f"{video.name}: index {index} is out of range for its {count} frames")
+        raise IndexError(f"{printable(video.name)}: index {index} is out of range for its {count} frames")
     return operator.index(index) % count
 
 
@@ -49,7 +50,9 @@ def at_times(video: Video, seconds: NDArray[Any], error: type[Exception]) -> Ind
     latest = times + np.abs(np.spacing(seconds), dtype=np.float64) / 2 if seconds.dtype == np.float32 else times
     outside = times[~((latest >= timeline.begin - timeline.rounding) & (times < timeline.end))]
     if outside.size:
-        raise error(f"{video.name}: {outside[0]} s is outside its [{timeline.begin}, {timeline.end}) seconds")
+        raise error(
+            f"{printable(video.name)}: {outside[0]} s is outside its [{timeline.begin}, {timeline.end}) seconds"
+        )
     return timeline.playing_at(latest)
 
 
@@ -78,4 +81,6 @@ def _check_time_range(video: Video, start: float, stop: float) -> None:
     timeline = video.table.timeline
     begin, end = timeline.begin, timeline.end
     if not (begin - timeline.rounding <= start <= stop <= end + timeline.rounding and start < end):
-        raise ValueError(f"{video.name}: [{start}, {stop}) is not a range within its [{begin}, {end}) seconds")
+        raise ValueError(
+            f"{printable(video.name)}: [{start}, {stop}) is not a range within its [{begin}, {end}) seconds"
+        )

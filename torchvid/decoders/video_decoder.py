@@ -17,7 +17,7 @@ from torchvid.decoders.fetcher import Fetcher
 from torchvid.decoders.framing import choose_framing
 from torchvid.decoders.metadata import VideoMetadata, metadata_of
 from torchvid.decoders.read_ahead import ReadAhead
-from torchvid.engine import Engine, FrameTable, Indices, Video
+from torchvid.engine import Engine, Indices, Video
 from torchvid.frames import Frame, FrameBatch
 from torchvid.sources import Source
 from torchvid.timeline import Timeline
@@ -90,7 +90,7 @@ class VideoDecoder:
         self._video = video
         self._fetcher = Fetcher(video, options, framing)
         self._read_ahead = ReadAhead(self._fetcher)
-        self._described: tuple[FrameTable, VideoMetadata] | None = None
+        self._metadata: VideoMetadata | None = None
         self._locks: dict[int, threading.Lock] = {}  # by process: a fork may copy one that is held
 
     def __getstate__(self) -> tuple[Source, int, DecodeOptions, Framing]:
@@ -104,10 +104,8 @@ class VideoDecoder:
     @property
     def metadata(self) -> VideoMetadata:
         """The stream's size, length, rate and colour."""
-        table = self._video.table
-        if self._described is None or self._described[0] is not table:
-            self._described = table, metadata_of(table)
-        return self._described[1]
+        self._metadata = self._metadata or metadata_of(self._video.table)
+        return self._metadata
 
     @property
     def stream_index(self) -> int:
@@ -134,10 +132,7 @@ class VideoDecoder:
         return len(self._video.table)
 
     def __iter__(self) -> Iterator[torch.Tensor]:
-        index = 0
-        while index < len(self):  # which decoding may correct
-            yield self[index]
-            index += 1
+        return (self[index] for index in range(len(self)))
 
     def __getitem__(self, key: int | np.integer[Any] | slice) -> torch.Tensor:
         if isinstance(key, slice):

@@ -32,7 +32,9 @@ def error_of(failure: Failure, source: Source) -> BaseException:
     if raised is not None:
         return raised
     error, name = _KINDS[kind], source_name(source)
-    return error(name, cause) if issubclass(error, errors.VideoError) else error(f"{name}: {cause}" if cause else name)
+    if issubclass(error, errors.VideoError):
+        return error(name, cause)
+    return error(errors.printable(f"{name}: {cause}" if cause else name))
 
 
 def failure_of(error: BaseException) -> Failure:

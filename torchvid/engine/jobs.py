@@ -3,8 +3,6 @@
 import atexit
 from collections.abc import Sequence
 
-import av
-
 from torchvid.engine import errands
 from torchvid.engine.failures import error_of
 from torchvid.engine.native import cpu
@@ -16,7 +14,6 @@ from torchvid.sources.waiting import NAP_SECONDS
 
 # The pictures that are shown before an entry come within this many packets of it.
 _LEADING_PACKETS = 32
-_ROUNDS_DURATIONS = av.library_versions["libavformat"] >= (63, 16)  # as FFmpeg 9.1 does; 9.0 truncates them
 _EXIT_PATIENCE_SECONDS = 2.0
 
 
@@ -71,7 +68,7 @@ class Bell:
 
 def opening_rules(stream_index: int | None, briefly: bool, distrusts_index: bool) -> tuple[object, ...]:
     """Mirrors csrc/index/opening.h."""
-    return stream_index, briefly, distrusts_index, video_limits(), _LEADING_PACKETS, _ROUNDS_DURATIONS
+    return stream_index, briefly, distrusts_index, video_limits(), _LEADING_PACKETS
 
 
 def start_opening(

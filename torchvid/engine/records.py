@@ -3,6 +3,8 @@
 from fractions import Fraction
 from typing import Any, NamedTuple
 
+import av
+
 from torchvid import limits
 from torchvid.engine.failures import Failure
 
@@ -20,6 +22,10 @@ class Colour(NamedTuple):
     primaries: int
     transfer: int
     matrix: int
+
+    @classmethod
+    def from_native(cls, fields: tuple[int, ...]) -> "Colour":
+        return cls(fields[0] > 0, *fields[1:])
 
 
 class PictureFormat(NamedTuple):
@@ -44,8 +50,17 @@ class Setup(NamedTuple):
     palette: bytes
 
 
+class Crop(NamedTuple):
+    """The stored pixels that the container hides on each side of the first picture."""
+
+    top: int
+    bottom: int
+    left: int
+    right: int
+
+
 class Orientation(NamedTuple):
-    """How a stored picture is shown: transposed first, then with its rows or its columns in reverse."""
+    """How a stored picture is shown: cropped, transposed, and then with its rows or its columns in reverse."""
 
     transposed: bool
     reverses_rows: bool
@@ -78,10 +93,11 @@ class Description(NamedTuple):
     has_parameter_sets: bool
     claims: Claims
     setups: list[Setup]
+    crop: Crop
     orientation: Orientation
     pixel_aspect: Fraction | None
     faults: list[Failure]
-    """Why some frames cannot be given."""
+    """What is known to be wrong with the file without decoding it."""
     file_size: int
     is_claimed: bool
     """Whether the table is the container's word, which is confirmed as packets are read."""
@@ -94,12 +110,14 @@ class Description(NamedTuple):
 
     @classmethod
     def from_native(cls, fields: tuple[Any, ...]) -> "Description":
-        codec_name, has_parameter_sets, (index, unit, *claims), setups, orientation, aspect, faults, *rest = fields
+        codec_name, has_parameter_sets, (index, unit, *claims), setups, *rest = fields
+        crop, orientation, aspect, faults, *rest = rest
         return cls(
             codec_name,
             has_parameter_sets,
             Claims(index, Fraction(*unit), *claims),
             [Setup(packet, headers, _format(*picture), palette) for packet, headers, picture, palette, _ in setups],
+            Crop(*crop),
             Orientation(*orientation),
             Fraction(*aspect) if min(aspect) > 0 else None,
             [failure for _, failure in faults],
@@ -108,7 +126,12 @@ class Description(NamedTuple):
 
 
 def _format(width: int, height: int, name: str, depth: int, is_rgb: bool, tags: Any, location: int) -> PictureFormat:
-    return PictureFormat(width, height, name, depth, is_rgb, Colour(tags[0] > 0, *tags[1:]), location)
+    return PictureFormat(width, height, name, depth, is_rgb, Colour.from_native(tags), location)
+
+
+def tags_of(tagged: av.VideoFrame | av.VideoCodecContext) -> tuple[int, ...]:
+    """Colour tags as FFmpeg holds them, for the engine."""
+    return int(tagged.color_range), int(tagged.color_primaries), int(tagged.color_trc), int(tagged.colorspace)
 
 
 def video_limits() -> tuple[int, int, int]:

@@ -10,7 +10,7 @@ import numpy as np
 from torchvid.engine import errands
 from torchvid.engine.failures import error_of
 from torchvid.engine.native import cpu
-from torchvid.engine.records import Setup
+from torchvid.engine.records import Colour, Setup, tags_of
 from torchvid.engine.video import Indices, Video
 from torchvid.sources import Reader
 
@@ -48,6 +48,12 @@ def open_decoder(video: Video, setup: Setup, threads: int) -> av.VideoCodecConte
     decoder.extradata = extradata or None
     decoder.options.update(options)
     return decoder
+
+
+def colour_of(video: Video, picture: av.VideoFrame) -> Colour:
+    """The colour that the engine would take a picture to have. Its pts is its packet's number."""
+    with _as_errors(video):
+        return Colour.from_native(cpu.picture_colour(video.table.handle, picture.pts or 0, tags_of(picture)))
 
 
 def damage_error(video: Video, packet: int, evidence: str) -> BaseException:

@@ -81,7 +81,7 @@ class Video:
         self._adopt(start_opening([source], Stats(), stream_index, briefly=False))
 
     def rescan(self) -> None:
-        """Replace the table by one that is learnt from the packets that FFmpeg's demuxer finds."""
+        """Replace the table by one that is learnt from the packets. It has the same frames, at the same times."""
         errands.attend()
         rules = opening_rules(self._stream_index, briefly=False, distrusts_index=True)
         self._adopt(Job(cpu.reopen(self.table.handle, rules, Stats().counters), [self.source]))

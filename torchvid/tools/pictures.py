@@ -10,7 +10,7 @@ from av.packet import PacketSideData, packet_sidedata_type_from_literal
 
 from torchvid.engine import Video
 from torchvid.engine.records import PictureFormat
-from torchvid.engine.runs import MAY_FAIL, NUMBER, SIZE, Run, damage_error, open_decoder, plan
+from torchvid.engine.runs import MAY_FAIL, NUMBER, SIZE, Run, colour_of, damage_error, open_decoder, plan
 
 
 def all_pictures(video: Video, threads: int) -> Iterator[tuple[av.VideoFrame, PictureFormat]]:
@@ -19,11 +19,13 @@ def all_pictures(video: Video, threads: int) -> Iterator[tuple[av.VideoFrame, Pi
     A picture can be shown before the damaged one that it refers to, so an error voids the pictures before it.
     """
     for run in chain.from_iterable(plan(video, range(len(video.table)))):
-        pictures = pictures_of(video, run, threads)
+        pictures, picture = pictures_of(video, run, threads), None
         for _, packet in run.wanted:
-            if (picture := next((each for each in pictures if each.pts == packet), None)) is None:
+            if picture is None or picture.pts != packet:  # a sample without a picture repeats the one before
+                picture = next((each for each in pictures if each.pts == packet), None)
+            if picture is None:
                 raise damage_error(video, packet, "the decoder gave no picture for it")
-            yield picture, run.setup.format
+            yield picture, run.setup.format._replace(colour=colour_of(video, picture))
         deque(pictures, maxlen=0)  # a reference that an edit list hides may have yet to report its damage
 
 

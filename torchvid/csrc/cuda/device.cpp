@@ -38,7 +38,7 @@ CudaGpu::CudaGpu(int device) : device_(device), uploader_(device) {
 // All at once, since no later moment is known to be safe from a capture.
 void CudaGpu::ask_capabilities() {
   capabilities_.clear();
-  for (const Codec codec : {Codec::kH264, Codec::kHevc, Codec::kVp8, Codec::kVp9, Codec::kAv1}) {
+  for (const Codec codec : {Codec::kH264, Codec::kHevc, Codec::kVp9, Codec::kAv1}) {
     for (const bool full_chroma : {false, true}) {
       for (const int depth : {8, 10, 12}) {
         const DecoderKind kind(codec, full_chroma, depth);
@@ -90,8 +90,7 @@ int CudaGpu::capacity() const { return engines_ ? shelf_.most_at_once(kRunsPerEn
 
 std::string CudaGpu::refusal(const Table& table, const PictureFormat& picture) const {
   const std::string& codec = table.stream.codec_name;
-  // So that pixels do not depend on the engine.
-  if (!is_bit_exact(table.stream.codec)) return codec + " is always decoded on the CPU";
+  if (!suits_nvdec(table.stream.codec)) return codec + " is always decoded on the CPU";
   if (!engines_) return "NVDEC is out of reach: " + *obstacle_;
   if (table.is_irregular) return "this " + codec + " stream has fields, splices or a late start";
   const auto is_of = [&](const char* family) { return picture.pixel_format.starts_with(family); };

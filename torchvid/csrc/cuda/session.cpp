@@ -127,8 +127,7 @@ int Session::on_coded_picture(nvcuvid::CodedPicture& picture) {
   };
   while (in_flight_.size() >= kMaxInFlight || std::ranges::any_of(in_flight_, is_overwritten)) retire_oldest();
   const PictureFormat& format = run_->setup->format;
-  const bool states_its_size = !shows_what_it_codes_ && kind_.codec != nvcuvid::CodecId::kVp8;
-  if (states_its_size && (picture.width != format.width || picture.height != format.height)) {
+  if (!shows_what_it_codes_ && (picture.width != format.width || picture.height != format.height)) {
     throw std::runtime_error("the picture's size is not the stream's");
   }
   decoder_->decode(picture);

@@ -168,7 +168,9 @@ void Scheduler::enqueue(const Owner& owner, Run run) {
   Job& job = *owner.job;
   const bool stays_on_cpu = !job.route->nvdec || (run.continuation && run.continuation->on_cpu);
   Backlog* backlog = stays_on_cpu ? nullptr : &job.route->nvdec->backlog;
-  const std::string refusal = backlog ? backlog->gpu->refusal(*run.table, run.setup->format) : "";
+  std::string refusal = backlog ? backlog->gpu->refusal(*run.table, run.setup->format) : "";
+  if (backlog && refusal.empty() && run.is_suspect)
+    refusal = "its packets may be damaged, which only the CPU can judge";
   if (!refusal.empty()) count_fallback(*job.counters, refusal), backlog = nullptr;
   for (Run& part : split(std::move(run), backlog && job.spreads ? backlog->idle_engines() : 1)) {
     const int64_t bytes = part.size();

@@ -92,6 +92,9 @@ void Feed::receive(libav::Owned<libav::Frame> frame) {
   }
   awaited_.erase(number);
   if (auto wanted = targets_.extract(number)) {
+    const FfmpegTags tags{frame->range, frame->primaries, frame->transfer, frame->matrix};
+    const Colour colour = colour_of(tags, run_->table->stream.codec, run_->setup->format);
+    for (Target& target : wanted.mapped()) target = run_->in_colour(target, colour);
     try {
       const Picture picture = reader_.read(*frame);
       conversions_->start(std::move(frame), picture, std::move(wanted.mapped()));

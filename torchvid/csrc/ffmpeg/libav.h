@@ -46,7 +46,8 @@ struct Frame {
   int unused_d[33];
   int flags;
   int range, primaries, transfer, matrix;
-  int unused_e[6];
+  int chroma_location;  // 0 if unstated
+  int unused_e[5];
   int decode_errors;
 };
 
@@ -63,9 +64,9 @@ struct Parameters {
 };
 
 struct PixelFormat {
-  static constexpr uint64_t kPalette = 1 << 1, kRgb = 1 << 5;
+  static constexpr uint64_t kPalette = 1 << 1, kRgb = 1 << 5, kBayer = 1 << 8;
   // Big-endian, paletted, packed into bits, Bayer and floating-point formats.
-  static constexpr uint64_t kExotic = 1 << 0 | kPalette | 1 << 2 | 1 << 8 | 1 << 9;
+  static constexpr uint64_t kExotic = 1 << 0 | kPalette | 1 << 2 | kBayer | 1 << 9;
 
   const char* name;
   uint8_t component_count, chroma_shift_x, chroma_shift_y;

@@ -31,14 +31,22 @@ const libav::Frame& PictureReader::unpack(const libav::Frame& frame, const Pixel
                             : colour_planes(format) == 1 ? "gray"
                                                          : sampling) +
                            (depth_ > 8 ? std::to_string(depth_) + "le" : "");
-  if (!scaler_) scaler_ = libav::own(api().allocate_scaler());
-  unpacked_ = libav::own(api().allocate_frame());
-  unpacked_->width = frame.width, unpacked_->height = frame.height, unpacked_->format = api().find_format(name.c_str());
-  if (unpacked_->format < 0 || api().copy_frame_properties(unpacked_.get(), &frame) < 0 ||
-      api().scale_frame(scaler_.get(), unpacked_.get(), &frame) < 0) {
-    throw std::domain_error(std::string("its ") + format.name + " pixels cannot be converted");
-  }
+  // Only on the way to packed RGB does swscale stretch samples of fewer than 8 bits, so that white stays white.
+  const bool is_shallow =
+      format.flags & PixelFormat::kRgb && !(format.flags & PixelFormat::kBayer) && format.components[0].depth < 8;
+  unpacked_ = is_shallow ? convert(*convert(frame, "rgb24"), name) : convert(frame, name);
   return *unpacked_;
+}
+
+libav::Owned<libav::Frame> PictureReader::convert(const libav::Frame& frame, const std::string& name) {
+  if (!scaler_) scaler_ = libav::own(api().allocate_scaler());
+  auto result = libav::own(api().allocate_frame());
+  result->width = frame.width, result->height = frame.height, result->format = api().find_format(name.c_str());
+  if (result->format < 0 || api().copy_frame_properties(result.get(), &frame) < 0 ||
+      api().scale_frame(scaler_.get(), result.get(), &frame) < 0) {
+    throw std::domain_error(std::string("its ") + format_of(frame).name + " pixels cannot be converted");
+  }
+  return result;
 }
 
 Picture PictureReader::read(const libav::Frame& decoded) {

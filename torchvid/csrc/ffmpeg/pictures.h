@@ -17,6 +17,7 @@ class PictureReader {
  private:
   bool is_readable(const libav::PixelFormat& format) const;
   const libav::Frame& unpack(const libav::Frame& frame, const libav::PixelFormat& format);
+  libav::Owned<libav::Frame> convert(const libav::Frame& frame, const std::string& name);
 
   int64_t depth_;
   bool is_rgb_;

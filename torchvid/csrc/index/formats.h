@@ -3,6 +3,7 @@
 
 #include <string>
 
+#include "parse/messages.h"
 #include "parse/parameter_sets.h"
 
 namespace torchvid {
@@ -25,11 +26,13 @@ struct Ratio {
 // Code points of ITU-T H.273, which FFmpeg shares.
 struct Colour {
   static constexpr int64_t kUnspecified = 2;
+  static constexpr int64_t kFromPrimaries = 12;  // a matrix
 
   // These tags, with the container's where they say nothing.
   Colour over(const Colour& container) const;
   // These tags, but for those that `own` states too.
   Colour without(const Colour& own) const;
+  auto operator<=>(const Colour&) const = default;
 
   int64_t full_range = -1;  // -1 if unstated
   int64_t primaries = kUnspecified, transfer = kUnspecified, matrix = kUnspecified;
@@ -45,11 +48,16 @@ struct PictureFormat {
   int64_t chroma_location = 0;
 };
 
-// How a stored picture is shown: transposed first, then with its rows or its columns in reverse.
-struct Orientation {
-  // From the 2x2 part of a display matrix, to the nearest quarter turn.
-  static Orientation from_matrix(int64_t a, int64_t b, int64_t c, int64_t d);
+// The stored pixels that a container hides on each side of the first picture. Later pictures lose the same shares.
+struct Crop {
+  // Nothing if it would leave nothing.
+  Crop within(const PictureFormat& picture) const;
 
+  int64_t top = 0, bottom = 0, left = 0, right = 0;
+};
+
+// How a stored picture is shown: cropped, transposed, and then with its rows or its columns in reverse.
+struct Orientation {
   bool transposed = false, reverses_rows = false, reverses_columns = false;
 };
 
@@ -64,6 +72,7 @@ struct FfmpegTags {
 struct Glimpse {
   int64_t width = 0, height = 0;
   std::string pixel_format;
+  int64_t chroma_location = -1;  // as in PictureFormat; -1 if unstated
   FfmpegTags tags;
   FfmpegTags stream_tags;               // FFmpeg's mix of the container's with those that it met
   std::vector<int32_t> display_matrix;  // nine numbers, or none
@@ -80,6 +89,16 @@ PictureFormat format_of(const SequenceFormat& sequence, const Colour& container,
                         const Limits& limits);
 PictureFormat format_of(const Glimpse& glimpse, const std::string& codec_name, const Colour& container,
                         const Limits& limits);
-Orientation orientation_of(const Glimpse& glimpse);
+
+// The colour of a decoded picture. In codecs whose headers torchvid does not read, each picture may change it.
+Colour colour_of(const FfmpegTags& picture, Codec codec, const PictureFormat& format);
+
+// Refuses a format whose samples cannot be turned into RGB.
+void check_colour(const PictureFormat& format);
+[[noreturn]] void refuse_dolby_vision();
+
+std::optional<Turn> turn_of(const Glimpse& glimpse);
+// To the nearest quarter turn. A container that turns the picture outranks the bitstream, as in FFmpeg.
+Orientation orientation_of(std::optional<Turn> container, std::optional<Turn> bitstream);
 
 }  // namespace torchvid

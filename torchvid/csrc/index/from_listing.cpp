@@ -3,8 +3,8 @@
 #include <unordered_map>
 
 #include "ffmpeg/libav.h"
+#include "index/losses.h"
 #include "index/opening.h"
-#include "index/survey.h"
 #include "index/trials.h"
 #include "parse/listing.h"
 #include "parse/units.h"
@@ -95,7 +95,8 @@ Probe probe_of(const Listing& listing, const Glimpse& first) {
   claims.fps = frame_rate(track);
   if (track.frame_count) claims.num_frames = track.frame_count, claims.duration = in_seconds(track.frame_count);
   if (track.bit_rate) claims.bit_rate = track.bit_rate;
-  return {claims, first, Ratio{track.pixel_width, track.pixel_height}.otherwise(first.pixel_aspect), 1 / *claims.fps};
+  return {
+      claims, first, Ratio{track.pixel_width, track.pixel_height}.otherwise(first.pixel_aspect), {}, 1 / *claims.fps};
 }
 
 // FFmpeg may distrust a container that states a rate outside these bounds.
@@ -128,7 +129,7 @@ std::unique_ptr<Table> table_from_listing(const Access& access, const OpeningRul
     if (is_first) append(keyframe, payload);
   };
   ReadAhead file(access);
-  auto listing = signature == kRiff ? list_avi(file, take) : list_matroska(file, rules.rounds_durations, take);
+  auto listing = signature == kRiff ? list_avi(file, take) : list_matroska(file, take);
   if (!listing || !has_usual_rate(listing->track)) return nullptr;
 
   const ListedTrack& track = listing->track;
@@ -145,7 +146,9 @@ std::unique_ptr<Table> table_from_listing(const Access& access, const OpeningRul
     survey->marks.push_back({listing->ticks[packet], listing->durations[packet], survey->flags(packet) & kAnyEntry});
   }
   survey->store.spans = std::move(listing->spans);
-  return table_of(*survey, access, rules.leading_packets);
+  auto table = table_of(*survey, access, rules.leading_packets);
+  account_for_losses(*survey, *table);
+  return table;
 }
 
 }  // namespace torchvid

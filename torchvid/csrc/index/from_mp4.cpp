@@ -3,7 +3,9 @@
 #include <cctype>
 #include <stdexcept>
 #include <string_view>
+#include <utility>
 
+#include "index/heads.h"
 #include "index/opening.h"
 #include "index/ordering.h"
 #include "index/trials.h"
@@ -13,38 +15,57 @@
 namespace torchvid {
 namespace {
 
-// The body of the moov box, or no piece.
-Pieces read_moov(const Access& access) {
+// Holds the parameter sets and messages before a first picture, with the one in which an encoder names its settings.
+constexpr int64_t kFirstPacketHead = 4 << 10;
+
+// The parts of the file that opening it has read. Each is read with what follows, which is often wanted next.
+class Windows {
+ public:
+  explicit Windows(const Access& access) : access(access) {}
+
+  // As much of this as the file holds. It stays valid for as long as this object does.
+  Bytes at(int64_t offset, int64_t size) {
+    constexpr int64_t kSmallestRead = 16 << 10;  // holds the whole index of most short clips
+    const int64_t start = std::min(offset, access.file.size), room = access.file.size - start;
+    size = std::min(size, room);
+    for (const auto& [from, window] : windows_) {
+      const Bytes bytes = window.each[0];
+      if (start >= from && start + size <= from + std::ssize(bytes)) return bytes.subspan(start - from, size);
+    }
+    const int64_t ample = std::min(std::max(size + 2 * kFirstPacketHead, kSmallestRead), room);
+    return windows_.emplace_back(start, access.read(start, ample)).second.each[0].first(size);
+  }
+
+  const Access& access;
+
+ private:
+  std::vector<std::pair<int64_t, Pieces>> windows_;
+};
+
+// The body of the moov box, or nothing.
+Bytes read_moov(Windows& file) {
   constexpr std::string_view kFirstBoxes[] = {"ftyp", "moov", "mdat", "free", "skip", "wide"};
-  constexpr int64_t kHeadSize = 16 << 10;  // holds the whole index of most short clips
   constexpr int64_t kMaxBoxes = 64, kMaxMoovSize = 512 << 20, kLongestHeader = 16;
-  const int64_t file_size = access.file.size;
-  int64_t start = 0;
-  Pieces window = access.read(0, std::min(kHeadSize, file_size));
-  const auto name_at = [&](int64_t offset) {
-    return std::string_view(reinterpret_cast<const char*>(window.each[0].data()) + offset - start + 4, 4);
-  };
-  if (file_size < 8 || !std::ranges::count(kFirstBoxes, name_at(0))) return {};
+  const int64_t file_size = file.access.file.size;
+  if (file_size < 8 || !std::ranges::count(kFirstBoxes, as_text(file.at(0, 8).last(4)))) return {};
+  bool has_items = false;  // which is how AVIF and HEIC hold photos
   for (int64_t offset = 0, boxes = 0; boxes < kMaxBoxes; ++boxes) {
+    if (offset == file_size && has_items) {
+      throw Failure{Failure::kNotAVideo, "it is a still image, and torchvid reads only videos and animations"};
+    }
     if (offset + kLongestHeader > file_size) {
       throw Failure{Failure::kTruncated, "the file ends before its index (the moov box); download it again"};
     }
-    if (offset + kLongestHeader > start + std::ssize(window.each[0])) {
-      window = access.read(start = offset, std::min(kHeadSize, file_size - offset));
-    }
-    ByteReader header(window.each[0].subspan(offset - start));
+    ByteReader header(file.at(offset, kLongestHeader));
     const uint64_t stated = header.big_endian(4);
-    const std::string_view name = name_at(offset);
-    header.take(4);
+    const std::string_view name = as_text(header.take(4));
     const int64_t body = offset + (stated == 1 ? kLongestHeader : 8);
     const uint64_t size = stated == 1 ? header.big_endian(8) : stated ? stated : file_size - offset;
     offset += std::min<uint64_t>(size, file_size + 1);
     const auto is_letter_or_digit = [](char c) { return c > 0 && std::isalnum(c); };
     if (offset < body || !std::ranges::all_of(name, is_letter_or_digit)) return {};
-    if (name != "moov") continue;
-    if (offset > file_size || size > kMaxMoovSize) return {};
-    if (offset > start + std::ssize(window.each[0])) return access.read(body, offset - body);
-    return {{window.each[0].subspan(body - start, offset - body)}, window.owner};
+    has_items |= name == "meta";
+    if (name == "moov") return offset > file_size || size > kMaxMoovSize ? Bytes() : file.at(body, offset - body);
   }
   return {};
 }
@@ -99,66 +120,84 @@ void locate_samples(const Track& track, int64_t file_size, Table& table) {
   table.faults = {{frames, {Failure::kTruncated, "the file is cut short, and holds only the first " + held}}};
 }
 
-// As much of it as the file holds.
-Pieces read_first_packet(const Track& track, const Access& access) {
-  const int64_t offset = std::min(track.samples[0].offset, access.file.size);
-  return access.read(offset, std::min(track.samples[0].size, access.file.size - offset));
+// Whether decoding starts at the first sample and gives one picture there. If not, the index counts too many frames.
+// A keyframe that is damaged keeps its index.
+bool starts_well(int64_t flags, bool has_picture) {
+  return !(flags & (kHidden | kIrregular | kNewFormat | kIpt)) && (flags & kAnyEntry || !has_picture);
 }
 
-std::optional<Setup> setup_from_sequence(const Track& track, const Configuration& configuration, const Colour& colour,
-                                         const Access& access, Table& table) {
-  constexpr int64_t kH264Profile444 = 244;
+std::optional<Setup> setup_from_sequence(const Track& track, Configuration& configuration, const Colour& colour,
+                                         Windows& file, Table& table) {
+  constexpr int64_t kShortestSlice = 4;  // with its NAL header
   const auto& sequence = configuration.format;
   if (!sequence) return std::nullopt;
-  Setup setup{0, configuration.headers,
-              format_of(*sequence, colour, track.header.width, track.header.height, table.limits)};
+  PictureFormat format = format_of(*sequence, colour, track.header.width, track.header.height, table.limits);
   if (sequence->may_code_fields) return std::nullopt;  // a sample may then be half a frame
-  if (sequence->profile == kH264Profile444) {  // FFmpeg needs the encoder's version, which is in the first packet
-    const auto inspector = make_inspector(table.stream.codec, table.stream.length_size, setup.headers);
-    Buffer payload;
-    inspector->inspect(read_first_packet(track, access).each[0], payload);
-    setup.headers = inspector->headers();
-  }
+  const auto is_too_short = [&](const Sample& sample) {
+    return std::cmp_less(sample.size, kShortestSlice + configuration.length_size);
+  };
+  if (std::ranges::any_of(track.samples, is_too_short)) return std::nullopt;
+  const Sample& first = track.samples[0];
+  const Bytes start = file.at(first.offset, std::min(first.size, kFirstPacketHead));
+  const auto read_whole = [&] { return Pieces{{file.at(first.offset, first.size)}}; };
+  const auto [inspector, flags] = inspect_head(table.stream, configuration.headers, start, read_whole);
+  if (!starts_well(flags, flags & kHasSlice)) return std::nullopt;
+  configuration.messages.add(inspector->messages);
+  const auto transfer = configuration.messages.transfer;
+  format.colour.transfer = transfer.value_or(format.colour.transfer);
   table.pixel_aspect = table.pixel_aspect.otherwise({sequence->pixel_width, sequence->pixel_height});
   table.may_hide_reordering = sequence->may_reorder && std::ranges::is_sorted(table.ranks);
-  return setup;
+  return Setup{0, inspector->headers(), format, {}, transfer.value_or(kUnannounced)};
 }
 
 std::optional<Setup> setup_by_decoding(const Track& track, const Configuration& configuration, Colour colour,
-                                       const Access& access, const Table& table) {
-  constexpr int64_t kTopLeftChroma = 2;
+                                       Windows& file, const Table& table) {
   const Bytes record = track.configuration;
   const Stream& stream = table.stream;
   if (stream.codec == Codec::kVp9 && record.size() >= 10 && record[0] == 1) {
     colour = colour.over({.primaries = record[7], .transfer = record[8], .matrix = record[9]});  // version 1 of vpcC
   }
   check_size(track.header.width, track.header.height, table.limits);
-  const Pieces first = read_first_packet(track, access);
-  const auto seen = glimpse(stream, configuration.headers, first.each[0], table.limits);
-  if (!seen) return std::nullopt;
-  Setup setup{0, configuration.headers, format_of(*seen, stream.codec_name, colour, table.limits)};
-  if (stream.codec == Codec::kAv1 && record.size() > 2 && (record[2] & 3) == kTopLeftChroma) {
-    setup.format.chroma_location = kTopLeftChroma;
-  }
+  const Bytes first = file.at(track.samples[0].offset, track.samples[0].size);
   Buffer payload;
-  setup.digest = make_inspector(stream.codec, 0, {})->inspect(first.each[0], payload).flags >> kDigestShift;
-  return setup;
+  const int64_t flags = make_inspector(stream.codec, 0, configuration.headers)->inspect(first, payload).flags;
+  const auto seen = glimpse(stream, configuration.headers, first, table.limits);
+  if (!seen || !starts_well(flags, true)) return std::nullopt;
+  return Setup{
+      0, configuration.headers, format_of(*seen, stream.codec_name, colour, table.limits), {}, flags >> kDigestShift};
 }
 
-std::unique_ptr<Table> table_of(const Track& track, const Access& access, const Limits& limits) {
+// A track that is shown at another size than it is stored at has pixels of that shape, unless it says otherwise.
+Ratio stated_aspect(const TrackHeader& header) {
+  const int64_t width = header.width - header.crop_left - header.crop_right;
+  const int64_t height = header.height - header.crop_top - header.crop_bottom;
+  const Ratio shown{header.shown_width, header.shown_height};
+  const auto is_shown_at = [&](int64_t across, int64_t down) {
+    return shown.numerator == across && shown.denominator == down;
+  };
+  const bool is_stretched = !is_shown_at(width, height) && !is_shown_at(header.width, header.height);
+  const Ratio stretch{shown.numerator * height, shown.denominator * width};
+  return Ratio{header.pixel_width, header.pixel_height}.otherwise(is_stretched ? stretch : Ratio());
+}
+
+std::unique_ptr<Table> table_of(const Track& track, Windows& file, const Limits& limits) {
   const TrackHeader& header = track.header;
   auto table = std::make_unique<Table>();
   if (!order_samples(track, *table)) return nullptr;
-  locate_samples(track, access.file.size, *table);
-  const Configuration configuration = read_configuration(header.codec, track.configuration);
+  locate_samples(track, file.access.file.size, *table);
+  Configuration configuration = read_configuration(header.codec, track.configuration);
   table->stream = Stream::of(header.codec, configuration.length_size);
+  if (header.codec != Codec::kVp9) append(table->stream.extradata, track.configuration);
   table->limits = limits, table->is_claimed = true;
-  table->orientation = Orientation::from_matrix(header.matrix_a, header.matrix_b, header.matrix_c, header.matrix_d);
-  table->pixel_aspect = {header.pixel_width, header.pixel_height};
+  table->pixel_aspect = stated_aspect(header);
   const Colour colour{header.full_range, header.primaries, header.transfer, header.matrix};
-  auto setup = has_parameter_sets(header.codec) ? setup_from_sequence(track, configuration, colour, access, *table)
-                                                : setup_by_decoding(track, configuration, colour, access, *table);
+  auto setup = has_parameter_sets(header.codec) ? setup_from_sequence(track, configuration, colour, file, *table)
+                                                : setup_by_decoding(track, configuration, colour, file, *table);
   if (!setup) return nullptr;
+  check_colour(setup->format);
+  const Turn turn{header.matrix_a, header.matrix_b, header.matrix_c, header.matrix_d};
+  table->orientation = orientation_of(turn, configuration.messages.turn);
+  table->crop = Crop{header.crop_top, header.crop_bottom, header.crop_left, header.crop_right}.within(setup->format);
   table->setups.push_back(std::move(*setup));
   table->claims = {.stream_index = header.stream_index,
                    .time_base = {1, header.timescale},
@@ -174,17 +213,18 @@ std::unique_ptr<Table> table_of(const Track& track, const Access& access, const 
 }  // namespace
 
 std::unique_ptr<Table> table_from_mp4(const Access& access, const OpeningRules& rules) {
-  const Pieces moov = read_moov(access);
+  Windows file(access);
+  const Bytes moov = read_moov(file);
   std::vector<Track> tracks;
   try {
-    if (!moov.each.empty()) tracks = parse_moov(moov.each[0], rules.limits.frames);
+    if (!moov.empty()) tracks = parse_moov(moov, rules.limits.frames);
   } catch (const std::length_error&) {
     check_frame_count(INT64_MAX, rules.limits);
   }
   std::erase_if(tracks, [&](const Track& track) {
     return rules.stream_index && track.header.stream_index != rules.stream_index;
   });
-  return tracks.empty() ? nullptr : table_of(*std::ranges::max_element(tracks, {}, candidacy), access, rules.limits);
+  return tracks.empty() ? nullptr : table_of(*std::ranges::max_element(tracks, {}, candidacy), file, rules.limits);
 }
 
 }  // namespace torchvid

@@ -3,7 +3,7 @@
 #include <list>
 #include <unordered_map>
 
-#include "index/survey.h"
+#include "index/losses.h"
 #include "process.h"
 #include "storage/errands.h"
 
@@ -59,22 +59,28 @@ std::unique_ptr<Table> table_from_demuxer(const Access& access, const OpeningRul
   const auto survey = of_this_process<Errands>().ask<std::shared_ptr<Survey>>(std::move(errand), access.abandoned);
   access.file.require_unchanged();
   auto table = table_of(*survey, access, rules.leading_packets);
+  account_for_losses(*survey, *table);
   table->is_demuxed = true;
   return table;
 }
 
+std::unique_ptr<Table> make_table(const Access& access, const OpeningRules& rules) {
+  auto table = table_from_mp4(access, rules);
+  if (table && rules.distrusts_index) return table_from_samples(*table, access, rules);
+  if (!table && !rules.distrusts_index) table = table_from_listing(access, rules);
+  return table ? std::move(table) : table_from_demuxer(access, rules);
+}
+
 }  // namespace
 
+// The two tables of a file are cached apart, so that what one request has found out changes no other's answer.
 SharedTable find_table(const Access& access, const OpeningRules& rules) {
+  if (access.file.identity.empty()) return make_table(access, rules);
   TableCache& cache = lasting<TableCache>;
-  const bool may_be_cached = !access.file.identity.empty();
-  const std::string key = (rules.stream_index ? std::to_string(*rules.stream_index) : "") + ":" + access.file.identity;
-  SharedTable table = may_be_cached ? cache.get(key) : nullptr;
-  if (table && (table->is_demuxed || !rules.distrusts_index)) return table;
-  table = rules.distrusts_index ? nullptr : table_from_mp4(access, rules);
-  if (!table && !rules.distrusts_index) table = table_from_listing(access, rules);
-  if (!table) table = table_from_demuxer(access, rules);
-  if (may_be_cached) cache.put(key, table);
+  const std::string key = (rules.stream_index ? std::to_string(*rules.stream_index) : "") +
+                          (rules.distrusts_index ? "!" : ":") + access.file.identity;
+  SharedTable table = cache.get(key);
+  if (!table) cache.put(key, table = make_table(access, rules));
   return table;
 }
 

@@ -11,8 +11,7 @@ struct OpeningRules {
   bool briefly = false;                 // for one request
   bool distrusts_index = false;         // learn the table from the packets
   Limits limits;
-  int64_t leading_packets = 0;    // see table_of
-  bool rounds_durations = false;  // see list_matroska
+  int64_t leading_packets = 0;  // see table_of
 };
 
 struct Video {
@@ -29,5 +28,8 @@ int64_t count_cached_tables();
 // Each gives null if the file is not of its kind, or if anything about it is out of the ordinary.
 std::unique_ptr<Table> table_from_mp4(const Access& access, const OpeningRules& rules);
 std::unique_ptr<Table> table_from_listing(const Access& access, const OpeningRules& rules);  // Matroska, WebM and AVI
+
+// The same frames as `claimed`, at the same times, with everything else learnt from its packets.
+std::unique_ptr<Table> table_from_samples(const Table& claimed, const Access& access, const OpeningRules& rules);
 
 }  // namespace torchvid

@@ -64,7 +64,8 @@ std::optional<Numbers> sort_by_count(const Survey& survey, const Numbers& all, c
     if (leads && is_splice(survey, pictures, start)) return std::nullopt;
     keys.emplace_back(start, count_of(packet));
   }
-  if (digests.size() > 1) return std::nullopt;  // FFmpeg may drop the picture that waits when the format changes
+  // FFmpeg may drop the picture that waits when the format changes.
+  if (digests.size() > 1 && !has_parameter_sets(survey.stream.codec)) return std::nullopt;
   const auto key_at = [&](int64_t at) { return keys[at]; };
   const Numbers positions = sorted_positions(keys.size(), key_at);
   if (std::ranges::adjacent_find(positions, {}, key_at) != positions.end()) return std::nullopt;

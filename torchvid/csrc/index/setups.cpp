@@ -53,6 +53,18 @@ Formats formats_of_keyframes(const Survey& survey, const Colour& probed, const A
   return formats;
 }
 
+// The transfer functions that messages announce, by the packet from which each is in force.
+std::map<int64_t, int64_t> announced_transfers(const Survey& survey) {
+  if (!has_parameter_sets(survey.stream.codec)) return {};
+  int64_t current = survey.first_messages.transfer.value_or(kUnannounced);
+  std::map<int64_t, int64_t> changes{{0, current}};
+  for (int64_t packet = 1; packet < survey.size(); ++packet) {
+    const int64_t transfer = survey.flags(packet) >> kDigestShift;
+    if (transfer && transfer != current) changes[packet] = current = transfer;
+  }
+  return changes;
+}
+
 template <typename Value>
 void update(Value& value, const std::map<int64_t, Value>& changes, int64_t packet) {
   if (const auto change = changes.find(packet); change != changes.end()) value = change->second;
@@ -65,17 +77,20 @@ std::vector<Setup> find_setups(const Survey& survey, const Access& access) {
   Setup setup{.format = format_of(survey.probe.first, survey.stream.codec_name, probed, survey.limits)};
   const Formats formats = has_parameter_sets(survey.stream.codec) ? formats_of_sequences(survey, setup.format, probed)
                                                                   : formats_of_keyframes(survey, probed, access);
+  const auto transfers = announced_transfers(survey);
   std::set<int64_t> packets;
   const auto note = [&](const auto& changes) {
     for (const auto& change : changes) packets.insert(change.first);
   };
-  note(survey.headers), note(survey.palettes), note(formats);
+  note(survey.headers), note(survey.palettes), note(formats), note(transfers);
   std::vector<Setup> setups;
   for (const int64_t packet : packets) {
     setup.first_packet = packet;
     update(setup.headers, survey.headers, packet), update(setup.palette, survey.palettes, packet);
-    update(setup.format, formats, packet);
-    setups.push_back(setup);
+    update(setup.format, formats, packet), update(setup.digest, transfers, packet);
+    PictureFormat& format = setups.emplace_back(setup).format;
+    if (setup.digest && setup.digest != kUnannounced) format.colour.transfer = setup.digest;
+    check_colour(format);
   }
   return setups;
 }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <utility>
 
 #include "index/clock.h"
 #include "index/ordering.h"
@@ -10,6 +11,22 @@
 
 namespace torchvid {
 namespace {
+
+// Flags the packets at which data is missing as damaged, and returns them.
+Numbers flag_losses(Survey& survey) {
+  Numbers packets;
+  survey.marks[0].is_corrupt |= survey.probe.shortfall.lacks_start && !(survey.flags(0) & kAnyEntry);
+  for (int64_t packet = 0; packet < survey.size(); ++packet) {
+    const PacketMarks& marks = survey.marks[packet];
+    int64_t& flags = survey.facts[packet].flags;
+    if (!marks.is_corrupt && !(flags & kLacksReference)) continue;
+    // What the demuxer makes of the remains has no time. If it was a picture after all, the times around it will say.
+    const bool is_remnant = marks.is_corrupt && marks.ticks == kNoTicks && survey.marks[0].ticks != kNoTicks;
+    flags = kDamaged | (is_remnant ? kHidden : flags);
+    packets.push_back(packet);
+  }
+  return packets;
+}
 
 void set_times(const Survey& survey, Table& table) {
   const Probe& probe = survey.probe;
@@ -20,6 +37,11 @@ void set_times(const Survey& survey, Table& table) {
     const PacketMarks& marks = survey.marks[packet];
     times.push_back(marks.ticks == kNoTicks ? std::nullopt : std::optional(in_seconds(marks.ticks)));
     table.durations.push_back(in_seconds(marks.duration));
+  }
+  // Frames whose order is in doubt would seem to go back in time, unless all times are there to be sorted.
+  if (std::count(times.begin(), times.end(), std::nullopt)) {
+    for (const auto& [frames, failure] : table.faults)
+      std::fill(&times[frames.first], &times[frames.stop - 1] + 1, std::nullopt);
   }
   table.pts = frame_times(times, probe.period);
   table.end = table.pts.back() + (table.durations.back() > 0 ? table.durations.back() : probe.period);
@@ -54,13 +76,17 @@ Survey::Survey(Stream described, Bytes record, const Limits& limits) : stream(st
   if (configuration.format) check_size(configuration.format->width, configuration.format->height, limits);
   stream.length_size = configuration.length_size;
   inspector_ = make_inspector(stream.codec, stream.length_size, configuration.headers);
-  headers[0] = std::move(configuration.headers);
+  headers[0] = std::move(configuration.headers), first_messages = configuration.messages;
 }
 
 Bytes Survey::take(Bytes packet) {
   check_frame_count(size() + 1, limits);
   payload_.clear();
-  const PacketFacts found = inspector_->inspect(packet, payload_);
+  PacketFacts found = inspector_->inspect(packet, payload_);
+  if (found.flags & kIpt) refuse_dolby_vision();
+  if (found.flags & kAnyEntry && !std::exchange(entry_order_, found.order)) first_messages.add(inspector_->messages);
+  // Pictures that are shown before their entry lack references wherever a stream starts or is joined there.
+  if (found.order < entry_order_) found.flags &= ~kLacksReference;
   if (found.flags & kNewHeaders) headers[size()] = inspector_->headers();
   facts.push_back(found), total_bytes += packet.size();
   return payload_;
@@ -80,10 +106,12 @@ std::unique_ptr<Table> table_of(Survey& survey, const Access& access, int64_t le
   // FFmpeg clears the flag of a keyframe that it cannot parse, and these containers start with one.
   survey.marks[0].is_key |= survey.stream.length_size && survey.flags(0) & kDamaged;
   auto table = std::make_unique<Table>();
+  table->corrupt_packets = flag_losses(survey);
   table->stream = survey.stream, table->claims = survey.probe.claims, table->limits = survey.limits;
-  table->orientation = orientation_of(survey.probe.first);
+  table->orientation = orientation_of(turn_of(survey.probe.first), survey.first_messages.turn);
   table->pixel_aspect = survey.probe.pixel_aspect;
   table->setups = find_setups(survey, access);
+  table->crop = survey.probe.crop.within(table->setups[0].format);
   table->store = std::move(survey.store);
   table->intact_packets = survey.size();
   const Ordering ordering = find_order(survey, leading_packets, [&](int64_t count) {
@@ -94,9 +122,6 @@ std::unique_ptr<Table> table_of(Survey& survey, const Access& access, int64_t le
   table->entries = ordering.entries, table->is_irregular = ordering.is_irregular;
   set_frames(survey, ordering, *table);
   set_times(survey, *table);
-  for (int64_t packet = 0; packet < survey.size(); ++packet) {
-    if (survey.marks[packet].is_corrupt) table->corrupt_packets.push_back(packet);
-  }
   return table;
 }
 

@@ -16,7 +16,14 @@ struct PacketMarks {
   int64_t duration = 0;
   int64_t is_key = 0;      // which is often wrong
   int64_t is_cut = 0;      // hidden by an edit list
-  int64_t is_corrupt = 0;  // some of its bytes are missing
+  int64_t is_corrupt = 0;  // data is missing in it, or just after it
+};
+
+// What the container's framing shows to be missing at its ends. Mirrored by torchvid.engine.losses.
+struct Shortfall {
+  bool lacks_start = false, lacks_end = false;  // packets
+  bool is_short = false;                        // the file is, whether or not that has cost packets
+  std::optional<double> stated_end;             // seconds
 };
 
 // What the container and the first picture say about the whole stream.
@@ -24,8 +31,10 @@ struct Probe {
   Claims claims;
   Glimpse first;
   Ratio pixel_aspect;
+  Crop crop = {};
   double period = 0;  // the seconds between frames that have no times
   bool is_intra_only = false;
+  Shortfall shortfall = {};
 };
 
 class Survey {
@@ -46,6 +55,7 @@ class Survey {
   const Limits limits;
   std::vector<PacketFacts> facts;
   int64_t total_bytes = 0;
+  Messages first_messages;                      // the record's, and those of the first entry over them
   std::map<int64_t, Buffer> headers, palettes;  // by the packet from which each is in force
 
   // Whoever finds the packets fills these in.
@@ -56,6 +66,7 @@ class Survey {
  private:
   std::unique_ptr<Inspector> inspector_;
   Buffer payload_;
+  std::optional<int64_t> entry_order_;
 };
 
 // Builds the table from the bitstream, and where that cannot tell, by decoding. The pictures that are shown before an

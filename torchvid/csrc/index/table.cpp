@@ -76,14 +76,22 @@ int64_t Table::first_rank_from(int64_t entry) const {
   return entry == entries[0] ? std::min(ranks[entry], ranks[packet_of_frame[0]]) : ranks[entry];
 }
 
-Failure Table::damage(int64_t packet, const std::string& evidence) const {
-  const bool is_cut = !corrupt_packets.empty() && packet == corrupt_packets.back() && packet == packet_count() - 1;
+std::array<int64_t, 2> Table::cropped_size() const {
+  const PictureFormat& first = setups[0].format;
+  return {first.height - crop.top - crop.bottom, first.width - crop.left - crop.right};
+}
+
+Failure Table::damage(int64_t packet, std::string evidence) const {
+  const bool lacks_data = std::ranges::binary_search(corrupt_packets, packet);
+  const bool is_cut = lacks_data && packet == packet_count() - 1;
+  if (lacks_data || evidence.empty()) {
+    evidence = is_cut ? "the file is cut short in it" : lacks_data ? "data is missing there" : "it is malformed";
+  }
   const auto frame = std::ranges::find(packet_of_frame, packet);
   const std::string where = frame == packet_of_frame.end() ? "packet " + std::to_string(packet)
                                                            : "frame " + std::to_string(frame - packet_of_frame.begin());
-  return {is_cut ? Failure::kTruncated : Failure::kDamaged, where + " is damaged (" +
-                                                                (is_cut ? "the file is cut short in it" : evidence) +
-                                                                "), and the frames asked for depend on it"};
+  return {is_cut ? Failure::kTruncated : Failure::kDamaged,
+          where + " is damaged (" + evidence + "), which spoils the frames that depend on it"};
 }
 
 }  // namespace torchvid

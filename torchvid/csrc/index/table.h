@@ -29,7 +29,7 @@ struct Setup {
   Buffer headers;
   PictureFormat format;
   Buffer palette = {};
-  int64_t digest = 0;  // of the headers that `format` was learnt from, where the codec has no parameter sets
+  int64_t digest = 0;  // what the flags of its entries hold from kDigestShift up
 };
 
 // What the container says, which nothing relies on. Mirrored by torchvid.engine.records.
@@ -42,7 +42,7 @@ struct Claims {
   std::optional<int64_t> bit_rate;
 };
 
-// Frames that keep their indices but cannot be given.
+// Something wrong with the file, and the frames, if any, that keep their indices but cannot be given for it.
 struct Fault {
   Range frames;
   Failure failure;
@@ -70,15 +70,18 @@ struct Table {
   // One past the last packet of a picture. The second of two fields may have a packet to itself.
   int64_t stop_after(int64_t packet) const;
   const Setup& setup_at(int64_t packet) const;
+  // The height and the width of a frame before it is turned.
+  std::array<int64_t, 2> cropped_size() const;
   // Pictures shown before this rank do not decode from `entry`.
   int64_t first_rank_from(int64_t entry) const;
-  // For a request that needs a damaged packet.
-  Failure damage(int64_t packet, const std::string& evidence) const;
+  // For a damaged packet. Without `evidence`, the damage is what the container or the packet's headers show.
+  Failure damage(int64_t packet, std::string evidence = "") const;
 
   Stream stream;
   Claims claims;
   Limits limits;
   std::vector<Setup> setups;
+  Crop crop;
   Orientation orientation;
   Ratio pixel_aspect;
   Store store;
@@ -87,7 +90,7 @@ struct Table {
   Numbers packet_of_frame;
   Numbers entries;             // the packets at which decoding can start; no frame comes from a packet before the first
   int64_t intact_packets = 0;  // how many lie within the file
-  Numbers corrupt_packets;     // those in which the demuxer found bytes to be missing
+  Numbers corrupt_packets;     // those in, before or after which data is missing
   std::vector<Fault> faults;
 
   // As in torchvid.timeline.Timeline.
@@ -102,7 +105,7 @@ struct Table {
   bool is_demuxed = false;           // by FFmpeg, and not by torchvid
   int64_t packets_decoded = 0;       // to find out their order
 
-  mutable std::atomic<int64_t> plain_entries = 0;  // how many of the first are known to change no parameter set
+  mutable std::atomic<int64_t> plain_entries = 1;  // how many of the first are known to keep the first setup
 };
 
 }  // namespace torchvid

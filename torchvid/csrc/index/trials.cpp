@@ -32,7 +32,7 @@ int64_t option(libav::Context* context, const char* name) {
 }
 
 Glimpse describe(const libav::Frame& frame, libav::Context* context, const FfmpegTags& container) {
-  Glimpse seen{frame.width, frame.height, libav::layout_of(frame.format).name,
+  Glimpse seen{frame.width, frame.height, libav::layout_of(frame.format).name, frame.chroma_location - 1,
                FfmpegTags{frame.range, frame.primaries, frame.transfer, frame.matrix}};
   // Some decoders overwrite a tag even where the bitstream has none.
   const Colour mixed = FfmpegTags{option(context, "color_range"), option(context, "color_primaries"),

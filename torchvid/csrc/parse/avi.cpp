@@ -20,12 +20,10 @@ Bytes part(Bytes bytes, size_t offset, size_t size) {
 }
 
 int64_t field(Bytes bytes, size_t offset, size_t width = 4) {
-  int64_t value = 0;
-  for (int shift = 0; const int64_t byte : part(bytes, offset, width)) value |= byte << shift, shift += 8;
-  return value;
+  return ByteReader(part(bytes, offset, width)).little_endian(width);
 }
 
-Name name_at(Bytes bytes, size_t offset) { return {reinterpret_cast<const char*>(part(bytes, offset, 4).data()), 4}; }
+Name name_at(Bytes bytes, size_t offset) { return as_text(part(bytes, offset, 4)); }
 
 // A 64-bit field, which must be a place in the file.
 int64_t offset_at(Bytes bytes, size_t offset, int64_t file_size) {

@@ -6,6 +6,9 @@
 #include <map>
 #include <utility>
 
+#include "parse/av1_obus.h"
+#include "parse/superframes.h"
+#include "parse/tile_syntax.h"
 #include "parse/units.h"
 
 namespace torchvid {
@@ -61,46 +64,34 @@ int64_t classify_vp9_frame(Bytes frame) {
   return (is_key ? kClosedEntry | digest_vp9_format(bits, profile) : 0) | (is_shown ? 0 : kHidden);
 }
 
-// VP9 specification, annex B: a superframe ends with the sizes of its frames.
 int64_t classify_vp9(Bytes packet) {
-  const uint8_t marker = packet.empty() ? 0 : packet.back();
-  const size_t frames = (marker & 7) + 1, width = (marker >> 3 & 3) + 1, index_size = 2 + frames * width;
-  if (marker >> 5 != 6 || index_size > packet.size() || packet[packet.size() - index_size] != marker) {
-    return classify_vp9_frame(packet);
-  }
-  ByteReader data(packet.first(packet.size() - index_size)), sizes(packet.last(index_size - 1));
   int64_t flags = 0;
-  int shown = 0;
-  for (size_t i = 0; i < frames; ++i) {
-    uint64_t size = 0;
-    for (size_t byte = 0; byte < width; ++byte) size |= sizes.big_endian(1) << 8 * byte;
-    const int64_t frame = classify_vp9_frame(data.take(size));
-    flags |= frame & (i == 0 ? ~kHidden : kDamaged);
+  int frames = 0, shown = 0;
+  for_each_vp9_frame(packet, [&](Bytes bytes) {
+    const int64_t frame = classify_vp9_frame(bytes) | has_hole(bytes) * kDamaged;
+    flags |= frame & (frames++ == 0 ? ~kHidden : kDamaged);
     shown += !(frame & kHidden);
-  }
+  });
   return flags & kDamaged ? flags : flags | (shown == 0 ? kHidden : shown > 1 ? kIrregular : 0);
 }
 
-// AV1 specification, 5.3 and 5.9. A packet is a temporal unit, which shows one frame.
+// AV1 specification, 5.9. A packet is a temporal unit, which shows one frame.
 int64_t classify_av1(Bytes packet) {
-  constexpr int kSequenceHeader = 1, kFrameHeader = 3, kFrame = 6;
-  ByteReader reader(packet);
   bool has_only_keyframes = false;
-  int64_t entry = kClosedEntry;
-  while (!reader.rest().empty()) {
-    const uint64_t header = reader.big_endian(1), type = header >> 3 & 15;
-    if (header == 0 || header >> 7) return kDamaged;
-    reader.take(header >> 2 & 1);  // extension
-    const Bytes body = reader.take(header >> 1 & 1 ? reader.leb128() : reader.rest().size());
-    if (body.empty()) continue;
-    if (type == kSequenceHeader) {
-      has_only_keyframes = body[0] >> 3 & 1;
-      entry = kClosedEntry | Digest().add(body).as_flags();
+  int64_t entry = kClosedEntry, damage = 0;
+  std::optional<int64_t> flags;  // of its first frame
+  const bool is_whole = for_each_obu(packet, [&](const Obu& unit) {
+    if (unit.type == Obu::kFrame || unit.type == Obu::kTileGroup) damage |= has_hole(unit.body) * kDamaged;
+    if (unit.body.empty() || flags) return;
+    if (unit.type == Obu::kSequenceHeader) {
+      has_only_keyframes = unit.body[0] >> 3 & 1;
+      entry = kClosedEntry | Digest().add(unit.body).as_flags();
     }
-    const bool is_shown_keyframe = body[0] >> 4 == 1;
-    if (type == kFrameHeader || type == kFrame) return has_only_keyframes || is_shown_keyframe ? entry : 0;
-  }
-  return reader.ok() ? kHidden : kDamaged;
+    const bool is_shown_keyframe = unit.body[0] >> 4 == 1;
+    if (unit.type == Obu::kFrameHeader || unit.type == Obu::kFrame)
+      flags = has_only_keyframes || is_shown_keyframe ? entry : 0;
+  });
+  return flags.value_or(is_whole ? kHidden : kDamaged) | damage;
 }
 
 int64_t classify_other(Bytes) { return kIrregular; }

@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "codec.h"
+#include "parse/messages.h"
 #include "parse/parameter_sets.h"
 
 namespace torchvid {
@@ -19,12 +20,18 @@ enum PacketFlag : int64_t {
   kNewHeaders = 1 << 7,          // an entry at which headers() has changed since the entry before
   kOwnHeaders = 1 << 8,          // it carries a sequence parameter set
   kDroppableIfLeading = 1 << 9,  // it may be left out only where it is shown before the entry
+  kLacksReference = 1 << 10,     // a picture that it may refer to has been lost
+  kSuspect = 1 << 11,            // it may be damaged in a way that only FFmpeg reports
+  kIpt = 1 << 12,                // its picture is Dolby Vision's own, and not YCbCr
+  kHasSlice = 1 << 13,           // H.264 and HEVC: the headers before its picture have all been seen
   kAnyEntry = kClosedEntry | kOpenEntry,
 };
 
-// Where a codec has no parameter sets, the flags of an entry hold from this bit up a digest of the headers that
-// describe its picture, or zero if it has none. Entries with equal digests have equal formats.
+// The flags of an entry hold from this bit up what describes its picture outside parameter sets, or zero if nothing
+// does. In H.264 and HEVC that is the code of the transfer function that a message announces, or kUnannounced once a
+// new sequence has none. Elsewhere it is a digest of the headers, and entries with equal digests have equal formats.
 constexpr int kDigestShift = 32;
+constexpr int64_t kUnannounced = 2;
 
 struct PacketFacts {
   int64_t flags = 0;
@@ -43,6 +50,9 @@ class Inspector {
 
   // Lets another inspector, made with this and with headers(), carry on from here.
   int64_t last_order = 0;
+
+  // What the messages of the last packet said.
+  Messages messages;
 };
 
 std::unique_ptr<Inspector> make_inspector(Codec codec, size_t length_size, Bytes headers);
@@ -52,6 +62,7 @@ struct Configuration {
   size_t length_size = 0;
   Buffer headers;
   std::optional<SequenceFormat> format;
+  Messages messages;
 };
 
 // Reads an avcC, hvcC or av1C record, or bare headers of those codecs. Other codecs have an empty configuration.

@@ -44,8 +44,8 @@ struct Listing {
 using PacketVisitor = std::function<void(const Listing& so_far, Bytes packet)>;
 
 // Each says what FFmpeg's demuxer would, or nothing if the file is at all out of the ordinary. Whatever `file` or
-// `visit` throws passes through, except Unusual. Durations are rounded to the nearest tick, or else down.
-std::optional<Listing> list_matroska(ByteSource& file, bool rounds_durations, const PacketVisitor& visit);
+// `visit` throws passes through, except Unusual.
+std::optional<Listing> list_matroska(ByteSource& file, const PacketVisitor& visit);
 std::optional<Listing> list_avi(ByteSource& file, const PacketVisitor& visit);
 
 struct Unusual {};  // makes those two return nothing

@@ -1,42 +1,17 @@
-// RFC 9559, on the EBML of RFC 8794.
 #include <algorithm>
-#include <bit>
 #include <string_view>
 #include <utility>
 
+#include "parse/ebml.h"
 #include "parse/listing.h"
 
 namespace torchvid {
 namespace {
 
-// clang-format off
-enum Id : uint64_t {
-  kEbml = 0x1a45dfa3, kSegment = 0x18538067, kVoid = 0xec, kChecksum = 0xbf,
-  kInfo = 0x1549a966, kTracks = 0x1654ae6b, kCluster = 0x1f43b675, kSeekHead = 0x114d9b74, kCues = 0x1c53bb6b,
-  kTags = 0x1254c367, kChapters = 0x1043a770, kTimestampScale = 0x2ad7b1,
-  kTrackEntry = 0xae, kTrackNumber = 0xd7, kTrackType = 0x83, kCodecId = 0x86, kCodecPrivate = 0x63a2,
-  kDefaultDuration = 0x23e383, kVideo = 0xe0, kCodecDelay = 0x56aa, kContentEncodings = 0x6d80,
-  kTrackTimestampScale = 0x23314f, kBlockAdditionMapping = 0x41e4, kTrackOperation = 0xe2,
-  kPixelWidth = 0xb0, kPixelHeight = 0xba, kDisplayWidth = 0x54b0, kDisplayHeight = 0x54ba, kDisplayUnit = 0x54b2,
-  kFlagInterlaced = 0x9a, kFieldOrder = 0x9d, kColour = 0x55b0,
-  kMatrix = 0x55b1, kRange = 0x55b9, kTransfer = 0x55ba, kPrimaries = 0x55bb,
-  kTimestamp = 0xe7, kPosition = 0xa7, kPrevSize = 0xab, kSimpleBlock = 0xa3, kBlockGroup = 0xa0, kBlock = 0xa1,
-  kBlockDuration = 0x9b, kReferenceBlock = 0xfb, kDiscardPadding = 0x75a2,
-};
-// clang-format on
+using namespace ebml;
 
 constexpr int64_t kNanoseconds = 1'000'000'000, kLongestSide = 1 << 16;
 constexpr size_t kFewestPackets = 18;  // from which FFmpeg can tell a rate, and more than any codec reorders
-
-// A variable-length integer, with the bit that marks its length.
-uint64_t read_marked(ByteReader& reader) {
-  expect(!reader.rest().empty() && reader.rest()[0] != 0);
-  const uint64_t value = reader.big_endian(std::countl_zero(reader.rest()[0]) + 1);
-  expect(reader.ok());
-  return value;
-}
-
-uint64_t unmarked(uint64_t value) { return value ^ std::bit_floor(value); }
 
 struct Element {
   uint64_t id;
@@ -46,14 +21,11 @@ struct Element {
 // `start` holds the first bytes of `room`, which is what remains of the parent.
 Element read_element(Bytes start, Span room) {
   ByteReader reader(start);
-  const uint64_t id = read_marked(reader), size = read_marked(reader);
-  const int64_t header = start.size() - reader.rest().size(), most = room.size - header;
-  const bool is_unsized = std::has_single_bit(size + 1);
-  expect(is_unsized ? id == kSegment : std::cmp_less_equal(unmarked(size), most));
-  return {id, {room.offset + header, is_unsized ? most : static_cast<int64_t>(unmarked(size))}};
+  const auto header = read_header(reader);
+  const int64_t length = start.size() - reader.rest().size(), most = room.size - length;
+  expect(header && (header->size ? *header->size <= most : header->id == kSegment));
+  return {header->id, {room.offset + length, header->size.value_or(most)}};
 }
-
-bool is_filler(uint64_t id) { return id == kVoid || id == kChecksum; }
 
 template <typename Visit>
 void for_each_element(Bytes parent, Visit visit) {
@@ -106,7 +78,7 @@ int64_t integer_or(Bytes parent, Id id, int64_t otherwise, uint64_t limit = kNan
 }
 
 Codec codec_named(Bytes id) {
-  const std::string_view name(reinterpret_cast<const char*>(id.data()), id.size());
+  const std::string_view name = as_text(id);
   if (name == "V_MPEG4/ISO/AVC") return Codec::kH264;
   if (name == "V_MPEGH/ISO/HEVC") return Codec::kHevc;
   if (name == "V_VP8") return Codec::kVp8;
@@ -141,8 +113,7 @@ void read_video(Bytes video, ListedTrack& track) {
 
 class Lister {
  public:
-  Lister(ByteSource& file, bool rounds_durations, const PacketVisitor& visit)
-      : file_(file), rounds_durations_(rounds_durations), visit_(visit) {}
+  Lister(ByteSource& file, const PacketVisitor& visit) : file_(file), visit_(visit) {}
 
   Listing list() {
     bool has_segment = false;
@@ -266,7 +237,7 @@ class Lister {
 
   void add_duration(int64_t duration) {
     const int64_t period = listing_.track.period_numerator, tick = listing_.track.tick_numerator;
-    if (!duration) duration = period / tick + (rounds_durations_ && period % tick >= tick - period % tick);
+    if (!duration) duration = period / tick + (period % tick >= tick - period % tick);
     expect((duration > 0) == (period > 0));
     listing_.durations.push_back(duration);
   }
@@ -300,7 +271,6 @@ class Lister {
   bool is_track(int64_t number) const { return std::ranges::find(numbers_, number) != numbers_.end(); }
 
   ByteSource& file_;
-  bool rounds_durations_;
   const PacketVisitor& visit_;
   Listing listing_;
   std::vector<int64_t> numbers_;
@@ -309,8 +279,8 @@ class Lister {
 
 }  // namespace
 
-std::optional<Listing> list_matroska(ByteSource& file, bool rounds_durations, const PacketVisitor& visit) try {
-  return Lister(file, rounds_durations, visit).list();
+std::optional<Listing> list_matroska(ByteSource& file, const PacketVisitor& visit) try {
+  return Lister(file, visit).list();
 } catch (const Unusual&) {
   return std::nullopt;
 }

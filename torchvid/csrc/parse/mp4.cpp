@@ -1,6 +1,7 @@
 #include "parse/mp4.h"
 
 #include <algorithm>
+#include <cmath>
 #include <optional>
 #include <stdexcept>
 #include <string_view>
@@ -16,8 +17,6 @@ struct OutOfTheOrdinary {};
 void require(bool condition) {
   if (!condition) throw OutOfTheOrdinary();
 }
-
-std::string_view as_text(Bytes bytes) { return {reinterpret_cast<const char*>(bytes.data()), bytes.size()}; }
 
 template <typename Visit>
 void for_each_box(Bytes parent, Visit visit) {
@@ -93,6 +92,11 @@ void read_track_header(FullBox tkhd, TrackHeader& header) {
   tkhd.take(3 * tkhd.time_width + 24);
   const Matrix matrix = read_matrix(tkhd);
   header.matrix_a = matrix.a, header.matrix_b = matrix.b, header.matrix_c = matrix.c, header.matrix_d = matrix.d;
+  tkhd.take(16);
+  header.shown_width = tkhd.big_endian(4) >> 16, header.shown_height = tkhd.big_endian(4) >> 16;
+  // A matrix that stretches the picture makes its pixels wider or narrower.
+  const double across = std::hypot(matrix.a, matrix.c), down = std::hypot(matrix.b, matrix.d);
+  require(std::abs(across - down) <= 0.01 * down);
 }
 
 void read_colour(ByteReader colr, TrackHeader& header) {
@@ -101,6 +105,26 @@ void read_colour(ByteReader colr, TrackHeader& header) {
   header.primaries = colr.big_endian(2), header.transfer = colr.big_endian(2), header.matrix = colr.big_endian(2);
   if (kind == "nclx") header.full_range = colr.big_endian(1) >> 7;
 }
+
+// Takes an aperture of whole pixels that lies within the picture. Its offsets are those of its centre.
+void read_aperture(ByteReader clap, TrackHeader& header) {
+  const auto read_halves = [&] {
+    const int64_t numerator = static_cast<int32_t>(clap.big_endian(4)), denominator = clap.big_endian(4);
+    require(denominator > 0 && 2 * numerator % denominator == 0);
+    return 2 * numerator / denominator;
+  };
+  const int64_t width = read_halves(), height = read_halves(), across = read_halves(), down = read_halves();
+  const auto set_margins = [](int64_t spare, int64_t offset, int64_t& before, int64_t& after) {
+    before = (spare + 2 * offset) / 4, after = (spare - 2 * offset) / 4;
+    require(before >= 0 && after >= 0 && 2 * (before + after) == spare);
+  };
+  require(width > 0 && height > 0);
+  set_margins(2 * header.width - width, across, header.crop_left, header.crop_right);
+  set_margins(2 * header.height - height, down, header.crop_top, header.crop_bottom);
+}
+
+// Whether Dolby Vision's record says that the pictures suit other players too.
+bool has_compatible_base(ByteReader record) { return record.big_endian(5) >> 4 & 15; }
 
 void read_description(FullBox stsd, Track& track) {
   constexpr struct {
@@ -122,6 +146,8 @@ void read_description(FullBox stsd, Track& track) {
     for_each_box(entry.rest(), [&](std::string_view name, Bytes extension) {
       ByteReader fields(extension);
       if (name == "colr") read_colour(fields, header);
+      if (name == "clap") read_aperture(fields, header);
+      if (name == "dvcC" || name == "dvvC" || name == "dvwC") require(has_compatible_base(fields));
       if (name == "pasp") header.pixel_width = fields.big_endian(4), header.pixel_height = fields.big_endian(4);
     });
   }

@@ -16,7 +16,9 @@ struct TrackHeader {
   int64_t total_bytes = 0;
   int64_t width = 0, height = 0;
   int64_t matrix_a = 0, matrix_b = 0, matrix_c = 0, matrix_d = 0;
+  int64_t shown_width = 0, shown_height = 0;  // before rotation
   int64_t pixel_width = 0, pixel_height = 0;
+  int64_t crop_top = 0, crop_bottom = 0, crop_left = 0, crop_right = 0;
   int64_t full_range = -1, primaries = 2, transfer = 2, matrix = 2;
 };
 

@@ -1,17 +1,19 @@
 // The inspector for H.264 and HEVC. It rewrites packets with start codes and keeps only the base layer.
 #include <algorithm>
+#include <charconv>
 #include <map>
 #include <string_view>
 #include <utility>
 
 #include "parse/inspector.h"
+#include "parse/references.h"
 #include "parse/units.h"
 
 namespace torchvid {
 namespace {
 
 // The kinds of header come first, in the order in which a decoder needs them.
-enum class Kind { kVideoSet, kSequenceSet, kPictureSet, kMessages, kSlice, kEndOfSequence, kUnused };
+enum class Kind { kVideoSet, kSequenceSet, kPictureSet, kMessages, kSlice, kEndOfSequence, kDolbyVision, kUnused };
 
 struct Unit {
   Kind kind = Kind::kUnused;
@@ -45,33 +47,23 @@ Unit read_hevc_unit(Bytes bytes) {
   if (unit.type == 33) unit.kind = Kind::kSequenceSet;
   if (unit.type == 34) unit.kind = Kind::kPictureSet;
   if (unit.type == 36 || unit.type == 37) unit.kind = Kind::kEndOfSequence;
+  if (unit.type == 39) unit.kind = Kind::kMessages;
+  if (unit.type == 62) unit.kind = Kind::kDolbyVision;
   return unit;
 }
 
-// Whether an H.264 SEI unit says that every picture shown from here on decodes exactly.
-bool announces_recovery(Bytes body) {
-  constexpr uint32_t kRecoveryPoint = 6;
-  BitReader bits(body, BitReader::kNalUnit);
-  const auto extended_byte = [&] {
-    uint32_t sum = 0, byte = 0;
-    do sum += byte = bits.bits(8);
-    while (byte == 255);
-    return sum;
-  };
-  while (bits.ok()) {
-    const uint32_t type = extended_byte(), size = extended_byte();
-    if (type == kRecoveryPoint) return bits.golomb() == 0 && bits.flag() && bits.ok();
-    for (uint32_t i = 0; i < size && bits.ok(); ++i) bits.bits(8);
-  }
-  return false;
+// FFmpeg works around the faults of x264 before version 151, which it knows from a message in the first packet.
+bool names_old_x264(Bytes unit) {
+  constexpr std::string_view kLead = "x264 - core ";
+  const std::string_view text = as_text(unit);
+  const size_t at = text.find(kLead);
+  int version = 0;
+  if (at != text.npos) std::from_chars(text.data() + at + kLead.size(), text.data() + text.size(), version);
+  return version > 0 && version < 151;
 }
 
-// Three zeros cannot occur in a slice, except before a start code that a careless muxer left there.
-bool has_zeroed_block(Bytes slice) {
-  const Bytes after = slice.subspan(find_zeros_then(slice, 0));
-  const auto next = std::ranges::find_if(after, [](uint8_t byte) { return byte != 0; });
-  return next != after.end() && *next != 1;
-}
+// Three zeros cannot occur in a slice.
+bool has_zeroed_block(Bytes slice) { return find_zeros_then(slice, 0) < slice.size(); }
 
 class NalInspector : public Inspector {
  public:
@@ -82,7 +74,7 @@ class NalInspector : public Inspector {
   }
 
   PacketFacts inspect(Bytes packet, Buffer& payload) override {
-    current_ = {};
+    current_ = {}, messages = {};
     if (!for_each_unit(packet, length_size_, [&](Bytes bytes) { take(without_trailing_zeros(bytes), payload); })) {
       current_.facts.flags |= kDamaged;
     }
@@ -90,7 +82,10 @@ class NalInspector : public Inspector {
     const bool has_only_notes = current_.units > 0 && current_.notes == current_.units && !(flags & kDamaged);
     if (current_.pictures == 0) flags |= has_only_notes ? kHidden : kDamaged;
     if (current_.pictures > 1) flags |= kIrregular;
-    if (current_.must_be_fed || flags & kIrregular) flags &= ~kDroppable;
+    if (current_.pictures > 1 || flags & kDamaged) h264_references_.forget(), hevc_references_.forget();
+    if (current_.must_be_fed || flags & (kIrregular | kLacksReference)) flags &= ~kDroppable;
+    if (flags & kAnyEntry)
+      flags |= messages.transfer.value_or(current_.has_new_sequence * kUnannounced) << kDigestShift;
     if (flags & kAnyEntry && std::exchange(headers_changed_, false)) flags |= kNewHeaders;
     return current_.facts;
   }
@@ -116,7 +111,7 @@ class NalInspector : public Inspector {
     int pictures = 0;
     int units = 0, notes = 0;
     bool must_be_fed = false;
-    bool recovers = false;
+    bool has_new_sequence = false;
   };
 
   Unit read_unit(Bytes bytes) const {
@@ -127,17 +122,16 @@ class NalInspector : public Inspector {
   void take(Bytes bytes, Buffer& payload) {
     const Unit unit = read_unit(bytes);
     ++current_.units, current_.notes += unit.is_note;
-    if (unit.kind == Kind::kUnused) return;
-    append_unit(payload, bytes);
+    if (unit.kind == Kind::kDolbyVision) current_.facts.flags |= announces_ipt(unit.body) * kIpt;
+    if (unit.kind == Kind::kUnused || unit.kind == Kind::kDolbyVision) return;
+    // No decoder needs HEVC's messages.
+    if (unit.kind != Kind::kMessages || codec_ == Codec::kH264) append_unit(payload, bytes);
     if (unit.kind == Kind::kSlice) return take_slice(unit);
     remember(unit, bytes);
-    if (unit.kind == Kind::kMessages) {
-      current_.recovers |= announces_recovery(unit.body);
-    } else {
-      current_.must_be_fed = true;
-      if (unit.kind == Kind::kSequenceSet) current_.facts.flags |= kOwnHeaders;
-      sequence_ended_ |= unit.kind == Kind::kEndOfSequence;
-    }
+    if (unit.kind == Kind::kMessages) return;
+    current_.must_be_fed = true;
+    if (unit.kind == Kind::kSequenceSet) current_.facts.flags |= kOwnHeaders;
+    sequence_ended_ |= unit.kind == Kind::kEndOfSequence;
   }
 
   void remember(const Unit& unit, Bytes bytes) {
@@ -146,15 +140,14 @@ class NalInspector : public Inspector {
     } else if (unit.kind == Kind::kSequenceSet) {
       const auto set = parse_sequence_set(codec_, unit.body);
       if (!set) return;
-      if (store(unit.kind, set->id, bytes)) forget_picture_sets_of(set->id);
+      if (store(unit.kind, set->id, bytes)) forget_picture_sets_of(set->id), current_.has_new_sequence = true;
       sequences_[active_id_ = set->id] = *set;
     } else if (unit.kind == Kind::kPictureSet) {
       const auto set = parse_picture_set(codec_, unit.body);
       if (set) store(unit.kind, set->id, bytes), pictures_[set->id] = *set;
     } else if (unit.kind == Kind::kMessages) {
-      // FFmpeg works around the faults of old x264 versions, which it knows from this message in the first packet.
-      const std::string_view text(reinterpret_cast<const char*>(bytes.data()), bytes.size());
-      if (text.find("x264 - core") != text.npos) store(unit.kind, 0, bytes);
+      read_messages(unit.body, messages);
+      if (names_old_x264(bytes)) store(unit.kind, 0, bytes);
     }
   }
 
@@ -180,7 +173,7 @@ class NalInspector : public Inspector {
     if (!bits.flag()) return;  // in both codecs, the first slice of a picture starts with a set bit
     if (++current_.pictures > 1) return;
     const bool parsed = codec_ == Codec::kH264 ? read_h264_picture(unit, bits) : read_hevc_picture(unit, bits);
-    if (!parsed || !bits.ok()) current_.facts.flags = kDamaged;
+    current_.facts.flags = parsed && bits.ok() ? current_.facts.flags | kHasSlice : kDamaged;
   }
 
   const SequenceSet* activate(uint32_t picture_set_id) {
@@ -196,22 +189,32 @@ class NalInspector : public Inspector {
   }
 
   bool read_h264_picture(const Unit& unit, BitReader& bits) {
-    const bool is_intra = bits.golomb(9) % 5 == 2, is_idr = unit.type == kH264Idr;
-    const SequenceSet* sequence = activate(bits.golomb(255));
+    const uint32_t type = bits.golomb(9), picture_set_id = bits.golomb(255);
+    const bool is_intra = type % 5 == 2, is_idr = unit.type == kH264Idr;
+    const SequenceSet* sequence = activate(picture_set_id);
     if (!sequence) return false;
-    int64_t& flags = current_.facts.flags;
-    if (is_idr || (is_intra && current_.recovers)) flags |= is_idr ? kClosedEntry : kOpenEntry;
+    auto& [flags, order] = current_.facts;
+    if (is_idr || (is_intra && messages.recovers)) flags |= is_idr ? kClosedEntry : kOpenEntry;
     if (!unit.is_reference) flags |= kDroppable;
-    bits.bits(2 * sequence->separate_planes + sequence->frame_number_bits);
+    bits.bits(2 * sequence->separate_planes);
+    const uint32_t frame_number = bits.bits(sequence->frame_number_bits);
     const bool is_field = sequence->format.may_code_fields && bits.flag();
+    const bool is_counted = sequence->order == SequenceSet::Order::kCounted;
+    bits.bits(is_field), bits.skip_golombs(is_idr);  // which field, and the IDR's name
+    const uint32_t low_bits = bits.bits(is_counted ? sequence->order_bits : 0);
     if (is_field || (sequence->order == SequenceSet::Order::kOther && sequence->format.may_reorder)) {
       flags |= kIrregular;
-    } else if (sequence->order == SequenceSet::Order::kCounted) {
-      if (is_idr) bits.golomb(), restart_order();
-      count_order(bits.bits(sequence->order_bits), sequence->order_bits, unit.is_reference);
+    } else if (is_counted) {
+      if (is_idr) restart_order();
+      count_order(low_bits, sequence->order_bits, unit.is_reference);
     } else {
-      current_.facts.order = ++last_order;
+      order = ++last_order;
     }
+    const bool follows_loss = h264_references_.follows_loss({type, frame_number, is_idr, unit.is_reference, is_field},
+                                                            *sequence, pictures_[picture_set_id], bits);
+    // A loss before an entry harms only the pictures that are shown before that.
+    if (flags & kAnyEntry) first_unharmed_ = follows_loss && !(flags & kIrregular) ? order : INT64_MIN;
+    if (!(flags & kAnyEntry) && (follows_loss || order < first_unharmed_)) flags |= kLacksReference;
     return true;
   }
 
@@ -236,6 +239,7 @@ class NalInspector : public Inspector {
     if (is_idr) restart_order();
     const bool is_anchor = unit.is_reference && unit.temporal_layer == 0 && (is_entry || unit.type < kHevcFirstLeading);
     count_order(is_idr ? 0 : bits.bits(sequence->order_bits), sequence->order_bits, is_anchor);
+    if (hevc_references_.lacks_any(current_.facts.order, is_entry, is_idr, *sequence, bits)) flags |= kLacksReference;
     return true;
   }
 
@@ -263,6 +267,9 @@ class NalInspector : public Inspector {
   uint32_t active_id_ = 0;
   bool headers_changed_ = false;
   bool sequence_ended_ = false;
+  H264References h264_references_;
+  HevcReferences hevc_references_;
+  int64_t first_unharmed_ = INT64_MIN;  // an order count
   Packet current_;
 };
 
@@ -298,7 +305,7 @@ Configuration read_configuration(Codec codec, Bytes record) {
   if (!has_start_codes) read_record(codec, ByteReader(record), configuration);
   const NalInspector inspector(codec, 0, has_start_codes ? record : configuration.headers);
   configuration.headers = inspector.headers();
-  configuration.format = inspector.format();
+  configuration.format = inspector.format(), configuration.messages = inspector.messages;
   return configuration;
 }
 

@@ -86,7 +86,7 @@ void read_h264_order(BitReader& bits, SequenceSet& set) {
     set.order_bits = bits.golomb(12) + 4;
   } else if (type == 1) {
     set.order = SequenceSet::Order::kOther;
-    bits.flag();
+    set.has_order_deltas = !bits.flag();
     bits.skip_golombs(2);
     bits.skip_golombs(bits.golomb(255));
   } else {
@@ -109,7 +109,8 @@ void read_h264_sequence(BitReader& bits, SequenceSet& set) {
     if (bits.flag()) skip_h264_scaling_lists(bits, format.chroma_format == 3 ? 12 : 8);
   }
   read_h264_order(bits, set);
-  bits.golomb(), bits.flag();  // reference frames, gaps allowed
+  bits.golomb();  // reference frames
+  set.allows_gaps = bits.flag();
   format.width = 16 * (bits.golomb(kMaxSide) + 1);
   format.height = 16 * (bits.golomb(kMaxSide) + 1);
   format.may_code_fields = !bits.flag();
@@ -141,23 +142,6 @@ void skip_hevc_scaling_lists(BitReader& bits) {
   }
 }
 
-void skip_hevc_reference_sets(BitReader& bits, uint32_t order_bits) {
-  uint32_t pictures = 0;  // in the previous set, from which the next may be predicted
-  for (uint32_t set = 0, sets = bits.golomb(64); set < sets; ++set) {
-    if (set > 0 && bits.flag()) {
-      bits.flag(), bits.golomb();
-      const uint32_t candidates = pictures + 1;
-      pictures = 0;
-      for (uint32_t i = 0; i < candidates; ++i) pictures += bits.flag() || bits.flag();
-    } else {
-      pictures = bits.golomb(16);
-      pictures += bits.golomb(16);
-      for (uint32_t i = 0; i < pictures; ++i) bits.golomb(), bits.flag();
-    }
-  }
-  if (bits.flag()) bits.bits(bits.golomb(32) * (order_bits + 1));  // long-term pictures
-}
-
 void read_hevc_sequence(BitReader& bits, SequenceSet& set) {
   SequenceFormat& format = set.format;
   bits.bits(4);  // video parameter set
@@ -182,12 +166,49 @@ void read_hevc_sequence(BitReader& bits, SequenceSet& set) {
   if (bits.flag() && bits.flag()) skip_hevc_scaling_lists(bits);
   bits.bits(2);
   if (bits.flag()) bits.bits(8), bits.skip_golombs(2), bits.flag();  // PCM
-  skip_hevc_reference_sets(bits, set.order_bits);
+  for (uint32_t sets = bits.golomb(64); sets > 0; --sets) {
+    set.reference_sets.push_back(read_reference_set(bits, set.reference_sets, false));
+  }
+  if (bits.flag()) bits.bits(bits.golomb(32) * (set.order_bits + 1));  // long-term pictures
   bits.bits(2);
   if (bits.flag()) read_signal_description(bits, format);
 }
 
+// Takes a copy of the reader, since the set identifies itself well enough without these.
+void read_h264_picture_set(BitReader bits, PictureSet& set) {
+  bits.flag();  // entropy coder
+  set.has_bottom_order = bits.flag(), set.has_slice_groups = bits.golomb() > 0;
+  for (uint32_t& count : set.default_references) count = bits.golomb(31) + 1;
+  set.has_weights[0] = bits.flag(), set.has_weights[1] = bits.bits(2) == 1;
+  bits.skip_golombs(3), bits.bits(2);  // quantisers, deblocking, intra prediction
+  set.has_redundant_count = bits.flag();
+}
+
 }  // namespace
+
+ReferenceSet read_reference_set(BitReader& bits, std::span<const ReferenceSet> earlier, bool is_in_slice) {
+  constexpr uint32_t kMostPictures = 16, kFurthest = 1 << 15;
+  ReferenceSet set;
+  if (!earlier.empty() && bits.flag()) {
+    ReferenceSet model = earlier[earlier.size() - 1 - (is_in_slice ? bits.golomb(earlier.size() - 1) : 0)];
+    const int64_t sign = bits.flag() ? -1 : 1, shift = sign * (bits.golomb(kFurthest) + 1);
+    model.push_back({0, false});
+    for (const Reference& each : model) {
+      const bool is_used = bits.flag(), is_kept = is_used || bits.flag();
+      if (is_kept && each.distance + shift != 0) set.push_back({each.distance + shift, is_used});
+    }
+    std::ranges::sort(set, {}, [](Reference each) { return std::pair(each.distance > 0, std::abs(each.distance)); });
+    return set;
+  }
+  const uint32_t before = bits.golomb(kMostPictures), after = bits.golomb(kMostPictures);
+  for (const auto& [sign, count] : {std::pair(-1, before), std::pair(1, after)}) {
+    for (int64_t i = 0, distance = 0; i < count; ++i) {
+      distance += sign * (int64_t{bits.golomb(kFurthest)} + 1);
+      set.push_back({distance, bits.flag()});
+    }
+  }
+  return set;
+}
 
 std::optional<SequenceSet> parse_sequence_set(Codec codec, Bytes body) {
   BitReader bits(body, BitReader::kNalUnit);
@@ -205,6 +226,8 @@ std::optional<PictureSet> parse_picture_set(Codec codec, Bytes body) {
     bits.flag();
     set.has_output_flag = bits.flag();
     set.extra_slice_bits = bits.bits(3);
+  } else {
+    read_h264_picture_set(bits, set);
   }
   return bits.ok() ? std::optional(set) : std::nullopt;
 }

@@ -25,6 +25,13 @@ struct SequenceFormat {
   bool operator==(const SequenceFormat&) const = default;
 };
 
+// The pictures that an HEVC decoder must hold: earlier ones from the nearest on, and then later ones likewise.
+struct Reference {
+  int64_t distance;  // in order counts
+  bool is_used;      // by this picture, and not only by later ones
+};
+using ReferenceSet = std::vector<Reference>;
+
 struct SequenceSet {
   enum class Order { kCounted, kAsDecoded, kOther };
 
@@ -32,16 +39,32 @@ struct SequenceSet {
   SequenceFormat format;
   Order order = Order::kCounted;
   uint32_t order_bits = 4;
-  uint32_t frame_number_bits = 4;   // H.264
-  uint32_t top_temporal_layer = 0;  // HEVC
   bool separate_planes = false;
+
+  // H.264
+  uint32_t frame_number_bits = 4;
+  bool has_order_deltas = false, allows_gaps = false;
+
+  // HEVC
+  uint32_t top_temporal_layer = 0;
+  std::vector<ReferenceSet> reference_sets;
 };
 
 struct PictureSet {
   uint32_t id = 0, sequence_id = 0;
-  uint32_t extra_slice_bits = 0;  // HEVC
-  bool has_output_flag = false;   // HEVC
+
+  // H.264. The arrays are for one list of references, and for the second of two.
+  bool has_bottom_order = false, has_slice_groups = false, has_redundant_count = false;
+  uint32_t default_references[2] = {};
+  bool has_weights[2] = {};
+
+  // HEVC
+  uint32_t extra_slice_bits = 0;
+  bool has_output_flag = false;
 };
+
+// A set may be predicted from one of the sequence's `earlier` ones.
+ReferenceSet read_reference_set(BitReader& bits, std::span<const ReferenceSet> earlier, bool is_in_slice);
 
 // Both take a unit without its NAL header.
 std::optional<SequenceSet> parse_sequence_set(Codec codec, Bytes body);

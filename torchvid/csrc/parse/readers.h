@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <span>
+#include <string_view>
 #include <vector>
 
 namespace torchvid {
@@ -13,6 +14,8 @@ using Bytes = std::span<const uint8_t>;
 using Buffer = std::vector<uint8_t>;
 
 inline void append(Buffer& buffer, Bytes bytes) { buffer.insert(buffer.end(), bytes.begin(), bytes.end()); }
+
+inline std::string_view as_text(Bytes bytes) { return {reinterpret_cast<const char*>(bytes.data()), bytes.size()}; }
 
 class ByteReader {
  public:
@@ -31,6 +34,12 @@ class ByteReader {
   uint64_t big_endian(size_t width) {
     uint64_t value = 0;
     for (const uint8_t byte : take(width)) value = value << 8 | byte;
+    return value;
+  }
+
+  uint64_t little_endian(size_t width) {
+    uint64_t value = 0;
+    for (int shift = 0; const uint64_t byte : take(width)) value |= byte << shift, shift += 8;
     return value;
   }
 
@@ -85,6 +94,12 @@ class BitReader {
 
   void skip_golombs(uint32_t count) {
     while (count-- > 0) golomb();
+  }
+
+  // Only between bytes.
+  void skip_bytes(uint32_t count) {
+    while (count-- > 0 && ok_) load_byte();
+    bits_left_ = 0;
   }
 
   bool ok() const { return ok_; }

@@ -31,22 +31,29 @@ inline size_t find_zeros_then(Bytes bytes, uint8_t last) {
   return bytes.size();
 }
 
-// Visits each unit. `length_size` is the width of the length before each one, or 0 for start codes.
-// Returns false if the lengths do not fit the packet.
+// Visits what lies before the first start code, between them, and after the last.
+template <typename Visit>
+void split_at_start_codes(Bytes bytes, Visit& visit) {
+  while (true) {
+    const size_t at = find_zeros_then(bytes, 1);
+    const bool is_long_code = at == 1 && bytes[0] == 0;
+    if (at > 0 && !is_long_code) visit(bytes.first(at));
+    if (at == bytes.size()) return;
+    bytes = bytes.subspan(at + std::size(kStartCode));
+  }
+}
+
+// Visits each unit. `length_size` is the width of the length before each one, or 0 for start codes. Some phones write
+// one length over several units with start codes. Returns false if the lengths do not fit the packet, of whose last
+// unit it then visits as much as there is.
 template <typename Visit>
 bool for_each_unit(Bytes packet, size_t length_size, Visit visit) {
-  if (length_size == 0) {
-    for (size_t at = find_zeros_then(packet, 1); at < packet.size();) {
-      packet = packet.subspan(at + std::size(kStartCode));
-      at = find_zeros_then(packet, 1);
-      if (at > 0) visit(packet.first(at));
-    }
-    return true;
-  }
+  if (length_size == 0) return split_at_start_codes(packet.subspan(find_zeros_then(packet, 1)), visit), true;
   ByteReader reader(packet);
   while (reader.rest().size() > length_size) {
-    const Bytes unit = reader.take(reader.big_endian(length_size));
-    if (!unit.empty()) visit(unit);
+    const uint64_t length = reader.big_endian(length_size);
+    const Bytes rest = reader.rest(), unit = reader.take(length);
+    split_at_start_codes(reader.ok() ? unit : rest, visit);
   }
   return reader.ok();
 }

@@ -47,7 +47,8 @@ std::shared_ptr<Continuation> Bookmark::follow(const std::shared_ptr<const Table
   if (is_new) {
     const bool has_more = frames.stop < std::ssize(table->packet_of_frame) && entry_of(frames.stop) == entry;
     if (!has_more) return nullptr;
-    kept.reset(new Continuation{entry, entry, table->setup_at(entry).headers}, FreeUnlessInherited());
+    const Buffer& headers = table->setup_at(entry).headers;
+    kept.reset(new Continuation{entry, entry, headers, Lookout(table->stream, headers, true)}, FreeUnlessInherited());
   }
   keep(kept, is_new);
   return kept;

@@ -90,7 +90,8 @@ std::vector<Reading> lay_out(const Video& video, const Wanted& wanted, int64_t c
                        ? readings.back().views
                        : std::make_shared<const std::vector<View>>(
                              make_views(table, group.setup->format, wanted.placements, wanted.look));
-      readings.push_back({.views = std::move(views), .continuation = continuation}), in_read = group.size();
+      readings.push_back({.views = std::move(views), .look = wanted.look, .continuation = continuation}),
+          in_read = group.size();
     }
     if ((group.starts_run = starts_read || in_run > per_run)) ++runs, in_run = group.size();
     readings.back().likely_bytes += group.size() * packet_bytes;
@@ -114,22 +115,24 @@ std::vector<Run> read_runs(const Video& video, const Reading& reading, Counters&
     for (const Write& write : group.writes) wanted.push_back(write.packet);
   }
   PacketChoice selection = select_packets({*video.file, abandoned}, table, stretches, wanted,
-                                          onward ? onward->headers : setup.headers, onward != nullptr);
+                                          onward ? onward->headers : setup.headers, onward);
   counters.bytes_read += selection.payload.size();
   const Run blank{.table = video.table,
                   .setup = &setup,
                   .payload = std::make_shared<const Buffer>(std::move(selection.payload)),
                   .views = reading.views,
+                  .look = reading.look,
                   .keeps_headers = selection.headers == setup.headers,
                   .continuation = reading.continuation};
   if (onward) onward->headers = std::move(selection.headers);
   std::vector<Run> runs;
   for (size_t i = 0; const Group& group : reading.groups) {
-    const auto& [packets, first_flags] = selection.stretches[i++];
+    const auto& [packets, first_flags, is_suspect] = selection.stretches[i++];
     // After a gap, H.264 and HEVC can start again only at a closed entry, or in a new decoder.
     const bool needs_new_decoder = has_parameter_sets(table.stream.codec) && !(first_flags & kClosedEntry);
     Run& run = group.starts_run || needs_new_decoder ? runs.emplace_back(blank) : runs.back();
     run.packets.insert(run.packets.end(), packets.begin(), packets.end());
+    run.is_suspect |= is_suspect;
     run.writes.insert(run.writes.end(), group.writes.begin(), group.writes.end());
     const int64_t useful_threads = std::max<int64_t>(run.packets.size() / kPacketsPerThread, 1);
     run.threads = onward ? reading.threads : std::min(reading.threads, useful_threads);

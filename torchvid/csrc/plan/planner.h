@@ -47,6 +47,7 @@ struct Group {
 struct Reading {
   std::vector<Group> groups;
   std::shared_ptr<const std::vector<View>> views;
+  Look look;
   int64_t threads = 1;
   int64_t likely_bytes = 0;
   std::shared_ptr<Continuation> continuation = {};

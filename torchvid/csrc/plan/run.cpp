@@ -1,6 +1,7 @@
 #include "plan/run.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace torchvid {
 namespace {
@@ -9,6 +10,13 @@ namespace {
 constexpr double kWriteCost = 0.3, kMinSharedCost = 12;
 
 }  // namespace
+
+Target Run::in_colour(Target target, const Colour& colour) const {
+  PictureFormat format = setup->format;
+  if (std::exchange(format.colour, colour) == colour) return target;
+  const auto [made, is_new] = other_views.try_emplace({target.view, colour}, recoloured(*target.view, format, look));
+  return {&made->second, target.address};
+}
 
 std::vector<Run> split(Run run, int64_t count) {
   const std::vector<RunPacket>& packets = run.packets;

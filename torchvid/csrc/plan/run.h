@@ -1,16 +1,19 @@
 // A run: packets that decode alone, and the frames that their pictures fill. Planner and engines meet here.
 #pragma once
 
-#include "index/table.h"
-#include "kernel/records.h"
+#include <map>
+
+#include "plan/lookout.h"
+#include "plan/views.h"
 
 namespace torchvid {
 
 // A decoder that outlives its run, so that a request for later frames carries on from there. One run at a time has it.
 struct Continuation {
   int64_t entry;
-  int64_t next_packet;                               // the first that the decoder has not been given; engines move it
-  Buffer headers;                                    // those in force there
+  int64_t next_packet;  // the first that the decoder has not been given; engines move it
+  Buffer headers;       // those in force there
+  Lookout lookout;
   std::shared_ptr<void> on_cpu = {}, on_nvdec = {};  // the engine's own, from the first run on
   std::atomic<bool> is_usable = false;               // set by an engine when a run has ended well
 };
@@ -18,6 +21,8 @@ struct Continuation {
 struct Run {
   Bytes bytes_of(const RunPacket& packet) const { return Bytes(*payload).subspan(packet.offset, packet.size); }
   Target target_of(const Write& write) const { return {&(*views)[write.view], write.address}; }
+  // The same target, for a picture that turns out to have this colour.
+  Target in_colour(Target target, const Colour& colour) const;
   // Its share of `payload`, which may hold other runs' packets too.
   int64_t size() const { return packets.empty() ? 0 : packets.back().offset + packets.back().size - packets[0].offset; }
 
@@ -26,10 +31,13 @@ struct Run {
   std::shared_ptr<const Buffer> payload;
   std::vector<RunPacket> packets;  // in decoding order
   std::shared_ptr<const std::vector<View>> views;
+  Look look;                   // that they were made for
   std::vector<Write> writes;   // in the order of their packets
   int64_t threads = 1;         // how many cores it may use, if a CPU decodes it
   bool keeps_headers = false;  // its packets change none of the setup's
+  bool is_suspect = false;     // of damage that NVDEC would not report
   std::shared_ptr<Continuation> continuation = {};
+  mutable std::map<std::pair<const View*, Colour>, View> other_views = {};  // those that in_colour has made
 };
 
 // At most `count` runs that end sooner side by side. Each decodes the references and a share of the rest.

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "index/heads.h"
+
 namespace torchvid {
 namespace {
 
@@ -14,7 +16,7 @@ class Witness {
     if (!previous_ && facts.flags & kDroppable && !is_entry) return false;
     const bool is_misplaced = previous_ && (facts.order > previous_->first) != (rank > previous_->second);
     previous_ = {facts.order, rank};
-    return is_misplaced || facts.flags & (kHidden | kIrregular | kNewFormat) ||
+    return is_misplaced || facts.flags & (kHidden | kIrregular | kNewFormat | kIpt) ||
            (is_entry && !(facts.flags & kAnyEntry));
   }
 
@@ -24,8 +26,8 @@ class Witness {
 
 class Selector {
  public:
-  Selector(const Table& table, Inspector& inspector, std::span<const int64_t> wanted, bool carries_on)
-      : table_(table), inspector_(inspector), wanted_(wanted), looks_ahead_(carries_on) {
+  Selector(const Table& table, Inspector& inspector, Lookout& lookout, std::span<const int64_t> wanted, bool carries_on)
+      : table_(table), inspector_(inspector), lookout_(lookout), wanted_(wanted), looks_ahead_(carries_on) {
     for (const int64_t packet : wanted) last_wanted_rank_ = std::max(last_wanted_rank_, table.ranks[packet]);
   }
 
@@ -38,7 +40,11 @@ class Selector {
     for (int64_t number = stretch.first; const Bytes bytes : packets) {
       const int64_t offset = selection.payload.size(), rank = table_.ranks[number];
       PacketFacts facts = inspector_.inspect(bytes, selection.payload);
-      if (std::ranges::binary_search(table_.corrupt_packets, number)) facts.flags |= kDamaged;
+      facts.flags |= lookout_.see(number - stretch.entry, bytes);
+      // What is missing may be a reference of the frames that follow, even if this packet is none.
+      const bool lacks_data = std::ranges::binary_search(table_.corrupt_packets, number) && number >= table_.entries[0];
+      if (lacks_data) facts.flags = (facts.flags | kDamaged) & ~(kDroppable | kDroppableIfLeading);
+      kept.is_suspect |= (facts.flags & kSuspect) != 0;
       if (number == stretch.first) kept.first_flags = facts.flags;
       if (table_.is_claimed && witness.contradicts(facts, rank, number == stretch.entry)) {
         throw Failure{Failure::kWrongTable};
@@ -49,21 +55,24 @@ class Selector {
                              .offset = offset,
                              .size = std::ssize(selection.payload) - offset,
                              .is_shown = rank != kNoPicture,
-                             .may_fail = rank == kNoPicture ? hidden_may_fail : is_leading,
+                             .may_fail = !lacks_data && (rank == kNoPicture ? hidden_may_fail : is_leading),
                              .is_droppable = facts.flags & kDroppable && number != stretch.entry};
-      keeps(packet, rank, facts.flags & kDamaged, stretch.stop) ? kept.packets.push_back(packet)
-                                                                : selection.payload.resize(offset);
+      keeps(packet, rank, facts.flags, stretch.stop) ? kept.packets.push_back(packet)
+                                                     : selection.payload.resize(offset);
       ++number;
     }
   }
 
   PacketChoice selection;
-  std::optional<int64_t> damaged;  // the first needed packet that is malformed
+  std::optional<Failure> damage;  // of the first needed packet that has any
 
  private:
-  bool keeps(const RunPacket& packet, int64_t rank, bool is_damaged, int64_t stop) {
+  bool keeps(const RunPacket& packet, int64_t rank, int64_t flags, int64_t stop) {
+    const bool is_damaged = flags & (kDamaged | kLacksReference);
     if (packet.number < stop && (!packet.is_droppable || std::ranges::binary_search(wanted_, packet.number))) {
-      if (is_damaged && !packet.may_fail && !damaged) damaged = packet.number;
+      if (is_damaged && !packet.may_fail && !damage) {
+        damage = table_.damage(packet.number, flags & kDamaged ? "" : "a picture that it refers to is missing");
+      }
       return true;
     }
     // No later request would check a packet that this one's decoder had taken.
@@ -73,33 +82,36 @@ class Selector {
 
   const Table& table_;
   Inspector& inspector_;
+  Lookout& lookout_;
   std::span<const int64_t> wanted_;
   int64_t last_wanted_rank_ = kNoPicture;
   bool looks_ahead_;
 };
 
-// Whether a keyframe before `entry` replaced the container's parameter sets.
-// MP4 forbids relying on that, but joined files do. Looking costs a read for each keyframe, so it is bounded.
+// Whether an entry with these flags describes its picture otherwise.
+bool differs(int64_t flags, const Setup& setup) {
+  return flags >> kDigestShift && flags >> kDigestShift != setup.digest;
+}
+
+// Whether a keyframe before `entry` replaced the container's parameter sets. MP4 forbids relying on that, but joined
+// files do, and nothing else shows it. Each keyframe's start is read once in a table's life.
 bool follows_new_parameter_sets(const Access& access, const Table& table, int64_t entry) {
-  constexpr size_t kMaxEntries = 256;
-  constexpr int64_t kHeadSize = 384;  // enough for the parameter sets, and too little for x264's version message
-  if (!has_parameter_sets(table.stream.codec) || access.file.is_remote || table.entries.size() > kMaxEntries)
-    return false;
-  std::vector<Span> heads;
-  int64_t plain = table.plain_entries;
-  for (; plain < std::ssize(table.entries) && table.entries[plain] < entry; ++plain) {
-    const Span& span = table.store.spans[table.entries[plain]];
-    heads.push_back({span.offset, std::min(span.size, kHeadSize)});
+  constexpr int64_t kHeadSize = 512, kHeadsPerRead = 4096;
+  if (!has_parameter_sets(table.stream.codec)) return false;
+  const int64_t earlier = std::ranges::lower_bound(table.entries, entry) - table.entries.begin();
+  const Setup& setup = table.setups[0];
+  for (int64_t plain = table.plain_entries; plain < earlier; table.plain_entries = plain) {
+    std::vector<Span> heads;
+    for (const int64_t packet : std::span(table.entries).subspan(plain, std::min(earlier - plain, kHeadsPerRead))) {
+      heads.push_back({table.store.spans[packet].offset, std::min(table.store.spans[packet].size, kHeadSize)});
+    }
+    for (const Pieces pieces = access.file.read(heads, access.abandoned); const Bytes head : pieces.each) {
+      const Span& whole = table.store.spans[table.entries[plain++]];
+      const auto read_whole = [&] { return access.read(whole.offset, whole.size); };
+      const Head found = inspect_head(table.stream, setup.headers, head, read_whole);
+      if (found.inspector->headers() != setup.headers || differs(found.flags, setup)) return true;
+    }
   }
-  if (heads.empty()) return false;
-  const Buffer& headers = table.setups[0].headers;
-  const auto inspector = make_inspector(table.stream.codec, table.stream.length_size, headers);
-  Buffer payload;
-  for (const Pieces pieces = access.file.read(heads, access.abandoned); const Bytes head : pieces.each) {
-    inspector->inspect(head, payload);
-    if (inspector->headers() != headers) return true;
-  }
-  table.plain_entries = plain;
   return false;
 }
 
@@ -107,9 +119,9 @@ bool needs_other_setup(const Access& access, const Table& table, std::span<const
                        const PacketChoice& selection) {
   int64_t last_bare_entry = 0;
   for (size_t i = 0; i < stretches.size(); ++i) {
-    const int64_t flags = selection.stretches[i].first_flags, digest = flags >> kDigestShift;
+    const int64_t flags = selection.stretches[i].first_flags;
     if (stretches[i].first != stretches[i].entry) continue;
-    if (digest && digest != table.setups[0].digest) return true;
+    if (differs(flags, table.setups[0])) return true;
     if (!(flags & kOwnHeaders)) last_bare_entry = stretches[i].entry;
   }
   return follows_new_parameter_sets(access, table, last_bare_entry);
@@ -118,14 +130,16 @@ bool needs_other_setup(const Access& access, const Table& table, std::span<const
 }  // namespace
 
 PacketChoice select_packets(const Access& access, const Table& table, std::span<const Stretch> stretches,
-                            std::span<const int64_t> wanted, Bytes headers, bool carries_on) {
+                            std::span<const int64_t> wanted, Bytes headers, Continuation* onward) {
   std::vector<Range> ranges;
   for (const Stretch& each : stretches) {
     ranges.push_back({each.first, std::max(each.first, std::min(each.lookahead_stop, table.intact_packets))});
   }
   const Pieces packets = table.store.read(access, ranges, table.limits);
   const auto inspector = make_inspector(table.stream.codec, table.stream.length_size, headers);
-  Selector selector(table, *inspector, wanted, carries_on);
+  std::optional<Lookout> own;
+  Lookout& lookout = onward ? onward->lookout : own.emplace(table.stream, headers, false);
+  Selector selector(table, *inspector, lookout, wanted, onward != nullptr);
   size_t bytes = 0;
   for (const Bytes packet : packets.each) bytes += packet.size();
   selector.selection.payload.reserve(bytes);
@@ -139,7 +153,7 @@ PacketChoice select_packets(const Access& access, const Table& table, std::span<
   if (table.is_claimed && needs_other_setup(access, table, stretches, selector.selection)) {
     throw Failure{Failure::kWrongTable};
   }
-  if (selector.damaged) throw table.damage(*selector.damaged, "it is malformed");
+  if (selector.damage) throw *selector.damage;
   selector.selection.headers = inspector->headers();
   return std::move(selector.selection);
 }

@@ -1,8 +1,7 @@
 // The planner's work on each packet: check it against the frame table, and keep it only if a wanted frame needs it.
 #pragma once
 
-#include "index/table.h"
-#include "parse/inspector.h"
+#include "plan/run.h"
 
 namespace torchvid {
 
@@ -17,6 +16,7 @@ struct Stretch {
 struct KeptPackets {
   std::vector<RunPacket> packets;
   int64_t first_flags = 0;  // of the stretch's first packet
+  bool is_suspect = false;
 };
 
 struct PacketChoice {
@@ -25,9 +25,9 @@ struct PacketChoice {
   Buffer headers;  // those in force at the end
 };
 
-// `wanted` holds packet numbers in ascending order, and `headers` are those in force at the start. `carries_on` says
-// that the decoder will be asked for later frames, and so keeps what they need.
+// `wanted` holds packet numbers in ascending order, and `headers` are those in force at the start. With `onward`, the
+// decoder will be asked for later frames, and so keeps what they need.
 PacketChoice select_packets(const Access& access, const Table& table, std::span<const Stretch> stretches,
-                            std::span<const int64_t> wanted, Bytes headers, bool carries_on);
+                            std::span<const int64_t> wanted, Bytes headers, Continuation* onward);
 
 }  // namespace torchvid

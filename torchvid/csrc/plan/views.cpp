@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 
 namespace torchvid {
 namespace {
@@ -26,32 +27,6 @@ Matrix inverse(const Matrix& m) {
   return result;
 }
 
-Matrix yuv_to_rgb(int64_t matrix) {
-  constexpr int64_t kYCgCo = 8;
-  if (matrix == kYCgCo) return {{{1, -1, 1}, {1, 1, 0}, {1, -1, -1}}};
-  const auto [red, blue] = matrix == 1                   ? std::pair(0.2126, 0.0722)
-                           : matrix == 4                 ? std::pair(0.30, 0.11)
-                           : matrix == 7                 ? std::pair(0.212, 0.087)
-                           : matrix == 9 || matrix == 10 ? std::pair(0.2627, 0.0593)
-                                                         : std::pair(0.299, 0.114);
-  const double green = 1 - red - blue, u = 2 - 2 * blue, v = 2 - 2 * red;
-  return {{{1, 0, v}, {1, -u * blue / green, -v * red / green}, {1, u, 0}}};
-}
-
-void set_matrix(View& view, const PictureFormat& picture) {
-  const double peak = std::ldexp(std::ldexp(1, picture.depth) - 1, 8 - picture.depth);
-  const auto [black, luma_range, chroma_range] =
-      picture.colour.full_range > 0 ? Vector{0, peak, peak} : Vector{16, 219, 224};
-  constexpr Matrix kFromGbr{{{0, 0, 1}, {1, 0, 0}, {0, 1, 0}}};
-  Matrix mixing = picture.is_rgb ? kFromGbr : yuv_to_rgb(picture.colour.matrix);
-  const Vector zero = picture.is_rgb ? Vector{black, black, black} : Vector{black, 128, 128};
-  for (int row = 0; row < 3; ++row) {
-    for (int i = 0; i < 3; ++i)
-      view.to_rgb[row][i] = mixing[row][i] /= i && !picture.is_rgb ? chroma_range : luma_range;
-    view.to_rgb[row][3] = -dot(mixing[row], zero);
-  }
-}
-
 // Untagged HDR is BT.2020.
 Matrix rgb_to_xyz(int64_t primaries) {
   constexpr Vector kD65{0.3127 / 0.3290, 1, (1 - 0.3127 - 0.3290) / 0.3290};
@@ -64,6 +39,35 @@ Matrix rgb_to_xyz(int64_t primaries) {
     for (int i = 0; i < 3; ++i) row[i] *= dot(to_weights[i], kD65);
   }
   return xyz;
+}
+
+Matrix yuv_to_rgb(const Colour& colour) {
+  constexpr int64_t kYCgCo = 8;
+  const int64_t matrix = colour.matrix;
+  if (matrix == kYCgCo) return {{{1, -1, 1}, {1, 1, 0}, {1, -1, -1}}};
+  const Vector luminance = matrix == Colour::kFromPrimaries ? rgb_to_xyz(colour.primaries)[1] : Vector();
+  const auto [red, blue] = matrix == 1                        ? std::pair(0.2126, 0.0722)
+                           : matrix == 4                      ? std::pair(0.30, 0.11)
+                           : matrix == 7                      ? std::pair(0.212, 0.087)
+                           : matrix == 9                      ? std::pair(0.2627, 0.0593)
+                           : matrix == Colour::kFromPrimaries ? std::pair(luminance[0], luminance[2])
+                                                              : std::pair(0.299, 0.114);
+  const double green = 1 - red - blue, u = 2 - 2 * blue, v = 2 - 2 * red;
+  return {{{1, 0, v}, {1, -u * blue / green, -v * red / green}, {1, u, 0}}};
+}
+
+void set_matrix(View& view, const PictureFormat& picture) {
+  const double peak = std::ldexp(std::ldexp(1, picture.depth) - 1, 8 - picture.depth);
+  const auto [black, luma_range, chroma_range] =
+      picture.colour.full_range > 0 ? Vector{0, peak, peak} : Vector{16, 219, 224};
+  constexpr Matrix kFromGbr{{{0, 0, 1}, {1, 0, 0}, {0, 1, 0}}};
+  Matrix mixing = picture.is_rgb ? kFromGbr : yuv_to_rgb(picture.colour);
+  const Vector zero = picture.is_rgb ? Vector{black, black, black} : Vector{black, 128, 128};
+  for (int row = 0; row < 3; ++row) {
+    for (int i = 0; i < 3; ++i)
+      view.to_rgb[row][i] = mixing[row][i] /= i && !picture.is_rgb ? chroma_range : luma_range;
+    view.to_rgb[row][3] = -dot(mixing[row], zero);
+  }
 }
 
 void set_primaries(View& view, int64_t primaries) {
@@ -114,8 +118,11 @@ void set_geometry(View& view, const Table& table, const PictureFormat& picture, 
     const bool is_stored_across = is_across != table.orientation.transposed;
     const bool is_reversed = is_across ? table.orientation.reverses_columns : table.orientation.reverses_rows;
     const double length = is_stored_across ? first.width : first.height;
+    const double before = is_stored_across ? table.crop.left : table.crop.top;
+    const double after = is_stored_across ? table.crop.right : table.crop.bottom;
     const auto ends = [&](const std::array<double, 4>& area) {
-      const double start = area[is_across] / length, end = (area[is_across] + area[2 + is_across]) / length;
+      const double near = area[is_across] + (is_reversed ? after : before);
+      const double start = near / length, end = (near + area[2 + is_across]) / length;
       return is_reversed ? std::pair(1 - end, 1 - start) : std::pair(start, end);
     };
     Extent& extent = is_stored_across ? view.x : view.y;
@@ -133,6 +140,14 @@ void set_geometry(View& view, const Table& table, const PictureFormat& picture, 
 
 int64_t element_size(Output output) {
   return output == Output::kUint8 ? 1 : output == Output::kFloat16 || output == Output::kBfloat16 ? 2 : 4;
+}
+
+View recoloured(View view, const PictureFormat& picture, const Look& look) {
+  const View other = appearance(picture, look);
+  view.transfer = other.transfer;
+  std::memcpy(view.to_rgb, other.to_rgb, sizeof(view.to_rgb));
+  std::memcpy(view.to_display_primaries, other.to_display_primaries, sizeof(view.to_display_primaries));
+  return view;
 }
 
 std::vector<View> make_views(const Table& table, const PictureFormat& picture, std::span<const Placement> placements,

@@ -39,6 +39,9 @@ struct Look {
 
 int64_t element_size(Output output);
 
+// The same view of a picture with other colour tags.
+View recoloured(View view, const PictureFormat& picture, const Look& look);
+
 std::vector<View> make_views(const Table& table, const PictureFormat& picture, std::span<const Placement> placements,
                              const Look& look);
 

@@ -41,10 +41,9 @@ std::tuple<bool, bool> side_data_wanted(Handle<Survey> survey) {
   return {survey->stream.codec == Codec::kOther, survey->stream.length_size > 0};
 }
 
-bool survey_packet(Handle<Survey> survey, Bytes packet, int64_t file_size) {
+void survey_packet(Handle<Survey> survey, Bytes packet, int64_t file_size) {
   survey->take(packet);
   check_expansion(survey->total_bytes, file_size, survey->limits);
-  return survey->facts.back().flags & kAnyEntry;
 }
 
 void survey_record(Handle<Survey> survey, Bytes record) { survey->take_record(record); }
@@ -57,6 +56,15 @@ void end_survey(Handle<Survey> survey, Probe probe, std::span<const PacketMarks>
   survey->marks.assign(marks.begin(), marks.end());
   survey->store = {{spans.begin(), spans.end()}, scattered.value_or(Object())};
 }
+
+std::optional<Handle<Audit>> begin_audit(std::string container, int64_t file_size, int64_t stream_id) {
+  const Handle<Audit> audit = make_audit(container, file_size, stream_id);
+  return audit ? std::optional(audit) : std::nullopt;
+}
+
+int64_t audit(Handle<Audit> audit, Bytes window) { return audit->take(window); }
+
+std::vector<Seam> seams(Handle<Audit> audit) { return audit->seams; }
 
 }  // namespace
 
@@ -71,6 +79,10 @@ PyMethodDef errand_functions[] = {method<take_errand, Gil::kRelease>("take_erran
                                   method<survey_record, Gil::kHold>("survey_record"),
                                   method<survey_palette, Gil::kHold>("survey_palette"),
                                   method<end_survey, Gil::kHold>("end_survey"),
+                                  method<begin_audit, Gil::kHold>("begin_audit"),
+                                  method<audit, Gil::kHold>("audit"),
+                                  method<seams, Gil::kHold>("seams"),
+                                  method<refuse_dolby_vision, Gil::kHold>("refuse_dolby_vision"),
                                   method<check_size, Gil::kHold>("check_size"),
                                   {}};
 

@@ -128,13 +128,13 @@ std::vector<std::optional<Opened>> take_videos(Handle<HeldJob> held) {
     auto& opened = videos.emplace_back();
     const auto table = part.opened.table;
     if (!table) continue;
-    const PictureFormat& picture = table->setups[0].format;
+    const auto [height, width] = table->cropped_size();
     const Ratio ratio = table->pixel_aspect.otherwise({1, 1});
     const double aspect = static_cast<double>(ratio.numerator) / ratio.denominator;
     const bool turns = table->orientation.transposed;
     opened.emplace(std::make_shared<Video>(std::move(part.opened)), Array(table, table->pts), table->end,
-                   Array(table, table->keyframes), turns ? picture.width : picture.height,
-                   turns ? picture.height : picture.width, turns ? 1 / aspect : aspect);
+                   Array(table, table->keyframes), turns ? width : height, turns ? height : width,
+                   turns ? 1 / aspect : aspect);
   }
   return videos;
 }

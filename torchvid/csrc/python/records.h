@@ -5,6 +5,7 @@
 
 #include "engine/scheduler.h"
 #include "index/survey.h"
+#include "parse/audit.h"
 
 namespace torchvid {
 
@@ -15,15 +16,18 @@ TORCHVID_RECORD(Fault, frames, failure);
 TORCHVID_RECORD(Source, object, path, member, memory);
 TORCHVID_RECORD(ForeignFile, reader, size, identity, is_remote, descriptor, memory);
 TORCHVID_RECORD(Limits, frames, pixels, expansion);
-TORCHVID_RECORD(OpeningRules, stream_index, briefly, distrusts_index, limits, leading_packets, rounds_durations);
+TORCHVID_RECORD(OpeningRules, stream_index, briefly, distrusts_index, limits, leading_packets);
 TORCHVID_RECORD(Ratio, numerator, denominator);
 TORCHVID_RECORD(Colour, full_range, primaries, transfer, matrix);
 TORCHVID_RECORD(FfmpegTags, range, primaries, transfer, matrix);
 TORCHVID_RECORD(PictureFormat, width, height, pixel_format, depth, is_rgb, colour, chroma_location);
 TORCHVID_RECORD(Orientation, transposed, reverses_rows, reverses_columns);
-TORCHVID_RECORD(Glimpse, width, height, pixel_format, tags, stream_tags, display_matrix, pixel_aspect);
+TORCHVID_RECORD(Glimpse, width, height, pixel_format, chroma_location, tags, stream_tags, display_matrix, pixel_aspect);
 TORCHVID_RECORD(Claims, stream_index, time_base, begin, duration, num_frames, fps, bit_rate);
-TORCHVID_RECORD(Probe, claims, first, pixel_aspect, period, is_intra_only);
+TORCHVID_RECORD(Crop, top, bottom, left, right);
+TORCHVID_RECORD(Seam, offset, kind);
+TORCHVID_RECORD(Shortfall, lacks_start, lacks_end, is_short, stated_end);
+TORCHVID_RECORD(Probe, claims, first, pixel_aspect, crop, period, is_intra_only, shortfall);
 TORCHVID_RECORD(Setup, first_packet, headers, format, palette, digest);
 TORCHVID_RECORD(Border, margins, fill);
 TORCHVID_RECORD(Framing, box, bounds, size, flip, bicubic, border);

@@ -8,7 +8,7 @@ namespace {
 
 auto describe(Handle<Video> video) {
   const Table& t = *video->table;
-  return std::tuple(t.stream.codec_name, has_parameter_sets(t.stream.codec), t.claims, t.setups, t.orientation,
+  return std::tuple(t.stream.codec_name, has_parameter_sets(t.stream.codec), t.claims, t.setups, t.crop, t.orientation,
                     t.pixel_aspect, t.faults, video->file->size, t.is_claimed, t.is_demuxed, t.is_irregular,
                     t.packets_decoded);
 }
@@ -51,6 +51,10 @@ auto decoder_settings(Handle<Video> video, int64_t width, int64_t height, int64_
                     decoder_options(table.stream, width, height, threads, table.limits));
 }
 
+Colour picture_colour(Handle<Video> video, int64_t packet, FfmpegTags tags) {
+  return colour_of(tags, video->table->stream.codec, video->table->setup_at(packet).format);
+}
+
 Failure damage(Handle<Video> video, int64_t packet, std::string evidence) {
   return video->table->damage(packet, evidence);
 }
@@ -63,6 +67,7 @@ PyMethodDef video_functions[] = {method<describe, Gil::kHold>("describe"),
                                  method<plan, Gil::kRelease>("plan"),
                                  method<read, Gil::kRelease>("read"),
                                  method<decoder_settings, Gil::kHold>("decoder_settings"),
+                                 method<picture_colour, Gil::kHold>("picture_colour"),
                                  method<damage, Gil::kHold>("damage"),
                                  method<count_cached_tables, Gil::kHold>("count_cached_tables"),
                                  {}};

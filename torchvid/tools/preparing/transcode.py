@@ -51,8 +51,10 @@ def transcode(video: Video, path: Path, recipe: Recipe, crew: Crew, comment: str
 def _write(video: Video, path: Path, recipe: Recipe, crew: Crew, comment: str) -> None:
     require_whole(video)
     table, ticks = video.table, Ticks.of(video.table)
-    source = table.description.setups[0].format
-    target = prepared_format(source, *recipe.size_for(source.width, source.height))
+    source, crop = table.description.setups[0].format, table.description.crop
+    height, width = source.height - crop.top - crop.bottom, source.width - crop.left - crop.right
+    target = prepared_format(source, *recipe.size_for(width, height))
+    box = crop.top / source.height, crop.left / source.width, height / source.height, width / source.width
     # The edit list, which holds a late start, counts in the movie's timescale.
     timescales = dict.fromkeys(("movie_timescale", "video_track_timescale"), str(ticks.per_second))
     with (
@@ -63,7 +65,7 @@ def _write(video: Video, path: Path, recipe: Recipe, crew: Crew, comment: str) -
         threads = min(crew.cores_per_task, _MAX_THREADS)
         stream = _add_stream(output, table, target, *recipe.encoder(target.depth > 8, threads))
         sound = carry_sound(cast(InputContainer, original.container), output, ticks.delay)
-        pictures = _stamped(_encode(video, stream, target, threads, crew), ticks)
+        pictures = _stamped(_encode(video, stream, Scaler(target, box), threads, crew), ticks)
         for packet in heapq.merge(pictures, sound, key=lambda packet: (packet.dts or 0) * packet.time_base):
             output.mux(packet)
 
@@ -92,10 +94,10 @@ def _display_matrix(orientation: Orientation, width: int, height: int) -> list[i
 
 
 def _encode(
-    video: Video, stream: av.VideoStream, target: PictureFormat, threads: int, crew: Crew
+    video: Video, stream: av.VideoStream, scale: Scaler, threads: int, crew: Crew
 ) -> Iterator["av.Packet[Any]"]:
     """Packets whose pts are frame indices."""
-    scale, context = Scaler(target), stream.codec_context
+    context = stream.codec_context
     for index, (original, source) in enumerate(all_pictures(video, threads)):
         crew.checkpoint()
         picture = scale(original, source)

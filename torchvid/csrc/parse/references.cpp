@@ -1,0 +1,84 @@
+// Syntax: ITU-T H.264 7.3.3 and ITU-T H.265 7.3.6.
+#include "parse/references.h"
+
+#include <algorithm>
+#include <bit>
+
+namespace torchvid {
+namespace {
+
+void skip_list_modification(BitReader& bits) {
+  constexpr uint32_t kEnd = 3;
+  if (!bits.flag()) return;
+  while (bits.golomb(kEnd) != kEnd && bits.ok()) bits.golomb();
+}
+
+void skip_weights(BitReader& bits, uint32_t references, bool has_chroma) {
+  bits.skip_golombs(1 + has_chroma);
+  while (references-- > 0) {
+    if (bits.flag()) bits.skip_golombs(2);
+    if (has_chroma && bits.flag()) bits.skip_golombs(4);
+  }
+}
+
+// Whether a reference picture other than an IDR may start the numbering again, which it says last in its header.
+bool may_restart_numbers(const H264References::Slice& slice, const SequenceSet& sequence, const PictureSet& picture,
+                         BitReader& bits) {
+  constexpr uint32_t kListsOfType[] = {1, 2, 0, 1, 0}, kForgetAll = 5;
+  constexpr uint32_t kOperands[] = {0, 1, 1, 2, 1, 0, 1};
+  const bool has_bottom_order = picture.has_bottom_order && !slice.is_field;
+  if (sequence.order == SequenceSet::Order::kCounted) bits.skip_golombs(has_bottom_order);
+  if (sequence.has_order_deltas) bits.skip_golombs(1 + has_bottom_order);
+  bits.skip_golombs(picture.has_redundant_count);
+  const uint32_t lists = kListsOfType[slice.type % 5];
+  if (lists == 2) bits.flag();  // direct prediction
+  const bool states_counts = lists > 0 && bits.flag();
+  uint32_t references = 0;
+  for (uint32_t list = 0; list < lists; ++list) {
+    references += states_counts ? bits.golomb(31) + 1 : picture.default_references[list];
+  }
+  for (uint32_t list = 0; list < lists; ++list) skip_list_modification(bits);
+  if (lists > 0 && picture.has_weights[lists - 1]) {
+    skip_weights(bits, references, sequence.format.chroma_format != 0 && !sequence.separate_planes);
+  }
+  if (bits.flag()) {
+    while (const uint32_t operation = bits.golomb(6)) {
+      if (operation == kForgetAll) return true;
+      bits.skip_golombs(kOperands[operation]);
+    }
+  }
+  return !bits.ok() || picture.has_slice_groups;
+}
+
+}  // namespace
+
+bool H264References::follows_loss(const Slice& slice, const SequenceSet& sequence, const PictureSet& picture,
+                                  BitReader rest) {
+  const uint32_t mask = (1 << sequence.frame_number_bits) - 1;
+  const bool has_gap = last_number_ && !slice.is_idr && ((slice.frame_number - *last_number_) & mask) > 1;
+  last_number_ = slice.frame_number - !slice.is_reference;
+  if (slice.is_reference && !slice.is_idr && may_restart_numbers(slice, sequence, picture, rest)) forget();
+  return has_gap && !sequence.allows_gaps;
+}
+
+bool HevcReferences::lacks_any(int64_t order, bool is_entry, bool is_idr, const SequenceSet& sequence, BitReader rest) {
+  if (held_.empty() && !is_entry) return false;
+  const auto& shared = sequence.reference_sets;
+  ReferenceSet listed;
+  if (!is_idr && !rest.flag()) {
+    listed = read_reference_set(rest, shared, true);
+  } else if (!is_idr && !shared.empty()) {
+    listed = shared[std::min<size_t>(rest.bits(std::bit_width(shared.size() - 1)), shared.size() - 1)];
+  }
+  std::vector<int64_t> kept{order};
+  bool lacks = false;
+  for (const auto& [distance, is_used] : listed) {
+    const bool is_held = std::ranges::count(held_, order + distance);
+    if (is_held) kept.push_back(order + distance);
+    lacks |= is_used && !is_held;
+  }
+  held_ = std::move(kept);
+  return lacks && !is_entry;
+}
+
+}  // namespace torchvid

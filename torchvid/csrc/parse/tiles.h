@@ -1,0 +1,30 @@
+// Looks for damage in VP9 and AV1 without decoding, since NVDEC reports none. It reads the headers and the sizes of the
+// tiles, but of a tile's content it can tell only whether it has been filled in with one byte.
+#pragma once
+
+#include <memory>
+
+#include "codec.h"
+#include "parse/readers.h"
+
+namespace torchvid {
+
+class TileChecker {
+ public:
+  virtual ~TileChecker() = default;
+
+  // Takes whole packets in decoding order, starting at a keyframe, and may jump to a later keyframe. False is only a
+  // suspicion, for a decoder to judge. After it, the answers mean nothing until the next keyframe.
+  virtual bool is_plausible(Bytes packet) = 0;
+};
+
+std::unique_ptr<TileChecker> make_vp9_tile_checker();
+std::unique_ptr<TileChecker> make_av1_tile_checker(Bytes headers);
+
+// Null for other codecs. `headers` holds AV1's sequence header OBU, if the container has one.
+inline std::unique_ptr<TileChecker> make_tile_checker(Codec codec, Bytes headers) {
+  if (codec == Codec::kVp9) return make_vp9_tile_checker();
+  return codec == Codec::kAv1 ? make_av1_tile_checker(headers) : nullptr;
+}
+
+}  // namespace torchvid
