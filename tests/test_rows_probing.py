@@ -86,8 +86,8 @@ def test_every_kind_of_source_and_of_bad_video(paths, tmp_path, cache):
     assert metadata.error[7].startswith("NotAVideoError: ")
     assert metadata.error[8] == "MissingVideoError: No such file or directory"
     assert pq.read_table(cache).num_rows == 5
-    with pytest.raises(TypeError, match="got NoneType"):
-        tv.probe_rows([{"video": None}], cache)
+    with pytest.raises(TypeError, match="got int"):
+        tv.probe_rows([{"video": 3}], cache)
     with pytest.raises(KeyError, match="key="):
         metadata_of_rows([{"path": paths[0]}])
 

@@ -200,7 +200,7 @@ def test_keys_are_equal_for_the_same_source_only(path):
     assert len({source_key(source) for source in sources * 2}) == len(sources)
 
 
-@pytest.mark.parametrize("wrong", [None, 3, ["a.mp4"], torch.zeros(3), np.zeros((2, 2), np.uint8), io.StringIO("a")])
+@pytest.mark.parametrize("wrong", [3, ["a.mp4"], torch.zeros(3), np.zeros((2, 2), np.uint8), io.StringIO("a")])
 def test_other_types_are_refused(wrong):
     with pytest.raises(TypeError):
         open_source(wrong)

@@ -20,3 +20,15 @@ MAX_EXPANSION = 256
 
 MAX_OUTPUT_BYTES = 64 << 30
 """The most bytes of pixels that one batch, or one call, may return."""
+
+MAX_PARQUET_PAGE_BYTES = 1 << 30
+"""The most bytes in a compressed page of videos, which is decompressed whole. Other pages may have any size."""
+
+MAX_PARQUET_ROWS = 200_000_000
+"""The most rows in one Parquet file. A few bytes can claim any number."""
+
+MAX_JSON_LINE = 64 << 20
+"""The most characters in one line of JSON Lines."""
+
+MAX_JSON_KEYS = 1024
+"""The most different keys in the rows of a JSON Lines file, each of which becomes a column."""

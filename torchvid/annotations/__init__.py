@@ -5,7 +5,9 @@ from torchvid.annotations.csvs import read_csv
 from torchvid.annotations.dataset import copy_annotations, read_dataset
 from torchvid.annotations.files import AnnotationError
 from torchvid.annotations.folders import read_folder
+from torchvid.annotations.jsonl import read_jsonl
 from torchvid.annotations.lists import read_list
+from torchvid.annotations.parquet import read_parquet
 from torchvid.annotations.tars import read_tars
 
 __all__ = [
@@ -14,8 +16,10 @@ __all__ = [
     "read_csv",
     "read_dataset",
     "read_folder",
+    "read_jsonl",
     "read_kinetics",
     "read_list",
+    "read_parquet",
     "read_ssv2",
     "read_tars",
     "read_ucf101",

@@ -3,6 +3,7 @@
 import os
 from array import array
 from collections.abc import Sequence
+from functools import partial
 from itertools import chain, islice
 
 from torchvid.annotations.files import AnnotationError, error_at, folder_of
@@ -45,7 +46,8 @@ class TableBuilder:
                 self.labels.extend(cells)
             elif field in self.texts:
                 self.texts[field].extend(cells)
-        for times, seconds in zip(self._times.values(), self._window.seconds(lines, columns), strict=True):
+        bounds = self._window.seconds(lines, columns, partial(error_at, self._path))
+        for times, seconds in zip(self._times.values(), bounds, strict=True):
             times.frombytes(seconds.tobytes())
 
     def blame(self, row: int, problem: str) -> AnnotationError:

@@ -5,7 +5,12 @@ from typing import TextIO
 
 from torchvid.annotations.builder import TableBuilder
 from torchvid.annotations.files import error_at, open_text
-from torchvid.annotations.headers import LABEL_COLUMNS, VIDEO_COLUMNS, Header, find_header, find_video_column
+from torchvid.annotations.headers import (
+    VIDEO_COLUMNS,
+    find_header,
+    find_label_column,
+    find_video_column,
+)
 from torchvid.annotations.labels import Labels, Separator
 from torchvid.annotations.records import scan_csv
 from torchvid.annotations.windows import ColumnChoice, Unit, Window, find_window
@@ -60,18 +65,10 @@ def read_csv(
         video = header.require(video_column) if video_column else find_video_column(header)
         window = find_window(header, start_column, end_column, duration_column, time_unit, fps)
         renamed = {**window.replaced, video: "video"}
-        if (label := _find_labels(header, label_column, label_separator)) is not None:
+        if (label := find_label_column(header, label_column, label_separator)) is not None:
             renamed.setdefault(label, "label")
         table = read_table(text, window, renamed, video, Labels(separator=label_separator), quoted)
     return table.finish(root, classes)
-
-
-def _find_labels(header: Header, column: ColumnChoice, separator: Separator) -> int | None:
-    if column is not None:
-        return header.require(column) if column else None
-    if separator and not header.has(LABEL_COLUMNS):
-        return header.require("labels")
-    return header.find(LABEL_COLUMNS)
 
 
 def read_table(

@@ -3,6 +3,7 @@
 import codecs
 import os
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from enum import Enum, auto
 from functools import partial
 from itertools import islice, repeat
@@ -18,20 +19,33 @@ from torchvid.annotations.headers import (
     find_header_above_videos,
     find_video_column,
 )
+from torchvid.annotations.jsonl import read_jsonl, read_jsonl_file, rename_in_jsonl
 from torchvid.annotations.labels import NotClassesError
 from torchvid.annotations.lines import is_row, rename_in_list, scan_list, unquote
 from torchvid.annotations.lists import SeveralFieldsError, read_list
+from torchvid.annotations.parquet import copy_parquet, read_parquet, read_parquet_file
+from torchvid.annotations.patterns import is_pattern
 from torchvid.annotations.records import rename_in_csv, scan_csv
 from torchvid.annotations.tars import read_tars, rows_of_tars
+from torchvid.annotations.typed import TableFile, video_column_of
 from torchvid.annotations.windows import ColumnChoice, UnclearWindowError
 from torchvid.datasets import Rows
 from torchvid.sources import source_name
 from torchvid.sources.browsing import is_folder_url
 from torchvid.sources.chains import split_chain
-from torchvid.sources.kinds import Location, is_url
+from torchvid.sources.kinds import Cell, Location, is_url
 
 UNREAD_FIELDS = "unread_fields"
 """The field that holds what follows a list's path, where that is more than a label."""
+
+
+class _Format(NamedTuple):
+    read: Callable[..., Rows]
+    read_file: Callable[[str], TableFile]
+
+
+_PARQUET, _JSONL = _Format(read_parquet, read_parquet_file), _Format(read_jsonl, read_jsonl_file)
+_FORMATS = {".parquet": _PARQUET, ".pq": _PARQUET, ".jsonl": _JSONL, ".ndjson": _JSONL}
 
 
 class Kind(Enum):
@@ -41,12 +55,16 @@ class Kind(Enum):
     FOLDER = auto()
     VIDEO = auto()
     LIST = auto()
-    """A list or a CSV file."""
+    """One list, CSV, JSON Lines or Parquet file."""
+    TABLES = auto()
+    """A pattern for JSON Lines or Parquet files."""
 
 
 def kind_of(location: str) -> Kind:
     """How ``read_dataset`` takes a path or a URL."""
-    name = split_chain(source_name(location))[1]  # Without a URL's query, or the archive that holds the file.
+    name = _bare_name(location)
+    if _typed_format(location) and is_pattern(location):
+        return Kind.TABLES
     if name.lower().endswith((".tar", ".tar.gz", ".tgz")):
         return Kind.TARS
     if is_folder_url(location) if is_url(location) else os.path.isdir(location):
@@ -54,11 +72,32 @@ def kind_of(location: str) -> Kind:
     return Kind.VIDEO if is_video_name(name) else Kind.LIST
 
 
+def _bare_name(location: Location) -> str:
+    """Without a URL's query, or the archive that holds the file."""
+    return split_chain(source_name(location))[1]
+
+
+def _typed_format(location: Location) -> _Format | None:
+    return _FORMATS.get(os.path.splitext(_bare_name(location).lower().removesuffix(".gz"))[1])
+
+
+def is_embedded(video: object) -> bool:
+    """Whether a row's video lies within its table."""
+    return isinstance(video, Cell) and bool(video)
+
+
+def require_same_format(path: Location, copy: Location) -> None:
+    """Raise if a copy of ``path`` would be read as something else under the name ``copy``."""
+    if _typed_format(path) is not _typed_format(copy):
+        extension = os.path.splitext(_bare_name(path))[1]
+        raise ValueError(f"the list is a copy of {source_name(path)!r}, so give its name the extension {extension!r}")
+
+
 def read_dataset(path: Location, root: Location | None = None) -> Rows:
-    """Rows from a folder, tar shards, a CSV file, a list or one video, whichever ``path`` is.
+    """Rows from a folder, tar shards, Parquet or JSON Lines files, a CSV file, a list or one video.
 
     Where labels are unclear, partly missing or no classes, the rows come without ``label``. ``root`` is where the
-    relative paths of a CSV file or a list start.
+    relative paths in a file start.
     """
     return _read(path, root, has_windows=True)[0]
 
@@ -75,6 +114,10 @@ def read_with_warnings(path: Location, root: Location | None) -> tuple[Rows, lis
 def _read(path: Location, root: Location | None, has_windows: bool) -> tuple[Rows, list[str]]:
     location = os.fspath(path)
     kind = kind_of(location)
+    bounds: ColumnChoice = None if has_windows else False
+    if form := _typed_format(path):
+        read = partial(form.read, path, root, start_column=bounds, end_column=bounds)
+        return _with_classes_or_text(read, partial(read, label_column=False))
     if kind is Kind.FOLDER:
         videos = find_videos(path)
         has_classes = all("/" in video for video in videos)
@@ -87,7 +130,6 @@ def _read(path: Location, root: Location | None, has_windows: bool) -> tuple[Row
         table = _csv_layout(path, text)
     if table:
         header, column = table
-        bounds: ColumnChoice = None if has_windows else False
         read = partial(read_csv, path, root, video_column=header.names[column], start_column=bounds, end_column=bounds)
         return _with_classes_or_text(read, partial(read, label_column=False))
     read = partial(read_list, path, root)
@@ -106,13 +148,18 @@ def _with_classes_or_text(with_classes: Callable[[], Rows], with_text: Callable[
 
 
 def written_videos(path: Location) -> list[str]:
-    """The path in each row of a list or a CSV file, as it is written. The other fields may be malformed."""
+    """The path in each row of a file, as it is written, or "" if it is null. The other fields may be malformed."""
+    if form := _typed_format(path):
+        return _typed_videos(form, path)[2]
     with open_text(path) as text:
         return [row.video for row in _scan(path, text)]
 
 
 def copy_annotations(path: Location, destination: Location, edit: Callable[[int, str], str | None]) -> None:
-    """Copy a list or a CSV file, leaving out or renaming some videos. Every other byte stays as it is.
+    """Copy a list or a table of paths, leaving out or renaming some videos.
+
+    Every other byte of a list or a CSV file stays as it is, every other line of JSON Lines, and every other value of a
+    Parquet file.
 
     Args:
         path: The file to copy.
@@ -120,18 +167,39 @@ def copy_annotations(path: Location, destination: Location, edit: Callable[[int,
         edit: Called with each row's index in ``read_dataset(path)`` and its video's path as the file has it.
             Returns the path to write, or None to leave the row out.
     """
+    if _typed_format(path) is _PARQUET:
+        column = _typed_videos(_PARQUET, path)[1]
+        with open(destination, "xb") as table, _removed_on_failure(destination):
+            return copy_parquet(path, table, column, edit)
     with open_bytes(path) as raw:
         encoding = "utf-8-sig" if raw.read(3) == codecs.BOM_UTF8 else "utf-8"
     with (
         open_text(path) as text,
         open_text(path) as lines,
         open(destination, "x", encoding=encoding, newline="") as out,
+        _removed_on_failure(destination),
     ):
-        try:
-            out.writelines(_edited(_scan(path, text), lines, edit))
-        except BaseException:
-            os.unlink(destination)
-            raise
+        out.writelines(_edited(_scan(path, text), lines, edit))
+
+
+@contextmanager
+def _removed_on_failure(path: Location) -> Iterator[None]:
+    try:
+        yield
+    except BaseException:
+        os.unlink(path)
+        raise
+
+
+def _typed_videos(form: _Format, path: Location) -> tuple[TableFile, str, list[str]]:
+    """A file, its column of videos, and the paths in it."""
+    if not (file := form.read_file(os.fspath(path))).length:
+        raise error_at(path, None, "it names no videos")
+    column = video_column_of(file, form.read.__name__)
+    videos = file.videos_in(column, file.place("video"), None).values(range(file.length))
+    if any(map(is_embedded, videos)):
+        raise error_at(path, None, "it holds the videos themselves, so it cannot be copied as a list of them")
+    return file, column, [video or "" for video in videos]
 
 
 class _Row(NamedTuple):
@@ -154,7 +222,11 @@ def _edited(rows: Iterator[_Row], lines: TextIO, edit: Callable[[int, str], str 
 
 
 def _scan(path: Location, text: TextIO) -> Iterator[_Row]:
-    if table := _csv_layout(path, text):
+    if _typed_format(path) is _JSONL:
+        file, key, videos = _typed_videos(_JSONL, path)
+        assert file.lines is not None
+        yield from map(_Row, file.lines, file.lines, videos, repeat(partial(rename_in_jsonl, key)))
+    elif table := _csv_layout(path, text):
         header, column = table
         rename = partial(rename_in_csv, header, column)
         for first_lines, last_lines, columns in scan_csv(text, header, column):

@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from itertools import islice
-from typing import NamedTuple, TextIO
+from typing import Literal, NamedTuple, TextIO
 
 from torchvid.annotations.files import BOM, error_at, excerpt, is_video_name, mentions_video
 from torchvid.arguments import whole
@@ -41,6 +41,8 @@ class Header(NamedTuple):
     names: list[str]
     first_row: Sequence[str] = ()
     """A cell for each name, from the next line that has any. It is evidence of what the columns hold, and no more."""
+    reader: str = "read_csv"
+    """The function whose arguments settle a doubt about it."""
 
     def has(self, candidates: Sequence[str]) -> bool:
         """Whether any of these columns is there."""
@@ -109,7 +111,7 @@ def find_header_above_videos(path: Location, text: TextIO) -> tuple[Header, int]
     if row is None or header is None:
         return None
     columns = [column for column, cell in enumerate(row.names) if is_video_name(cell)]
-    _require_one(header, columns)
+    require_one_video_column(header, columns)
     return (_in_context(header, lines, text), columns[0]) if header.names[columns[0]] else None
 
 
@@ -118,16 +120,28 @@ def find_video_column(header: Header) -> int:
     columns = [column for name in _PATH_COLUMNS if (column := header.find([name])) is not None]
     videos = [column for column in columns if is_video_name(header.first_row[column])]
     if not header.has(["video"]) and len({os.path.basename(header.first_row[column]) for column in videos}) > 1:
-        _require_one(header, videos)
+        require_one_video_column(header, videos)
     column = header.find(VIDEO_COLUMNS)
     assert column is not None  # The header was found by it.
     return column
 
 
-def _require_one(header: Header, columns: list[int]) -> None:
+def find_label_column(
+    header: Header, column: str | Literal[False] | None, separator: str | Literal[False] | None
+) -> int | None:
+    """The column of labels, given ``label_column`` and ``label_separator``."""
+    if column is not None:
+        return header.require(column) if column else None
+    if separator and not header.has(LABEL_COLUMNS):
+        return header.require("labels")
+    return header.find(LABEL_COLUMNS)
+
+
+def require_one_video_column(header: Header, columns: list[int]) -> None:
+    """Raise if more than one column could be the videos."""
     if len(columns) > 1:
         problem = f"the columns {', '.join(repr(header.names[column]) for column in columns)} all hold videos"
-        remedy = "call the one to use 'video', or pass video_column= to read_csv"
+        remedy = f"call the one to use 'video', or pass video_column= to {header.reader}"
         raise error_at(header.path, header.line, f"{problem}; {remedy}")
 
 

@@ -4,13 +4,11 @@ import io
 import tarfile
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import IO, TYPE_CHECKING, NamedTuple
+from typing import IO, NamedTuple
 
 from torchvid.annotations.files import error_at
-from torchvid.sources import Reader, open_source
-
-if TYPE_CHECKING:
-    from _typeshed import WriteableBuffer
+from torchvid.sources import open_source
+from torchvid.sources.views import ReaderFile
 
 # One request then brings a sample's side files and the header of the next video.
 _READ_AHEAD = 16 << 10
@@ -31,7 +29,7 @@ def index_tar(archive: str, wants_content: Callable[[str], bool]) -> Iterator[li
 
     There is a list for each tar that was joined into it, as ``cat`` does.
     """
-    with open_source(archive) as reader, io.BufferedReader(_ReaderFile(reader), _READ_AHEAD) as file:
+    with open_source(archive) as reader, io.BufferedReader(ReaderFile(reader), _READ_AHEAD) as file:
         while True:
             yield list(_entries(archive, file, wants_content))
             if not _skip_padding(file):
@@ -86,26 +84,3 @@ def _members(archive: str, file: IO[bytes]) -> Iterator[tarfile.TarInfo]:
                 raise error_at(archive, None, f"{problem}; decompress it to a plain tar") from None
         what = f"what follows an end mark, from byte {begin}," if begin else "it"
         raise error_at(archive, None, f"{what} is cut short, damaged or not a tar ({error})") from None
-
-
-class _ReaderFile(io.RawIOBase):
-    def __init__(self, reader: Reader) -> None:
-        self._reader = reader
-        self._position = 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self._position = offset + (0, self._position, self._reader.size)[whence]
-        return self._position
-
-    def readinto(self, buffer: "WriteableBuffer") -> int:
-        view = memoryview(buffer)
-        data = self._reader.read(self._position, len(view))
-        view[: len(data)] = data
-        self._position += len(data)
-        return len(data)

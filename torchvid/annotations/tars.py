@@ -1,34 +1,28 @@
 """WebDataset-style shards: uncompressed tars in which a video and its side files share a name."""
 
-import glob
 import json
 import os
-import re
 from array import array
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Sequence
 from functools import partial
 from typing import TypeAlias
 
 from torchvid.annotations.files import AnnotationError, error_at, is_animation, is_video_name, stems
 from torchvid.annotations.labels import Labels, Separator
+from torchvid.annotations.patterns import Patterns, expand, reading
 from torchvid.annotations.tar_index import Entry, index_tar
 from torchvid.annotations.videos import VideoFilter, videos_among
 from torchvid.datasets import Rows
 from torchvid.datasets.columns import Column, JsonColumn, MemberColumn, TextColumn
-from torchvid.sources.browsing import glob_url
-from torchvid.sources.kinds import Location, is_url
 
 _Sample: TypeAlias = dict[str, Entry]
 
 _TEXT_EXTENSIONS = (".txt", ".json", ".cls")
-_BRACES = re.compile(r"\{(?:(\d+)\.\.(\d+)|([^{}]*,[^{}]*))\}")
-_CONCURRENT_SHARDS = 16
 
 
 def read_tars(
-    shards: Location | Iterable[Location],
+    shards: Patterns,
     *,
     classes: Sequence[str] | None = None,
     label_separator: Separator = None,
@@ -51,55 +45,24 @@ def read_tars(
     return rows_of_tars(shards, classes, Labels(separator=label_separator), is_video)
 
 
-def rows_of_tars(
-    shards: Location | Iterable[Location], classes: Sequence[str] | None, labels: Labels | None, is_video: VideoFilter
-) -> Rows:
+def rows_of_tars(shards: Patterns, classes: Sequence[str] | None, labels: Labels | None, is_video: VideoFilter) -> Rows:
     """``read_tars``. Without ``labels`` to gather them, the ``cls`` files stay text."""
-    patterns = [shards] if isinstance(shards, str | os.PathLike) else shards
-    archives = [path for pattern in patterns for one in _expand_braces(os.fspath(pattern)) for path in _glob(one)]
+    archives = expand(shards)
     if not archives:
         raise AnnotationError("read_tars was given no shards")
     keys = TextColumn()
     fields: dict[str, _Files] = defaultdict(partial(_Files, archives))
-    # Threads hide a network's latency, but on a local disk they only fight over the GIL.
-    pool = ThreadPoolExecutor(_CONCURRENT_SHARDS if any(map(is_url, archives)) else 1)
-    try:
-        for shard, samples in enumerate(pool.map(partial(_read_samples, is_video), archives)):
+    with reading(partial(_read_samples, is_video), archives) as results:
+        for shard, samples in enumerate(results):
             if labels is not None:
                 labels.extend([_text(archives[shard], sample.pop("cls", None)).strip() for sample in samples])
             for field in dict.fromkeys(field for sample in samples for field in sample):
                 fields[field].put(len(keys), shard, [sample.get(field) for sample in samples])
             keys.extend(os.path.splitext(sample["video"].name)[0] for sample in samples)
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)  # Ctrl-C must not wait for silent storage.
     sides = {field: files.column(len(keys)) for field, files in fields.items()}
     videos = sides.pop("video")
     label, names = (labels or Labels()).number(classes, lambda row, problem: error_at(videos[row], None, problem))
     return Rows({"video": videos, **label, "key": keys, **sides}, names)
-
-
-def _expand_braces(pattern: str) -> Iterator[str]:
-    if not (match := _BRACES.search(pattern)):
-        yield pattern
-        return
-    first, last, choices = match.groups()
-    parts = choices.split(",") if choices else [str(n).zfill(len(first)) for n in range(int(first), int(last) + 1)]
-    if not parts:
-        raise error_at(pattern, None, f"the range {match[0]} runs backwards")
-    for part in parts:
-        yield from _expand_braces(pattern[: match.start()] + part + pattern[match.end() :])
-
-
-def _glob(pattern: str) -> list[str]:
-    if not is_url(pattern):
-        found = glob.glob(pattern, recursive=True) if not os.path.exists(pattern) else [pattern]
-    elif "*" in pattern.partition("?")[0]:
-        found = glob_url(pattern)
-    else:
-        found = [pattern]
-    if not found:
-        raise error_at(pattern, None, "no file matches")
-    return sorted(found)
 
 
 def _read_samples(is_video: VideoFilter, archive: str) -> list[_Sample]:

@@ -4,13 +4,14 @@ import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, TypeAlias, get_args
+from typing import Any, Literal, NamedTuple, TypeAlias, get_args
 
 import numpy as np
 from numpy.typing import NDArray
 
 from torchvid.annotations.files import AnnotationError, error_at, excerpt
 from torchvid.annotations.headers import Header, fold, is_number
+from torchvid.annotations.labels import Blame
 from torchvid.arguments import positive_real
 
 Unit: TypeAlias = Literal["s", "ms", "frames"]
@@ -71,39 +72,47 @@ class Window:
         """The columns that are those fields already, in seconds. The rest also stay text, under their own names."""
         return {column: role for role, (column, unit) in self.measures.items() if unit == "s" and role != "duration"}
 
-    def seconds(self, lines: Sequence[int], columns: Sequence[Sequence[str]]) -> list[NDArray[np.float64]]:
-        """The values of ``fields`` for some rows, given all their columns."""
+    def seconds(self, lines: Sequence[int], columns: Any, blame: Blame) -> list[NDArray[np.float64]]:
+        """The values of ``fields`` for some rows. ``blame`` takes one of ``lines``.
+
+        ``columns[n]`` is the text of each row's cell or, for a bound, an array of numbers in which NaN is null.
+        """
         values = {}
         for role, (column, unit) in self.measures.items():
-            numbers = self._numbers(column, unit, lines, columns[column], 0.0 if role == "start" else math.inf)
-            values[role] = numbers / (self._rates(lines, columns) if unit == "frames" else 1000 if unit == "ms" else 1)
+            numbers = self._numbers(column, unit, lines, columns[column], blame)
+            numbers[np.isnan(numbers)] = 0.0 if role == "start" else math.inf
+            rate = self._rates(lines, columns, blame) if unit == "frames" else 1000 if unit == "ms" else 1
+            values[role] = numbers / rate
         if "duration" in values:
             values["duration"] += values.get("start", 0.0)
         return list(values.values())
 
-    def _rates(self, lines: Sequence[int], columns: Sequence[Sequence[str]]) -> NDArray[np.float64]:
+    def _rates(self, lines: Sequence[int], columns: Any, blame: Blame) -> NDArray[np.float64]:
         if self.fps_column is None:
             return np.array(self.fps)
         rates = [_rate(cell) for cell in columns[self.fps_column]]
         for line, rate, cell in zip(lines, rates, columns[self.fps_column], strict=True):
             if not 0 < rate < math.inf:
-                problem = f"the frame rate is {excerpt(cell)}; write it as 25, 29.97 or 30000/1001"
-                raise error_at(self.header.path, line, problem)
+                raise blame(line, f"the frame rate is {excerpt(cell)}; write it as 25, 29.97 or 30000/1001")
         return np.array(rates)
 
     def _numbers(
-        self, column: int, unit: Unit, lines: Sequence[int], cells: Sequence[str], empty: float
+        self, column: int, unit: Unit, lines: Sequence[int], cells: Sequence[str] | NDArray[np.float64], blame: Blame
     ) -> NDArray[np.float64]:
+        if isinstance(cells, np.ndarray):
+            for row in np.flatnonzero(cells < 0).tolist():
+                self._number(column, unit, lines[row], str(cells[row]), blame)  # Raises.
+            return cells.copy()
         pairs = zip(lines, cells, strict=True)
-        return np.array([self._number(column, unit, line, cell) if cell else empty for line, cell in pairs])
+        return np.array([self._number(column, unit, line, cell, blame) if cell else math.nan for line, cell in pairs])
 
-    def _number(self, column: int, unit: Unit, line: int, cell: str) -> float:
+    def _number(self, column: int, unit: Unit, line: int, cell: str, blame: Blame) -> float:
         name = self.header.names[column]
         # Seconds often have three decimals, after a point or, where semicolons separate the cells, after a comma.
         may_group = unit != "s" or ("," in cell and self.header.delimiter != ";")
         if may_group and (match := _MAYBE_THOUSANDS.fullmatch(cell)):
             problem = f"the {match[1]!r} in {name} {cell!r} is ambiguous"
-            raise error_at(self.header.path, line, f"{problem}; write thousands without it, and decimals as in 1.5")
+            raise blame(line, f"{problem}; write thousands without it, and decimals as in 1.5")
         try:
             number = float(cell.replace(",", "."))
         except ValueError:
@@ -113,7 +122,7 @@ class Window:
         if not number >= 0:
             form = "seconds (75.5) or a clock time (1:15.5)" if unit == "s" else f"a number of {unit}"
             remedy = f"write {form}, or rename the column if it is no time in the video"
-            raise error_at(self.header.path, line, f"{name} is {excerpt(cell)}; {remedy}")
+            raise blame(line, f"{name} is {excerpt(cell)}; {remedy}")
         return number
 
 
@@ -139,7 +148,7 @@ def find_window(
     units = {role: _unit_of(header.names[column]) or time_unit for role, column in chosen.items()}
     names = " and ".join(repr(header.names[column]) for column in chosen.values())
     if None in units.values() and not {None, "s"}.issuperset(units.values()):
-        remedy = "put it in both names, as in start_ms and end_ms, or pass time_unit= to read_csv"
+        remedy = f"put it in both names, as in start_ms and end_ms, or pass time_unit= to {header.reader}"
         raise _unclear(header, f"only one of {names} states its unit", remedy)
     measures = {role: Measure(column, units[role] or "s") for role, column in chosen.items()}
     if ("frames" in units.values()) != (fps is not None):
@@ -152,17 +161,22 @@ def find_window(
     return Window(header, measures, None if fps is None else positive_real("fps", fps))
 
 
+def is_spelling_of(role: str, name: str) -> bool:
+    """Whether ``name`` is one of the usual names for a ``start``, an ``end`` or a ``duration``."""
+    return _SPELLINGS[role].fullmatch(fold(name)) is not None
+
+
 def _choose(header: Header, role: str, choice: ColumnChoice) -> int | None:
     if choice is not None:
         return header.require(choice) if choice else None
     if role != "duration" and (column := header.find([role])) is not None:
         return column
-    fitting = [column for column, name in enumerate(header.names) if _SPELLINGS[role].fullmatch(fold(name))]
+    fitting = [column for column, name in enumerate(header.names) if is_spelling_of(role, name)]
     for unit in _UNITS:  # Files that give a bound twice mean the same by both, so take the unit that needs least.
         columns = [column for column in fitting if (_unit_of(header.names[column]) or "s") == unit]
         if len(columns) > 1:
             names = ", ".join(repr(header.names[column]) for column in columns)
-            remedy = f"rename all but one, or pass {role}_column= to read_csv"
+            remedy = f"rename all but one, or pass {role}_column= to {header.reader}"
             raise _unclear(header, f"the columns {names} could each be the {role}", remedy)
         if columns:
             return columns[0]
@@ -183,11 +197,11 @@ def _refuse_hints(header: Header, chosen: dict[str, int], is_open: dict[str, boo
     if hints and len(sides) == 2:
         problem = f"{' and '.join(repr(header.names[column]) for column in sides.values())} may bound the clips"
         arguments = " and ".join(f"{side}_column=" for side in hints) + " (or duration_column=)" * ("end" in hints)
-        raise _unclear(header, problem, f"if so, call them 'start' and 'end', or pass {arguments} to read_csv")
+        raise _unclear(header, problem, f"if so, call them 'start' and 'end', or pass {arguments} to {header.reader}")
 
 
 def _unclear(header: Header, problem: str, remedy: str) -> UnclearWindowError:
-    otherwise = "to ignore a column, rename it, or pass start_column=False or end_column=False to read_csv"
+    otherwise = f"to ignore a column, rename it, or pass start_column=False or end_column=False to {header.reader}"
     return UnclearWindowError(*error_at(header.path, header.line, f"{problem}; {remedy}; {otherwise}").args)
 
 

@@ -82,8 +82,9 @@ def _print_shared(as_json: bool, report: tools.CheckReport | tools.PrepareReport
 def main() -> None:
     """Look at video datasets, and make them load faster.
 
-    DATA is a folder, a list, a CSV file, tar shards or one video. The exit status is 0 if all is well, 1 if some
-    video is bad, 2 for a mistake in the command or the annotations, and 3 if storage or the GPU failed.
+    DATA is a folder, a list, a CSV file, Parquet or JSON Lines files, tar shards or one video. The exit status is 0 if
+    all is well, 1 if some video is bad, 2 for a mistake in the command or the annotations, and 3 if storage or the GPU
+    failed.
     """
 
 
@@ -197,7 +198,7 @@ def _parse_shard(value: str) -> tuple[int, int]:
 def prepare_command(source: str, target: str, as_json: bool, **options: Any) -> None:
     """Re-encode a dataset so that it loads several times faster.
 
-    SOURCE is a folder, a list, a CSV file or one video, and is never changed. TARGET is a folder. Run the same
+    SOURCE is a folder, a list, a table of paths or one video, and is never changed. TARGET is a folder. Run the same
     command again to continue after an interruption. Under torchrun or srun, the ranks share the work.
     """
     report = tools.prepare(source, target, **options)

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from torch.utils.data import IterableDataset
 
 from torchvid.datapipes.stage import Origin
+from torchvid.datasets import as_indexable
 from torchvid.epochs.cursor import Cursor
 from torchvid.epochs.mixture import Mixture
 from torchvid.epochs.schedule import Ranks, Schedule, Start
@@ -29,7 +30,8 @@ class Videos(Origin):
     ranks repeat one, which ends up with ``valid=False``.
 
     Args:
-        rows: Dicts, or bare sources, which stand for ``{"video": source}``.
+        rows: Dicts, or bare sources, which stand for ``{"video": source}``. Or an Arrow table, a pandas
+            DataFrame or a Hugging Face dataset, whose videos ``datasets`` then never decodes.
         shuffle: Whether each epoch has its own random order.
         seed: Decides the order and all later randomness. It must be the same on every rank.
         rank: With ``world_size``, overrides what ``torch.distributed`` says when a pass begins.
@@ -50,6 +52,7 @@ class Videos(Origin):
         weights: ArrayLike | None = None,
         num_samples: int | None = None,
     ) -> None:
+        rows = as_indexable(rows)
         indexable = hasattr(rows, "__len__") and hasattr(rows, "__getitem__")
         if not indexable or isinstance(rows, str | bytes | Mapping | IterableDataset):
             raise TypeError(

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from torchvid.datasets.table import UNLABELLED, Rows
+from torchvid.datasets.columns import UNLABELLED
+from torchvid.datasets.table import Rows
 
 if TYPE_CHECKING:
     import pyarrow as pa

@@ -1,6 +1,7 @@
 """The fields of a dataset. Each is a few flat buffers, which forked workers share, and makes its values on demand."""
 
 import json
+import math
 from abc import ABC, abstractmethod
 from array import array
 from collections.abc import Hashable, Iterable, Sequence
@@ -18,6 +19,10 @@ if TYPE_CHECKING:
 
 Positions: TypeAlias = range | NDArray[np.int64]
 """Some rows of a column, in any order and perhaps repeated. None is negative."""
+
+UNLABELLED = -1
+ABSENT: dict[str, Any] = {"label": UNLABELLED, "start": 0.0, "end": math.inf}
+"""What a row has for a field that only other rows bring. For any other field it is None."""
 
 # A file name that the operating system could not decode holds lone surrogates. Arrow's strings refuse them, so text is
 # stored as bytes.

@@ -23,6 +23,7 @@ from torchvid.errors import VideoError
 from torchvid.rows import Indexable, as_row
 from torchvid.sources import Source, TarMember
 from torchvid.sources.kinds import Location
+from torchvid.sources.parquet import ParquetCell
 
 # While Python reads the results of one job, the engine works on the others, so a slow file holds up no thread.
 _VIDEOS_PER_JOB, _JOBS_AT_ONCE = 64, 4
@@ -58,7 +59,7 @@ class _Probing:
         for row in [row for row, place in enumerate(places) if type(place) is not str]:
             source = self._source_of(row)
             # A dataset may make each video's bytes on demand, more than memory holds. Those go by their row's number.
-            places[row] = source if isinstance(source, str | os.PathLike | TarMember) else row
+            places[row] = source if isinstance(source, str | os.PathLike | TarMember | ParquetCell) else row
         self._places, self._video_of_row = grouped(places)
         count = len(self._places)
         self._found = {name: np.full(count, 0 if kind is np.int64 else math.nan) for name, kind in NUMBERS.items()}

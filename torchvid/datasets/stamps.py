@@ -16,6 +16,7 @@ from torchvid.engine.native import cpu
 from torchvid.errors import VideoError
 from torchvid.sources import TarMember, open_source, source_name
 from torchvid.sources.kinds import is_url
+from torchvid.sources.parquet import ParquetCell
 from torchvid.sources.waiting import result_of
 
 if TYPE_CHECKING:
@@ -37,7 +38,7 @@ class Stamps(NamedTuple):
 
 
 def stamps_of(sources: Sequence[Any]) -> Stamps:
-    """The stamps of paths, URLs and tar members. Anything else is ``UNKNOWN``."""
+    """The stamps of paths, URLs, tar members and Parquet cells. Anything else is ``UNKNOWN``."""
     names, paths = list(sources), list(sources)
     urls: dict[str, list[int]] = {}
     for position in [at for at, source in enumerate(sources) if type(source) is not str or "://" in source]:
@@ -55,6 +56,9 @@ def _name_and_location(source: object) -> tuple[str, str]:
     if isinstance(source, TarMember):
         name, location = _name_and_location(source.archive)
         return f"{name}\0{source.offset}+{source.size}", location  # No path holds a NUL.
+    if isinstance(source, ParquetCell):
+        name, location = _name_and_location(source.chunk.file)
+        return f"{name}\0{source.chunk.place[0]}#{source.row}", location
     if not isinstance(source, str | os.PathLike):
         return "", ""
     location = os.fsdecode(source)

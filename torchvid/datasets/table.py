@@ -1,7 +1,6 @@
 """``Rows``: a dataset that is held column by column, so that ten million rows are a few flat buffers."""
 
 import copy
-import math
 import reprlib
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, overload
@@ -11,17 +10,14 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from torch.utils.data import IterableDataset
 
-from torchvid.datasets.columns import Column, Positions, as_column, picked
+from torchvid.datasets.columns import ABSENT, Column, Positions, as_column, picked
+from torchvid.datasets.foreign import columns_of, is_map_style, undecoded
 from torchvid.datasets.metadata import RowsMetadata
 from torchvid.datasets.weights import weights_of
 from torchvid.rows import Indexable, as_row
 
 if TYPE_CHECKING:
     import pyarrow as pa
-
-UNLABELLED = -1
-ABSENT: dict[str, Any] = {"label": UNLABELLED, "start": 0.0, "end": math.inf}
-"""What a row has for a field that only other rows bring. For any other field it is None."""
 
 
 class Rows(Sequence[dict[str, Any]]):
@@ -158,10 +154,20 @@ def _is_one_number(index: Any) -> bool:
     return hasattr(index, "__index__") and np.ndim(index) == 0 and not isinstance(index, bool | np.bool_)
 
 
+def as_indexable(dataset: Indexable) -> Indexable:
+    """``Rows`` for an Arrow table, a DataFrame or a Hugging Face dataset. Anything else stays as it is."""
+    if is_map_style(dataset):
+        return dataset
+    return undecoded(dataset) if (found := columns_of(dataset)) is None else Rows(*found)
+
+
 def as_rows(dataset: Indexable) -> Rows:
-    """``dataset`` itself if it is ``Rows``. Any other sequence or map-style dataset is read once, here."""
+    """``dataset`` itself if it is ``Rows``, or a table's columns. Any other sequence is read once, here."""
     if isinstance(dataset, Rows):
         return dataset
+    if (found := columns_of(dataset)) is not None:
+        return Rows(*found)
+    dataset = undecoded(dataset)
     is_indexable = hasattr(dataset, "__len__") and hasattr(dataset, "__getitem__")
     if not is_indexable or isinstance(dataset, str | bytes | Mapping | IterableDataset):
         raise TypeError(

@@ -16,7 +16,7 @@ from torchvid.datasets import Rows
 from torchvid.datasets.columns import encoded
 from torchvid.rows import Indexable, Row, as_row
 from torchvid.sources import TarMember, source_name
-from torchvid.sources.kinds import BUFFER_TYPES
+from torchvid.sources.kinds import BUFFER_TYPES, Cell
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 _ROWS_OF_A_SEQUENCE = 1024
 _ROWS_OF_A_DATASET = 16
 
-_NO_TEXT = (Clip, TarMember, os.PathLike)
+_NO_TEXT = (Clip, TarMember, Cell, os.PathLike)
 _SOURCES = (*_NO_TEXT, str, io.IOBase, *BUFFER_TYPES)
 
 _BLOCK = 1 << 16  # rows that are held at once
@@ -187,4 +187,6 @@ def _name(video: object) -> str:
         return _name(video.source)
     if isinstance(video, TarMember):
         return video.name
+    if isinstance(video, Cell):
+        return video.mark
     return source_name(video) if isinstance(video, str | os.PathLike | bytes) else ""

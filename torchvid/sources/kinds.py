@@ -2,6 +2,7 @@
 
 import os
 import re
+from abc import ABC, abstractmethod
 from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Protocol, TypeAlias
@@ -11,6 +12,7 @@ import numpy.typing as npt
 import torch
 
 from torchvid.errors import shown_location, without_passwords
+from torchvid.sources.reader import Reader
 
 Location: TypeAlias = str | os.PathLike[str]
 """A path or an fsspec URL."""
@@ -29,6 +31,23 @@ class TarMember:
         return f"TarMember({source_name(self.archive)!r}, {self.offset}, {self.size}, {self.name!r})"
 
 
+@dataclass(frozen=True, slots=True, repr=False)
+class Cell(ABC):
+    """The video in one cell of a table."""
+
+    name: str
+    """For messages: its row and its table, and its own file name if the table has one."""
+    mark: str
+    """Tells it from the table's other videos, and stays the same when the table is moved."""
+
+    @abstractmethod
+    def open(self) -> Reader:
+        """What ``open_source`` returns for it."""
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}: {self.name}>"
+
+
 class FileObject(Protocol):
     """All that torchvid needs of a binary file."""
 
@@ -38,8 +57,8 @@ class FileObject(Protocol):
 
 
 Buffer: TypeAlias = bytes | bytearray | memoryview | npt.NDArray[np.uint8] | torch.Tensor
-Source: TypeAlias = Location | Buffer | FileObject | TarMember
-"""A path, an fsspec URL, bytes, a 1-D uint8 tensor or array, a seekable binary file object or a ``TarMember``."""
+Source: TypeAlias = Location | Buffer | FileObject | TarMember | Cell
+"""A path, an fsspec URL, bytes, a 1-D uint8 tensor or array, a seekable binary file, a ``TarMember`` or a ``Cell``."""
 
 BUFFER_TYPES = (bytes, bytearray, memoryview, np.ndarray, torch.Tensor)
 
@@ -68,6 +87,8 @@ def source_name(source: Source) -> str:
         return shown_location(source if type(source) is str else os.fsdecode(source))
     if isinstance(source, TarMember):
         return f"{source.name} in {source_name(source.archive)}"
+    if isinstance(source, Cell):
+        return source.name
     if isinstance(source, BUFFER_TYPES):
         return f"<{len(source) if isinstance(source, bytes | bytearray) else source.nbytes} bytes in memory>"
     name = getattr(source, "name", None) or getattr(source, "path", None)
@@ -82,4 +103,4 @@ def source_key(source: Source) -> Hashable:
         return os.fspath(source)
     if isinstance(source, TarMember):
         return os.fspath(source.archive), source.offset, source.size
-    return id(source)
+    return source if isinstance(source, Cell) else id(source)

@@ -30,7 +30,7 @@ class LocalReader(Reader):
         self.descriptor, status = retrying(name, lambda: self._open(file if opened < 0 else opened))
         self._release = partial(next, map(os.close, [self.descriptor]), None)  # closes it once
         self.size = status.st_size
-        self._modified_ns = status.st_mtime_ns
+        self.version = status.st_mtime_ns
         self.identity = (status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
 
     def close(self) -> None:
@@ -90,5 +90,5 @@ class LocalReader(Reader):
 
     def _require_unchanged(self, status: os.stat_result) -> None:
         # Not ctime: renaming, linking and chmod move it too, and leave the content alone.
-        if status.st_size != self.size or status.st_mtime_ns != self._modified_ns:
+        if status.st_size != self.size or status.st_mtime_ns != self.version:
             raise ChangedVideoError(self.name, "the file was rewritten after it was opened")

@@ -4,15 +4,16 @@ import os
 from functools import partial
 from typing import Any
 
-from torchvid.errors import NotAVideoError
+from torchvid.errors import MissingVideoError, NotAVideoError
+from torchvid.sources.cells import HeldCell
 from torchvid.sources.file_objects import open_file_object
 from torchvid.sources.filesystems import Locator, local_path, locate_file, locate_url
 from torchvid.sources.hub import is_hub
-from torchvid.sources.kinds import BUFFER_TYPES, Source, TarMember, source_name
+from torchvid.sources.kinds import BUFFER_TYPES, Cell, Source, TarMember, source_name
 from torchvid.sources.local import LocalReader
 from torchvid.sources.reader import Reader
 from torchvid.sources.remote import HttpReader, RemoteReader, web_file
-from torchvid.sources.views import BufferReader, MemberReader
+from torchvid.sources.views import BufferReader, SliceReader
 
 
 def locate(source: Source) -> tuple[Source, str, tuple[int, int] | None, memoryview | None]:
@@ -23,6 +24,8 @@ def locate(source: Source) -> tuple[Source, str, tuple[int, int] | None, memoryv
         return source, local_path(os.fsdecode(source)) or "", None, None
     if isinstance(source, TarMember):
         return source, locate(source.archive)[1], (source.offset, source.size), None
+    if isinstance(source, HeldCell):
+        return source, "", None, source.open().memory
     return source, "", None, BufferReader(source, "").memory if isinstance(source, BUFFER_TYPES) else None
 
 
@@ -46,7 +49,11 @@ def _open(source: Source, descriptor: int) -> Reader:
     if isinstance(source, (str, os.PathLike)):
         return _open_location(os.fsdecode(source), descriptor)
     if isinstance(source, TarMember):
-        return MemberReader(_open(source.archive, descriptor), source)
+        return SliceReader(_open(source.archive, descriptor), source.offset, source.size, source_name(source))
+    if isinstance(source, Cell):
+        return source.open()
+    if source is None:
+        raise MissingVideoError("None", "the video is null")
     if isinstance(source, BUFFER_TYPES):
         return BufferReader(source, source_name(source))
     if not (hasattr(source, "read") and hasattr(source, "seek")):

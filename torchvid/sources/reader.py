@@ -32,6 +32,8 @@ class Reader(ABC):
     """The length in bytes when it was opened."""
     identity: Hashable | None = None
     """A cache key that changes when the content does, or None if nothing about the source may be cached."""
+    version: Hashable | None = None
+    """A file's time of writing, or what its storage calls this content. It is the same on every machine."""
     is_remote: bool = False
     """Whether each read costs a round trip."""
     max_requests = _CONCURRENT_REQUESTS

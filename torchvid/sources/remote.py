@@ -90,8 +90,8 @@ class _ObjectReader(Reader):
     def __init__(self, address: str, name: str) -> None:
         self.name = name
         self._has_read = False
-        self.size, self._version = retrying(name, self._open_once)
-        self.identity = (address, self.size, self._version) if self._version else None
+        self.size, self.version = retrying(name, self._open_once)
+        self.identity = (address, self.size, self.version) if self.version else None
 
     @abstractmethod
     def _describe(self) -> tuple[int, tuple[str, ...]]:
@@ -129,7 +129,7 @@ class _ObjectReader(Reader):
         return "no such object"
 
     def _require_same(self, size: int, version: tuple[str, ...]) -> None:
-        if (size, version) != (self.size, self._version):
+        if (size, version) != (self.size, self.version):
             raise ChangedVideoError(self.name, "the object was replaced after it was opened")
 
 

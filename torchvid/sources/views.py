@@ -1,11 +1,17 @@
-"""Readers over what is already there: a buffer, or a stretch of another reader."""
+"""Readers over what is already there: a buffer, or a stretch of another reader. And a reader as a file."""
+
+import io
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 
 from torchvid.errors import TruncatedVideoError
-from torchvid.sources.kinds import Buffer, TarMember, source_name
+from torchvid.sources.kinds import Buffer
 from torchvid.sources.reader import Reader
+
+if TYPE_CHECKING:
+    from _typeshed import WriteableBuffer
 
 
 class BufferReader(Reader):
@@ -36,20 +42,17 @@ def _byte_view(buffer: Buffer) -> memoryview:
     return view if view.ndim == 1 and view.itemsize == 1 else view.cast("B")
 
 
-class MemberReader(Reader):
-    """Reads one member through ``archive``, which it owns."""
+class SliceReader(Reader):
+    """Reads ``size`` bytes at ``offset`` of ``archive``, which it owns."""
 
-    def __init__(self, archive: Reader, member: TarMember) -> None:
-        self.name = source_name(member)
-        self.size = member.size
+    def __init__(self, archive: Reader, offset: int, size: int, name: str) -> None:
+        self.name, self.size = name, size
         self.is_remote, self.max_requests = archive.is_remote, archive.max_requests
-        self.identity = archive.identity and (archive.identity, member.offset, member.size)
-        self._archive = archive
-        self._offset = member.offset
-        end = member.offset + member.size
-        if end > archive.size:
+        self.identity = archive.identity and (archive.identity, offset, size)
+        self._archive, self._offset = archive, offset
+        if offset + size > archive.size:
             archive.close()
-            raise TruncatedVideoError(self.name, f"it ends at byte {end} but the archive has only {archive.size}")
+            raise TruncatedVideoError(name, f"it ends at byte {offset + size} but the archive has only {archive.size}")
 
     def close(self) -> None:
         super().close()
@@ -57,3 +60,26 @@ class MemberReader(Reader):
 
     def _fetch(self, offset: int, size: int) -> bytes:
         return self._archive.read(self._offset + offset, size)
+
+
+class ReaderFile(io.RawIOBase):
+    def __init__(self, reader: Reader) -> None:
+        self._reader = reader
+        self._position = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._position = offset + (0, self._position, self._reader.size)[whence]
+        return self._position
+
+    def readinto(self, buffer: "WriteableBuffer") -> int:
+        view = memoryview(buffer)
+        data = self._reader.read(self._position, len(view))
+        view[: len(data)] = data
+        self._position += len(data)
+        return len(data)

@@ -68,7 +68,7 @@ def bench(
     """Time random, cropped clips from a dataset, then prepare a few of its videos and time those.
 
     Args:
-        data: A folder, a list, a CSV file, tar shards or one video.
+        data: A folder, a list, a CSV file, Parquet or JSON Lines files, tar shards or one video.
         root: Where a list's relative paths start. By default, its own folder.
         device: By default, the GPU if there is one.
         engine: As for ``decode_clips``.

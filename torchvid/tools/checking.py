@@ -9,7 +9,14 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
 from torchvid.annotations import AnnotationError, copy_annotations
-from torchvid.annotations.dataset import UNREAD_FIELDS, Kind, kind_of, read_with_warnings
+from torchvid.annotations.dataset import (
+    UNREAD_FIELDS,
+    Kind,
+    is_embedded,
+    kind_of,
+    read_with_warnings,
+    require_same_format,
+)
 from torchvid.annotations.labels import label_texts
 from torchvid.datasets import Rows
 from torchvid.decoders.metadata import metadata_of
@@ -91,21 +98,27 @@ def check(
     Ranks of torchrun or SLURM that make the same call share the work. A rank that calls alone does all of it.
 
     Args:
-        data: A folder, a list, a CSV file, tar shards or one video.
+        data: A folder, a list, a CSV file, Parquet or JSON Lines files, tar shards or one video.
         root: Where a list's relative paths start. By default, its own folder.
         deep: Also decode every frame, which finds damage within the pictures.
-        write_list: A new file for the good rows: a copy of the list or CSV file, or a list of the folder.
+        write_list: A new file for the good rows: a copy of the list or table, or a list of the folder.
         num_threads: By default, one for each core.
     """
     crew, kind = Crew(num_threads), kind_of(os.fspath(data))
     if write_list is not None and kind is Kind.TARS:
         raise ValueError("a list cannot name the members of tar files; filter the rows by the report's bad_rows")
+    if write_list is not None and kind is Kind.TABLES:
+        raise ValueError("the list is a copy of one file; check the files one at a time, or use the report's bad_rows")
     if write_list is not None and os.path.lexists(write_list):
         raise FileExistsError(f"{os.fspath(write_list)} exists; choose a new name for the list")
     rows, warnings = read_with_warnings(data, root)
     rows_of_video = defaultdict(list)
-    for position, row in enumerate(rows):
-        rows_of_video[row["video"]].append(position)
+    for position, video in enumerate(rows.column("video")):
+        rows_of_video[video].append(position)
+    if write_list is not None and any(map(is_embedded, rows_of_video)):
+        raise ValueError("a list cannot name videos within a Parquet file; filter the rows by the report's bad_rows")
+    if write_list is not None and kind is Kind.LIST:
+        require_same_format(data, write_list)
     jobs, examine = list(rows_of_video.items()), partial(_examine, rows, deep, crew)
     if write_list is not None and kind is not Kind.LIST:
         _require_listable(jobs, examine, Path(write_list).parent)

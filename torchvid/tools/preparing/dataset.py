@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from torchvid.annotations import AnnotationError
-from torchvid.annotations.dataset import Kind, kind_of, read_with_warnings
+from torchvid.annotations.dataset import Kind, is_embedded, kind_of, read_with_warnings
 from torchvid.annotations.files import folder_of
 from torchvid.annotations.folders import find_files
 from torchvid.arguments import whole
@@ -84,7 +84,7 @@ def prepare(
     SLURM that make the same call share the work. A rank that calls alone does all of it.
 
     Args:
-        source: A folder, a list, a CSV file or one video.
+        source: A folder, a list, a CSV, Parquet or JSON Lines file of paths, or one video.
         target: A local folder, which gets the videos under the same relative names, and the annotation files.
         root: Where a list's relative paths start. By default, its own folder.
         short_side: The most pixels on the shorter side. No video is enlarged.
@@ -217,9 +217,16 @@ def _survey(source: str, root: Location | None) -> _Survey:
         raise ValueError(
             f"{source_name(source)}: prepare writes plain files and would lose the labels; unpack it first"
         )
+    if kind is Kind.TABLES:
+        raise ValueError(f"{source_name(source)}: prepare copies one list with the videos; run it on each file in turn")
     rows = read_with_warnings(source, root)[0]
+    if any(map(is_embedded, sources := rows.column("video"))):
+        remedy = "write the videos out as files, and prepare a table of their paths"
+        raise ValueError(f"{source_name(source)}: prepare does not rewrite the videos within a table; {remedy}")
+    for null in (video for video in sources if not video):
+        raise ValueError(printable(f"{null.name}: the video is null; check --write-list makes a copy without it"))
     base = source if kind is Kind.FOLDER else os.fspath(root or folder_of(source))
-    videos = [canonical(row["video"]) for row in rows]
+    videos = list(map(canonical, sources))
     names = output_names(videos, base)
     if kind is Kind.FOLDER:
         return _Survey(kind, rows, base, names, copies_of_folder(source, root, names))

@@ -1,0 +1,286 @@
+"""Parquet files, whose videos are paths or lie in the file itself."""
+
+import json
+import os
+from bisect import bisect_right
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from itertools import accumulate, compress
+from typing import IO, TYPE_CHECKING, Any
+
+import numpy as np
+
+from torchvid import limits
+from torchvid.annotations.files import error_at
+from torchvid.annotations.labels import Separator
+from torchvid.annotations.patterns import Patterns
+from torchvid.annotations.typed import Choices, TableFile, read_typed
+from torchvid.annotations.windows import ColumnChoice, Unit
+from torchvid.datasets import Rows
+from torchvid.datasets.cells import (
+    Place,
+    column_of_videos,
+    is_bytes_type,
+    is_embedding_type,
+    is_media_type,
+    is_text_type,
+    paths_in,
+    plain,
+)
+from torchvid.datasets.columns import Column, Positions, as_column
+from torchvid.datasets.foreign import HeldContents
+from torchvid.errors import VideoError
+from torchvid.sources import Reader, open_source, source_name
+from torchvid.sources.kinds import Location
+from torchvid.sources.parquet import Chunk, FormatError, ParquetCell, chunks_of, present_cells, read_footer
+from torchvid.sources.views import ReaderFile
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+    from _typeshed import WriteableBuffer
+
+# Plain bytes stay in the file if their cells take more than this on average. Less is an id or a hash.
+_SMALL_CELL = 128
+
+
+def read_parquet(
+    paths: Patterns,
+    root: Location | None = None,
+    *,
+    columns: Sequence[str] | None = None,
+    classes: Sequence[str] | None = None,
+    video_column: str | None = None,
+    label_column: ColumnChoice = None,
+    label_separator: Separator = None,
+    start_column: ColumnChoice = None,
+    end_column: ColumnChoice = None,
+    duration_column: ColumnChoice = None,
+    time_unit: Unit | None = None,
+    fps: float | str | None = None,
+) -> Rows:
+    """Rows from Parquet files. Columns keep their types, and a video in the file is read only when it is wanted.
+
+    A video is a path, bytes or Hugging Face's ``{"bytes", "path"}``. The arguments from ``classes`` on are those of
+    ``read_csv``.
+
+    Args:
+        paths: Paths or URLs, which may hold ``{000..099}``, ``{a,b}`` or ``*``.
+        root: Where relative paths start. By default, the folder of each file.
+        columns: The only columns to read, among them the videos'. By default, all.
+    """
+    if isinstance(columns, str):
+        raise TypeError(f"columns must be a list of names, such as [{columns!r}]")
+    window = start_column, end_column, duration_column, time_unit, fps
+    choices = Choices(classes, video_column, label_column, label_separator, *window)
+    return read_typed("read_parquet", partial(read_parquet_file, wanted=columns, root=root), paths, root, choices)
+
+
+@contextmanager
+def _blaming(path: Location) -> Iterator[None]:
+    """Turns what a damaged file raises into an ``AnnotationError``. A failure of storage stays what it is."""
+    import pyarrow as pa
+
+    try:
+        yield
+    except VideoError as error:
+        raise error_at(path, None, error.cause) from None
+    except FormatError as error:
+        raise error_at(path, None, str(error)) from None
+    except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
+        if isinstance(error, OSError) and (type(error) is not OSError or error.errno):  # Arrow's own have no number.
+            raise
+        raise error_at(path, None, f"it is damaged ({str(error).strip()[:200]})") from None
+
+
+def read_parquet_file(path: str, wanted: Sequence[str] | None = None, root: Location | None = None) -> TableFile:
+    """One file's columns. It reads the footer and the small columns, and no video."""
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    with _blaming(path), open_source(path) as reader:
+        footer = read_footer(reader)
+        metadata = pq.read_metadata(pa.BufferReader(b"PAR1" + footer))
+        length, schema = _count_rows(metadata), metadata.schema.to_arrow_schema()
+        kinds = {name: schema.field(name).type for name in _chosen(schema, wanted)} if length else {}
+        leaves = _leaves_of_bytes(metadata, kinds)
+        table = _read_columns(reader, metadata, [f"{name}.path" if name in leaves else name for name in kinds])
+        depths = {leaf: metadata.schema.column(leaf).max_definition_level for leaf in leaves.values()}
+        chunks = chunks_of(path, reader, footer, depths) if leaves else {}
+        embedded = {name: _Embedded(reader, chunks[leaf]) for name, leaf in leaves.items()}
+    read = dict(zip(table.column_names, table.columns, strict=True))
+
+    def videos_in(name: str, place: Place, start: str | None) -> Column:
+        kind, contents = kinds[name], embedded.get(name)
+        if not (is_text_type(kind) or is_media_type(kind) or is_bytes_type(kind) or kind == pa.null()):
+            problem = f"the column {name!r} holds {kind}, but a video is a path, bytes or {{'bytes', 'path'}}"
+            raise error_at(path, None, f"{problem}; to use another column, pass video_column= to read_parquet")
+        if is_bytes_type(kind) and not contents:
+            return column_of_videos(place, paths_in(None, length), start, HeldContents(table, name, range(length)))
+        return column_of_videos(place, paths_in(read.get(name), length), start, contents)
+
+    file, features = TableFile(path, length, {}, videos_in), _features(schema)
+    for name, kind in kinds.items():
+        feature = features.get(name, {})
+        if is_embedding_type(kind):
+            file.columns[name] = videos_in(name, file.place(name), file.root(root))
+        elif name in embedded:
+            file.columns[name] = _BytesColumn(file.place(name), embedded[name])
+        else:
+            file.columns[name] = as_column(plain(read[name]))
+        file.embedded += [name] * (name in embedded and feature.get("_type", "Value") in ("Video", "Value"))
+        file.declared += [name] * (feature.get("_type") == "Video")
+        if isinstance(names := _unwrapped(feature).get("names"), list):
+            file.classes[name] = list(map(str, names))
+    return file
+
+
+def _count_rows(metadata: "pq.FileMetaData") -> int:
+    counts = [metadata.row_group(group).num_rows for group in range(metadata.num_row_groups)]
+    if sum(counts) != metadata.num_rows or min(counts, default=0) < 0:
+        raise FormatError("its footer does not agree with itself")
+    if metadata.num_rows > limits.MAX_PARQUET_ROWS:
+        raise FormatError(f"it has {metadata.num_rows} rows, and limits.MAX_PARQUET_ROWS is {limits.MAX_PARQUET_ROWS}")
+    return int(metadata.num_rows)
+
+
+def _chosen(schema: "pa.Schema", wanted: Sequence[str] | None) -> list[str]:
+    names = [name for name in schema.names if not name.startswith("__index_level_")]  # pandas' index, if unnamed.
+    for name in names if wanted is None else wanted:
+        if schema.names.count(name) > 1:
+            raise FormatError(f"two columns are called {name!r}; rename one")
+        if name not in schema.names:
+            raise FormatError(f"there is no column {name!r} among {names}")
+    return names if wanted is None else list(wanted)
+
+
+def _leaves_of_bytes(metadata: "pq.FileMetaData", kinds: "dict[str, pa.DataType]") -> dict[str, int]:
+    """The columns whose bytes stay in the file, each with the number that Parquet knows those bytes by."""
+    leaves = {metadata.schema.column(leaf).path: leaf for leaf in range(metadata.num_columns)}
+    found = {}
+    for name, kind in kinds.items():
+        if is_embedding_type(kind) and is_bytes_type(kind.field("bytes").type):
+            found[name] = leaves[f"{name}.bytes"]
+        elif is_bytes_type(kind):
+            size = sum(chunk.total_uncompressed_size for chunk in _chunks_of_leaf(metadata, leaves[name]))
+            found |= {name: leaves[name]} if size > _SMALL_CELL * metadata.num_rows else {}
+    return found
+
+
+def _chunks_of_leaf(metadata: "pq.FileMetaData", leaf: int) -> "list[pq.ColumnChunkMetaData]":
+    return [metadata.row_group(group).column(leaf) for group in range(metadata.num_row_groups)]
+
+
+def _read_columns(reader: Reader, metadata: "pq.FileMetaData", names: list[str]) -> "pa.Table":
+    """Whole columns, or parts of structures, as in ``video.path``. A name that is neither is ignored."""
+    import pyarrow.parquet as pq
+
+    starts = tuple(f"{name}." for name in names)
+    leaves = [
+        leaf for leaf in range(metadata.num_columns) if f"{metadata.schema.column(leaf).path}.".startswith(starts)
+    ]
+    leaves = [leaf for leaf in leaves if reader.is_remote and not metadata.schema.column(leaf).path.endswith(".bytes")]
+    ranges = sorted(
+        (min(chunk.data_page_offset, chunk.dictionary_page_offset or reader.size), chunk.total_compressed_size)
+        for leaf in leaves
+        for chunk in _chunks_of_leaf(metadata, leaf)
+    )
+    file = pq.ParquetFile(_Prefetched(reader, ranges), metadata=metadata, pre_buffer=False)
+    table = file.read(names, use_threads=False)
+    table.validate(full=True)
+    if table.num_columns and len(table) != metadata.num_rows:
+        raise FormatError("its footer does not agree with its content")
+    return table
+
+
+def _features(schema: "pa.Schema") -> dict[str, dict[str, Any]]:
+    """What Hugging Face's ``datasets`` says of each column, if it wrote the file."""
+    if (stated := (schema.metadata or {}).get(b"huggingface")) is None:
+        return {}
+    try:
+        features = json.loads(stated).get("info", {}).get("features") or {}
+        # Older releases write a list as a list of its one feature.
+        return {name: {"feature": each[0]} if isinstance(each, list) else dict(each) for name, each in features.items()}
+    except (ValueError, AttributeError, TypeError, IndexError):
+        return {}
+
+
+def _unwrapped(feature: dict[str, Any]) -> dict[str, Any]:
+    return inner if isinstance(inner := feature.get("feature"), dict) else feature
+
+
+class _Prefetched(ReaderFile):
+    """Fetches some ranges together, where pyarrow would wait for each in turn."""
+
+    def __init__(self, reader: Reader, ranges: list[tuple[int, int]]) -> None:
+        super().__init__(reader)
+        if any(min(place) < 0 for place in ranges):
+            raise FormatError("its footer is damaged")
+        self._fetched = dict(zip(ranges, reader.read_ranges(ranges), strict=True))
+
+    def readinto(self, buffer: "WriteableBuffer") -> int:
+        view = memoryview(buffer)
+        if (data := self._fetched.pop((self.tell(), len(view)), None)) is None:
+            return super().readinto(buffer)
+        view[:] = data
+        self.seek(len(data), os.SEEK_CUR)
+        return len(data)
+
+
+class _Embedded:
+    """The bytes in one column of a file. It holds a flag for each row, and a few numbers for each row group."""
+
+    def __init__(self, reader: Reader, chunks: list[Chunk]) -> None:
+        self._chunks = chunks
+        self._starts = list(accumulate((chunk.rows for chunk in chunks), initial=0))
+        self._file_name = os.path.basename(source_name(chunks[0].file))
+        self.is_present = np.concatenate([present_cells(reader, chunk) for chunk in chunks])
+
+    def cell(self, row: int, name: str, mark: str) -> ParquetCell:
+        group = bisect_right(self._starts, row) - 1
+        return ParquetCell(name, mark, self._chunks[group], row - self._starts[group])
+
+    def mark(self, row: int) -> str:
+        return f"{self._file_name} {row}"
+
+
+class _BytesColumn(Column):
+    """Bytes that are not the row's video. They are read at each lookup."""
+
+    def __init__(self, place: Place, contents: _Embedded) -> None:
+        self._place, self._contents = place, contents
+
+    def __len__(self) -> int:
+        return len(self._contents.is_present)
+
+    def __getitem__(self, position: int) -> bytes | None:
+        if not self._contents.is_present[row := int(position)]:
+            return None
+        with self._contents.cell(row, self._place.name(row), "").open() as reader:
+            return reader.read(0, reader.size)
+
+    def arrow(self, positions: Positions) -> "pa.ChunkedArray":
+        import pyarrow as pa
+
+        return pa.chunked_array([pa.nulls(len(positions))])  # Nothing is stored.
+
+
+def copy_parquet(path: Location, out: IO[bytes], column: str, edit: Callable[[int, str], str | None]) -> None:
+    """``copy_annotations`` for a file whose videos are the paths in ``column``."""
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    with _blaming(path), open_source(path) as reader:
+        file, first = pq.ParquetFile(ReaderFile(reader), pre_buffer=False), 0
+        with pq.ParquetWriter(out, file.schema_arrow) as writer:
+            for group in range(file.num_row_groups):
+                table = file.read_row_group(group, use_threads=False)
+                written = paths_in(table[column], len(table)).values(range(len(table)))
+                edited = [edit(first + row, video or "") for row, video in enumerate(written)]
+                field, cells = table.field(column), [video or None for video in edited]
+                values = [video and {"path": video} for video in cells] if is_media_type(field.type) else cells
+                position, is_kept = table.schema.get_field_index(column), [video is not None for video in edited]
+                kept = pa.array(list(compress(values, is_kept)), field.type)
+                writer.write_table(table.filter(pa.array(is_kept, pa.bool_())).set_column(position, field, kept))
+                first += len(table)

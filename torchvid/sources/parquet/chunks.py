@@ -1,0 +1,75 @@
+"""What a file's footer says of one column in one row group."""
+
+import io
+import os
+from typing import NamedTuple
+
+from torchvid.sources.kinds import Location
+from torchvid.sources.parquet.encodings import FormatError, Struct, read_struct
+from torchvid.sources.reader import Range, Reader
+
+_MAGIC = b"PAR1"
+_USUAL_FOOTER = 64 << 10
+_CODECS = {0: None, 1: "snappy", 2: "gzip", 4: "brotli", 6: "zstd", 7: "lz4_raw"}
+PLAIN, PLAIN_DICTIONARY, RLE, BIT_PACKED, RLE_DICTIONARY = 0, 2, 3, 4, 8
+
+
+class Chunk(NamedTuple):
+    """A column of bytes within one row group. It is all that is needed to find a cell, in any process."""
+
+    file: str
+    version: tuple[object, ...]
+    """The file's size and version when its footer was read."""
+    nonce: bytes
+    """Where storage tells no versions apart, this keeps what is cached for one reading from serving the next."""
+    place: Range
+    page_list: Range | None
+    """The place of its offset index, if the writer made one."""
+    codec: str | None
+    rows: int
+    nulls: int | None
+    depth: int
+    """The definition level of a cell that is not null."""
+
+
+def read_footer(reader: Reader) -> bytes:
+    """The end of a file, from where its metadata starts."""
+    tail = reader.read(max(reader.size - _USUAL_FOOTER, 0), _USUAL_FOOTER)
+    if not tail.endswith(_MAGIC):
+        causes = {
+            _MAGIC: "it is cut short, and lacks its footer; download it again",
+            b"PARE": "it is encrypted",
+            b"version https://git-lfs": "it is only Git LFS's pointer to the file; run `git lfs pull`",
+            b"": "it is not a Parquet file",
+        }
+        head = reader.read(0, 32)
+        raise FormatError(next(cause for start, cause in causes.items() if head.startswith(start)))
+    size = int.from_bytes(tail[-8:-4], "little") + 8
+    if size > reader.size:
+        raise FormatError("its footer is damaged")
+    return tail[-size:] if size <= len(tail) else reader.read(reader.size - size, size)
+
+
+def chunks_of(file: Location, reader: Reader, footer: bytes, depths: dict[int, int]) -> dict[int, list[Chunk]]:
+    """The chunks of some columns. ``depths`` maps each one's number among the leaves to its greatest level."""
+    name, version, nonce = os.fspath(file), (reader.size, reader.version), b"" if reader.version else os.urandom(8)
+    chunks: dict[int, list[Chunk]] = {leaf: [] for leaf in depths}
+    for group in read_struct(io.BytesIO(footer)).parts(4):
+        for leaf, depth in depths.items() if group.count(3) else ():
+            layout = _layout(group.parts(1)[leaf], reader.size, group.count(3))
+            chunks[leaf].append(Chunk(name, version, nonce, *layout, depth))
+    return chunks
+
+
+def _layout(column: Struct, file_size: int, rows: int) -> tuple[Range, Range | None, str | None, int, int | None]:
+    about = column.part(3)
+    if about.count(4) not in _CODECS or set(about[2]) - {PLAIN, PLAIN_DICTIONARY, RLE, BIT_PACKED, RLE_DICTIONARY}:
+        raise FormatError(
+            "its videos are delta-encoded, or compressed with LZO or Hadoop's LZ4, and cannot be read one at a time; "
+            "write it again with pyarrow.parquet.write_table(table, path, compression='none')"
+        )
+    place = min(about.count(9), about.get(11) or file_size), about.count(7)  # A dictionary comes first.
+    if sum(place) > file_size or about.count(5) != rows:
+        raise FormatError("its footer does not agree with its content")
+    index = (column.count(4), column.count(5)) if 4 in column else None
+    return place, index, _CODECS[about.count(4)], rows, about.part(12).get(3)
