@@ -127,7 +127,7 @@ def test_decoders_are_resized_between_videos(tmp_path):
     ],
 )
 def test_the_cpu_decodes_what_nvdec_cannot(tmp_path, settings, reason):
-    decoder = tv.VideoDecoder(write_video(tmp_path / "a.mp4", 20, **settings), device="cuda", engine="nvdec")
+    decoder = tv.VideoDecoder(write_video(tmp_path / "a.mkv", 20, **settings), device="cuda", engine="nvdec")
     frames = decoder[2:20:3]
     assert frames.is_cuda
     assert frame_numbers(frames) == list(range(2, 20, 3))

@@ -245,7 +245,7 @@ def test_filled_block_has_the_same_outcome_on_both_devices(tmp_path, original, n
     (data, _), generator, raised = original(name), random.Random(0), 0
     spans = [span for span in surgery.packet_spans(written(tmp_path / name, data))[1:] if span[1] > 100]
     for offset, size, _ in generator.choices(spans, k=30):
-        start = offset + generator.randrange(1, size - 64)
+        start = offset + generator.choice([1, generator.randrange(size - 64)])
         damaged = data[:start] + bytes(offset + size - start) + data[offset + size :]
         on_cpu, on_gpu = outcome(damaged), outcome(damaged, device="cuda", engine="nvdec")
         raised += on_cpu is None
