@@ -134,10 +134,60 @@ def test_concat_merges_classes_by_name_and_keeps_numbers_apart(tmp_path):
     assert rows.classes == ["run", "walk", "jump", "c/0", "c/1", "d/0"]
     assert [row["label"] for row in rows] == [1, 0, 2, 1, -1, 4, 5, -1]
     assert "".join(rows.column("dataset")) == "aabbbcde"
-    numbered = tv.concat([datasets["d"], datasets["d"]])
-    twice = tv.concat([numbered, numbered])
+    twice = tv.concat([tv.concat([datasets["d"], datasets["d"]]) for _ in range(2)])
     assert twice.column("label").tolist() == [0, 1, 2, 3]
     assert twice[2] == {"video": "6.mp4", "label": 2, "inner_dataset": 0, "dataset": 1}
+
+
+def test_parts_of_one_dataset_keep_one_numbering(tmp_path):
+    rows, other = (listed(tmp_path, name, "0.mp4 0", "1.mp4 1") for name in ("a.txt", "b.txt"))
+    joined = tv.concat({"large": rows, "other": other, "small": rows[1:]})
+    assert joined.column("label").tolist() == [0, 1, 2, 3, 1]
+    assert joined.classes == ["large/0", "large/1", "other/0", "other/1"]
+
+
+def test_numbered_classes_stay_apart_beside_named_ones():
+    def named(name):
+        return tv.Rows({"video": ["a"], "label": [0]}, [name])
+
+    mixtures = [tv.concat([[{"video": "b", "label": 0}], named("run")]) for _ in range(2)]
+    assert tv.concat(mixtures).column("label").tolist() == [0, 1, 2, 1]
+    assert tv.concat([named("24/7"), named("24/7")]).classes == ["24/7"]
+    with pytest.raises(ValueError, match="two classes called 'crane'"):
+        tv.concat([tv.Rows({"label": [0, 1]}, ["crane", "crane"])])
+
+
+@pytest.mark.parametrize("form", [list, np.array])
+def test_concat_leaves_multi_hot_labels_as_they_are(form):
+    first, second = ([{"video": "a", "label": form(flags)}] for flags in ([0, 1, 1], [1, 0, 0]))
+    assert [list(row["label"]) for row in tv.concat([first, second])] == [[0, 1, 1], [1, 0, 0]]
+    for other in ([{"video": "b", "label": 1}], tv.Rows({"label": [[1, 0, 0]]}, ["x", "y", "z"])):
+        with pytest.raises(ValueError, match="a 0 or a 1 for each class"):
+            tv.concat([first, other])
+
+
+def test_labels_in_tensors_are_numbers():
+    labels = torch.tensor([1, 0, 0])
+    dicts = [{"video": "a", "label": label} for label in labels]
+    for rows in (tv.Rows({"label": labels}), as_rows(dicts), as_rows([{"label": label[None]} for label in labels])):
+        assert rows.weights("label").tolist() == [0.5, 0.25, 0.25]
+    assert tv.concat([dicts, dicts]).column("label").tolist() == [1, 0, 0, 3, 2, 2]
+    with pytest.raises(TypeError, match="one value for each row"):
+        as_rows([{"label": labels}]).weights("label")
+
+
+def test_missing_values_share_one_weight():
+    rows = tv.Rows({"genre": ["news", float("nan"), float("nan")], "score": [1.0, math.nan, math.nan]})
+    assert rows.weights("genre").tolist() == [0.5, 0.25, 0.25]
+    assert rows.weights("score", {1: 1, math.nan: 0}).tolist() == [1, 0, 0]
+
+
+def test_a_mixture_whose_numbers_fit_no_one_type_has_a_state():
+    def state(number):
+        rows = tv.concat([[{"video": "a", "id": 2**60 + 1}], [{"video": "b", "id": number}]])
+        return tv.Loader(tv.videos(rows)).state_dict()
+
+    assert state(0.5) == state(0.5) != state(1.5)
 
 
 def test_concat_fills_the_fields_that_a_dataset_lacks():

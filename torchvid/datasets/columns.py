@@ -4,11 +4,12 @@ import json
 import math
 from abc import ABC, abstractmethod
 from array import array
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Collection, Hashable, Iterable, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
+import torch
 from numpy.typing import ArrayLike, NDArray
 
 from torchvid.sources.chains import join
@@ -27,6 +28,8 @@ ABSENT: dict[str, Any] = {"label": UNLABELLED, "start": 0.0, "end": math.inf}
 # A file name that the operating system could not decode holds lone surrogates. Arrow's strings refuse them, so text is
 # stored as bytes.
 _ENCODING = "utf-8", "surrogatepass"
+
+_ARRAYS = torch.Tensor, np.ndarray
 
 
 class Column(ABC):
@@ -61,7 +64,11 @@ class ObjectColumn(Column):
 
     def values(self, positions: Positions) -> NDArray[Any]:
         values = super().values(positions)
-        are_numbers = all(issubclass(kind, int | float | np.number | np.bool_) for kind in set(map(type, values)))
+        kinds = set(map(type, values))
+        if any(issubclass(kind, _ARRAYS) for kind in kinds) and all(getattr(each, "ndim", 0) == 0 for each in values):
+            values = objects(value.item() if isinstance(value, _ARRAYS) else value for value in values)
+            kinds = set(map(type, values))
+        are_numbers = all(issubclass(kind, int | float | np.number | np.bool_) for kind in kinds)
         return np.array(values.tolist()) if are_numbers else values
 
 
@@ -209,6 +216,8 @@ def as_column(values: Any) -> Column:
         raise TypeError(f"a column holds one value for each row; got the single value {values!r}")
     if isinstance(values, pa.Array | pa.ChunkedArray):
         return TextColumn(values) if values.type in (pa.string(), pa.large_string()) else ArrowColumn(values)
+    if isinstance(values, torch.Tensor) and values.ndim == 1:
+        values = values.tolist()
     if isinstance(values, np.ndarray | array):
         numbers = np.asarray(values)
         if numbers.ndim == 1 and numbers.dtype.kind in "biuf":
@@ -239,8 +248,10 @@ def objects(values: Iterable[Any]) -> NDArray[Any]:
     return np.fromiter(values, object)
 
 
-def grouped(values: Iterable[Hashable]) -> tuple[list[Any], NDArray[np.int64]]:
+def grouped(values: Collection[Hashable]) -> tuple[list[Any], NDArray[np.int64]]:
     """The distinct values, and the position of each value among them."""
+    if len(set(values)) == len(values):  # As with most lists of videos. Finding that out takes a fifth of the time.
+        return list(values), np.arange(len(values))
     numbers: dict[Hashable, int] = {}
     groups = np.array([numbers.setdefault(value, len(numbers)) for value in values], np.int64)
     return list(numbers), groups

@@ -65,7 +65,7 @@ class JoinedColumn(Column):
         try:
             tables = [pa.table({"values": piece}) for piece in pieces]
             return pa.concat_tables(tables, promote_options="permissive")["values"].take(places)
-        except pa.ArrowTypeError:  # Text in one dataset and numbers in another.
+        except pa.ArrowException:  # Text in one dataset and numbers in another, or numbers that no one type holds.
             return None
 
     def _split(self, positions: Positions) -> tuple[list[Part], NDArray[np.int64]]:

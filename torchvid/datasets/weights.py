@@ -7,6 +7,7 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 from torchvid.datasets.columns import grouped
@@ -27,11 +28,22 @@ def _groups_of(values: NDArray[Any]) -> tuple[list[Any], NDArray[np.int64]]:
     """The distinct values, and each row's position among them."""
     if values.dtype != object:
         distinct = np.unique(values)
-        return distinct.tolist(), distinct.searchsorted(values)
+        return list(map(_group_of, distinct.tolist())), distinct.searchsorted(values)
     try:
-        return grouped(values)
+        found, groups = grouped(values)
+        merged, numbers = grouped(list(map(_group_of, found)))
     except TypeError as error:
         raise TypeError(f"weights need one value for each row, such as a number or a name ({error})") from None
+    return merged, numbers[groups]
+
+
+def _group_of(value: Any) -> Hashable:
+    """A dict would take each NaN, and each tensor, for a value of its own. NaN counts as None."""
+    if isinstance(value, torch.Tensor):
+        if value.numel() != 1:
+            raise TypeError(f"got a tensor of shape {list(value.shape)}")
+        value = value.item()
+    return None if isinstance(value, float | np.floating) and math.isnan(value) else value
 
 
 def _shares_of(
@@ -43,11 +55,11 @@ def _shares_of(
     given: dict[Hashable, float] = {}
     names = {value: alias for alias, value in aliases.items()}
     for key, share in shares.items():
-        value = aliases.get(key, key)
+        value = _group_of(aliases.get(key, key))
         if not (isinstance(share, Real) and 0 <= share < math.inf):
             raise ValueError(f"a share must be a finite number, 0 or more; {key!r} has {share!r}")
         if value in given:
-            raise ValueError(f"shares has both {value!r} and {names[value]!r}, which are one class")
+            raise ValueError(f"shares has both {value!r} and {names.get(value, key)!r}, which are one class")
         if share and value not in present:
             known = reprlib.repr([names.get(each, each) for each in distinct])
             raise ValueError(f"{key!r} has a share, but no row has that value; the values are {known}")
