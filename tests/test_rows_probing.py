@@ -4,7 +4,12 @@ import multiprocessing
 import os
 import pickle
 import shutil
+import signal
+import socket
+import subprocess
+import sys
 import tarfile
+from contextlib import contextmanager
 from pathlib import Path
 
 import av
@@ -194,18 +199,19 @@ def test_urls_leave_no_secrets_and_are_told_apart(paths, cache, opened):
 
 def test_an_outage_raises_and_is_never_remembered(paths, cache, monkeypatch, opened):
     monkeypatch.setattr(retry, "DELAYS", ())
-    stamps_of = probing.stamps_of
+    stamping = probing.stamping
     with http_server() as server:
         rows = [paths[0], server.add("a.mp4", Path(paths[1]).read_bytes())]
 
         def fail_after_stamping(status):
+            @contextmanager
             def stamp(sources):
                 server.status = None
-                stamps = stamps_of(sources)
+                with stamping(sources) as stamps:
+                    yield stamps
                 server.status = status
-                return stamps
 
-            monkeypatch.setattr(probing, "stamps_of", stamp)
+            monkeypatch.setattr(probing, "stamping", stamp)
 
         fail_after_stamping(503)
         with pytest.raises(tv.StorageError):
@@ -215,6 +221,26 @@ def test_an_outage_raises_and_is_never_remembered(paths, cache, monkeypatch, ope
         fail_after_stamping(None)
         assert frames(rows, cache) == [20, 5]
     assert opened.count(paths[0]) == 1
+
+
+def test_ctrl_c_ends_the_program_while_storage_is_silent(cache):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        url = f"http://127.0.0.1:{server.getsockname()[1]}/a.mp4"
+        program = f"import torchvid as tv; tv.probe_rows([{url!r}], {str(cache)!r})"
+        with subprocess.Popen([sys.executable, "-c", program], stderr=subprocess.DEVNULL) as process:
+            try:
+                server.settimeout(120)
+                with server.accept()[0]:
+                    process.send_signal(signal.SIGINT)
+                    assert process.wait(20) == -signal.SIGINT
+            finally:
+                process.kill()
+
+
+def test_a_shared_cache_gives_each_dataset_its_own_videos(paths, cache, opened):
+    assert frames(paths[:3], cache) == [20, 5, 7]
+    assert frames([paths[2], "gone.mp4", Path(paths[0]), paths[3], paths[0]], cache) == [7, 0, 20, 9, 20]
+    assert opened == [*paths[:3], "gone.mp4", paths[3]]
 
 
 def probe_as_a_rank(rows, cache, barrier, results):

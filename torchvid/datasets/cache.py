@@ -10,7 +10,7 @@ import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -32,6 +32,23 @@ _VERSION_KEY = b"torchvid.probe_rows"
 _log = logging.getLogger("torchvid")
 
 
+class Entries(NamedTuple):
+    """What a cache holds of some videos, whether or not they have changed since."""
+
+    table: "pa.Table"
+    videos: NDArray[np.intp]
+    """For each entry, its video's position among the stamps."""
+
+    def fill(self, found: dict[str, NDArray[Any]], stamps: Stamps) -> NDArray[np.intp]:
+        """Copy into ``found`` what is known of the videos that have not changed, and say which those are."""
+        is_current = self.table["size"].to_numpy() == stamps.sizes[self.videos]
+        is_current &= self.table["version"].to_numpy() == stamps.versions[self.videos]
+        videos: NDArray[np.intp] = self.videos[is_current]
+        for name, values in found.items():
+            values[videos] = self.table[name].to_numpy()[is_current]
+        return videos
+
+
 class Cache:
     """Any number of processes may use one file at once, each for videos of its own or for the same ones."""
 
@@ -42,20 +59,15 @@ class Cache:
         self._name = printable(source_name(path))
         self._lock: int | None = None
 
-    def fill(self, found: dict[str, NDArray[Any]], stamps: Stamps) -> NDArray[np.bool_]:
-        """Copy into ``found`` what is known of the videos that have not changed, and say which those are."""
+    def look_up(self, names: "pa.Array", wanted: NDArray[np.intp]) -> Entries:
+        """The entries for those of ``names`` whose positions are ``wanted``, which ascend."""
         import pyarrow.compute as pc
 
-        table = self._read()
-        if table is None or not len(table):
-            return np.zeros(len(stamps.sizes), bool)
-        entries = pc.index_in(stamps.names, table["video"]).fill_null(-1).to_numpy()
-        is_known: NDArray[np.bool_] = entries >= 0
-        for name, values in (("size", stamps.sizes), ("version", stamps.versions)):
-            is_known &= table[name].to_numpy()[entries] == values
-        for name, values in found.items():
-            np.copyto(values, table[name].to_numpy()[entries], where=is_known)
-        return is_known
+        table = self._read() or _schema().empty_table()
+        # It is the second argument that is hashed, so a few names cost little in a large cache.
+        places = pc.index_in(table["video"], names if len(wanted) == len(names) else names.take(wanted))
+        table = table.drop_columns("video")
+        return Entries(table.filter(places.is_valid()) if places.null_count else table, wanted[places.drop_null()])
 
     @contextmanager
     def turn(self) -> Iterator[None]:

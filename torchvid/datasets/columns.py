@@ -4,7 +4,7 @@ import json
 import math
 from abc import ABC, abstractmethod
 from array import array
-from collections.abc import Collection, Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -248,12 +248,13 @@ def objects(values: Iterable[Any]) -> NDArray[Any]:
     return np.fromiter(values, object)
 
 
-def grouped(values: Collection[Hashable]) -> tuple[list[Any], NDArray[np.int64]]:
+def grouped(values: Iterable[Hashable]) -> tuple[list[Any], NDArray[np.int64]]:
     """The distinct values, and the position of each value among them."""
-    if len(set(values)) == len(values):  # As with most lists of videos. Finding that out takes a fifth of the time.
-        return list(values), np.arange(len(values))
+    listed = list(values)
+    if len(set(listed)) == len(listed):  # As with most lists of videos, and quicker to find out than to number them.
+        return listed, np.arange(len(listed))
     numbers: dict[Hashable, int] = {}
-    groups = np.array([numbers.setdefault(value, len(numbers)) for value in values], np.int64)
+    groups = np.array([numbers.setdefault(value, len(numbers)) for value in listed], np.int64)
     return list(numbers), groups
 
 

@@ -15,7 +15,7 @@ from torchvid.batches.clip import Clip
 from torchvid.datasets.cache import Cache
 from torchvid.datasets.columns import grouped
 from torchvid.datasets.metadata import NUMBERS, RowsMetadata
-from torchvid.datasets.stamps import stamps_of
+from torchvid.datasets.stamps import stamping
 from torchvid.datasets.table import Rows, as_rows
 from torchvid.decoders.metadata import metadata_of
 from torchvid.engine import FrameTable, Job, Stats, start_opening
@@ -58,8 +58,9 @@ class _Probing:
         places = rows.column(key).tolist() if isinstance(rows, Rows) and rows else [None] * len(rows)
         for row in [row for row, place in enumerate(places) if type(place) is not str]:
             source = self._source_of(row)
+            source = os.fsdecode(source) if isinstance(source, os.PathLike) else source
             # A dataset may make each video's bytes on demand, more than memory holds. Those go by their row's number.
-            places[row] = source if isinstance(source, str | os.PathLike | TarMember | ParquetCell) else row
+            places[row] = source if isinstance(source, str | TarMember | ParquetCell) else row
         self._places, self._video_of_row = grouped(places)
         count = len(self._places)
         self._found = {name: np.full(count, 0 if kind is np.int64 else math.nan) for name, kind in NUMBERS.items()}
@@ -76,20 +77,26 @@ class _Probing:
 
     def _probe_with(self, cache: Cache) -> None:
         # Before the probing, so that a video that changes meanwhile has a stale stamp and not stale values.
-        stamps = stamps_of(self._places)
-        self._is_found = cache.fill(self._found, stamps)
+        with stamping(self._places) as stamps:
+            entries = cache.look_up(stamps.names, self._lacking())
+        self._is_found[entries.fill(self._found, stamps)] = True
+        del entries
         if self._is_found.all():
             return
         with cache.turn():
-            self._is_found |= cache.fill(self._found, stamps)  # Another rank may have written it since.
+            # Another rank may have written it since.
+            self._is_found[cache.look_up(stamps.names, self._lacking()).fill(self._found, stamps)] = True
             was_found = self._is_found.copy()
             try:
                 self._probe_the_rest()
             finally:
                 cache.add(self._found, stamps, self._is_found & ~was_found)
 
+    def _lacking(self) -> NDArray[np.intp]:
+        return np.flatnonzero(~self._is_found)
+
     def _probe_the_rest(self) -> None:
-        wanted = np.flatnonzero(~self._is_found)
+        wanted = self._lacking()
         bar = tqdm(total=len(wanted), desc="probing", unit="video", disable=None, leave=False)
         with bar, closing(self._openings(wanted)) as openings:
             for videos, opening in openings:

@@ -2,9 +2,8 @@
 
 import hashlib
 import os
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -17,7 +16,7 @@ from torchvid.errors import VideoError
 from torchvid.sources import TarMember, open_source, source_name
 from torchvid.sources.kinds import is_url
 from torchvid.sources.parquet import ParquetCell
-from torchvid.sources.waiting import result_of
+from torchvid.sources.waiting import in_threads
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -37,19 +36,27 @@ class Stamps(NamedTuple):
     """A local file's time of writing, or a digest of what its storage says. A tar's members have the tar's."""
 
 
-def stamps_of(sources: Sequence[Any]) -> Stamps:
-    """The stamps of paths, URLs, tar members and Parquet cells. Anything else is ``UNKNOWN``."""
-    names, paths = list(sources), list(sources)
+@contextmanager
+def stamping(sources: list[Any]) -> Iterator[Stamps]:
+    """The stamps of paths, URLs, tar members and Parquet cells. Anything else is ``UNKNOWN``.
+
+    The names are there at once. Storage is asked while the block runs, and its answers are in when the block has ended.
+    """
+    others = [at for at, source in enumerate(sources) if type(source) is not str or "://" in source]
+    names, paths = (list(sources), list(sources)) if others else (sources, sources)
     urls: dict[str, list[int]] = {}
-    for position in [at for at, source in enumerate(sources) if type(source) is not str or "://" in source]:
+    for position in others:
         names[position], location = _name_and_location(sources[position])
         paths[position] = "" if is_url(location) else location
         if is_url(location):
             urls.setdefault(location, []).append(position)
-    found = _in_threads(_stamp_files, paths, _FILES_PER_TASK)
-    for positions, stamp in zip(urls.values(), _in_threads(_stamp_urls, list(urls), _URLS_PER_TASK), strict=True):
-        found[positions] = stamp
-    return Stamps(encoded(names).cast("large_binary"), found[:, 0], found[:, 1])
+    found = np.empty((len(paths), 2), np.int64)
+    with _asking(_stamp_files, paths, _FILES_PER_TASK) as of_files:
+        yield Stamps(encoded(names).cast("large_binary"), found[:, 0], found[:, 1])
+        found[:] = of_files()
+    with _asking(_stamp_urls, list(urls), _URLS_PER_TASK) as of_urls:
+        for positions, stamp in zip(urls.values(), of_urls(), strict=True):
+            found[positions] = stamp
 
 
 def _name_and_location(source: object) -> tuple[str, str]:
@@ -86,17 +93,20 @@ def _digest(value: object) -> int:
     return int.from_bytes(hashlib.sha256(ascii(value).encode()).digest()[:8]) >> 1
 
 
-def _in_threads(
+@contextmanager
+def _asking(
     stamp: Callable[[Sequence[str]], NDArray[np.int64]], locations: Sequence[str], step: int
-) -> NDArray[np.int64]:
-    stamps = np.empty((len(locations), 2), np.int64)
-    pool = ThreadPoolExecutor(_THREADS, "torchvid-stamp")
-    try:
-        tasks = {first: pool.submit(stamp, locations[first : first + step]) for first in range(0, len(stamps), step)}
+) -> Iterator[Callable[[], NDArray[np.int64]]]:
+    """Starts to stamp ``locations``, and gives a function that waits for the stamps."""
+    parts = [slice(first, first + step) for first in range(0, len(locations), step)]
+
+    def collect() -> NDArray[np.int64]:
+        stamps = np.empty((len(locations), 2), np.int64)
         with tqdm(total=len(stamps), desc="looking for changes", unit="video", disable=None, leave=False) as bar:
-            for first, task in tasks.items():
-                stamps[first : first + step] = found = result_of(task)
-                bar.update(len(found))
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)
-    return stamps
+            for part, answer in zip(parts, answers, strict=True):
+                stamps[part] = answer
+                bar.update(len(answer))
+        return stamps
+
+    with in_threads(lambda part: stamp(locations[part]), parts, _THREADS, "torchvid-stamp") as answers:
+        yield collect

@@ -1,15 +1,11 @@
 """The contract that every kind of storage meets, and the parts of it that they share."""
 
-import threading
 from abc import ABC, abstractmethod
-from collections import deque
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from concurrent.futures import Future
-from contextlib import suppress
 from typing import Self, TypeAlias
 
 from torchvid.errors import TruncatedVideoError
-from torchvid.sources.waiting import result_of
+from torchvid.sources.waiting import in_threads
 
 Range: TypeAlias = tuple[int, int]
 """An offset and a size, in bytes."""
@@ -77,25 +73,10 @@ class Reader(ABC):
     def _fetch_all(self, spans: list[Range]) -> Iterable[bytes]:
         if not self.is_remote or len(spans) < 2:
             return (self.read(*span) for span in spans)
-        waiting = deque((span, Future[bytes]()) for span in spans)
-        results = [result for _, result in waiting]
         fitting = _BYTES_IN_FLIGHT * len(spans) // max(sum(size for _, size in spans), 1)
-        # A pool would have no threads after a fork, and ThreadPoolExecutor makes exit wait for a stalled server.
-        for _ in range(min(len(spans), self.max_requests, max(fitting, _CONCURRENT_REQUESTS))):
-            threading.Thread(target=self._serve, args=[waiting], name="torchvid-read", daemon=True).start()
-        try:
-            return list(map(result_of, results))
-        finally:
-            waiting.clear()
-
-    def _serve(self, waiting: deque[tuple[Range, Future[bytes]]]) -> None:
-        with suppress(IndexError):
-            while True:
-                span, result = waiting.popleft()
-                try:
-                    result.set_result(self.read(*span))
-                except BaseException as error:
-                    result.set_exception(error)
+        count = min(self.max_requests, max(fitting, _CONCURRENT_REQUESTS))
+        with in_threads(lambda span: self.read(*span), spans, count, "torchvid-read") as pieces:
+            return list(pieces)
 
     def _check(self, offset: int, size: int) -> None:
         if self._closed:
