@@ -85,7 +85,7 @@ class Prefetcher:
         self._opening, self._decoding = _Channel[Started](), _Channel[Started]()
         self._finished = _Channel[dict[str, Any]]()
         self._threads: list[threading.Thread] = []
-        self._closed = False
+        self._closed = self._is_over = False
         self._pid = os.getpid()
 
     def run(self, batches: Iterator[list[Any]]) -> None:
@@ -114,6 +114,8 @@ class Prefetcher:
 
     def close(self, patience: float = _PATIENCE_SECONDS) -> None:
         """Cancels the jobs, frees their batches, and waits for the threads for at most ``patience`` seconds."""
+        if self._is_over:
+            return  # An iterator that lives until Python ends closes again, when the modules may have been emptied.
         if self._pid != os.getpid():
             return  # A fork has no threads, and the jobs are its parent's.
         with self._lock:
@@ -131,6 +133,11 @@ class Prefetcher:
                     self._device.visit()
         for channel in self._opening, self._decoding, self._finished:
             channel.cancel()
+
+    def close_for_good(self) -> None:
+        """``close``, as the interpreter ends."""
+        self.close()
+        self._is_over = True
 
     def _launch(self, name: str, items: Iterator[T], channel: _Channel[T]) -> None:
         thread = threading.Thread(target=channel.put_all, args=(items, self._device), name=name, daemon=True)
@@ -196,4 +203,4 @@ _running: "weakref.WeakSet[Prefetcher]" = weakref.WeakSet()
 def _close_all() -> None:
     """A daemon thread that is still in native code when the interpreter ends can abort the process."""
     for prefetcher in list(_running):
-        prefetcher.close()
+        prefetcher.close_for_good()
