@@ -25,10 +25,14 @@ class Ticket(NamedTuple):
     """Tells apart the times that a row comes in one epoch."""
     source: int = 0
     """Tells apart the datasets that a datapipe such as ``mux`` joins."""
+    part: int = 0
+    """Tells apart the videos of a list in one field."""
 
     def seed_for(self, *purpose: int) -> tuple[int, ...]:
         """The entropy of one of the row's generators."""
-        seed, epoch, row, _, repeat, source = self
+        seed, epoch, row, _, repeat, source, part = self
+        if part:
+            return (seed, epoch, row, *purpose, repeat, source, part)
         # Zeros are left out, so that checkpoints from before these two fields resume with the same draws.
         return (seed, epoch, row, *purpose, repeat, source) if repeat or source else (seed, epoch, row, *purpose)
 
@@ -41,6 +45,10 @@ class Row(dict[str, Any]):
     def __init__(self, fields: Mapping[str, Any] | None = None, ticket: Ticket | None = None) -> None:
         super().__init__(fields or {})
         self.ticket = ticket
+
+
+class ClipList(list[Any]):
+    """The clips of a field that holds a list of videos. Its type tells so even if it is empty."""
 
 
 def as_row(item: Any, ticket: Ticket | None = None) -> Row:

@@ -16,15 +16,18 @@ from torchvid.batches.fields import FACTS, ClipField
 from torchvid.batches.intake import Paths, nested_again, take_in
 from torchvid.batches.options import DecodeOptions
 from torchvid.batches.outputs import check_out
+from torchvid.batches.ragged import RaggedField
+from torchvid.batches.seeds import seeds_of
 from torchvid.batches.thumbnails import ThumbnailChoice, ThumbnailFinder
 from torchvid.engine import Bell, FrameTable, Job, Request, Spares, Stats, TableMismatch, get_device, start_opening
 from torchvid.errors import VideoError
+from torchvid.rows import ClipList, Row
 from torchvid.sources import source_key, source_name
 
 Out = torch.Tensor | Mapping[str, torch.Tensor] | None
 
-_Member = tuple[int, ClipField, Clip]
-"""A clip, with its row's position and its field."""
+_Member = tuple[int, ClipField, int, Clip]
+"""A clip, after its row's position, its field and its slot there."""
 _Group = list[_Member]
 """Clips of one video, which are asked for together so that the pictures that they share are decoded once."""
 
@@ -57,6 +60,8 @@ class BatchJob:
             raise ValueError("a batch needs at least one row")
         self._options, self._stats, self._hurry = options, stats, hurry
         self._route = options.route()
+        self._keys = self._find_keys()
+        self._check(self._rows)
         self._fields = self._make_fields(out, spares)
         self._sharers = len(self._rows) if alone else 0
         # With this many rows, longer runs still leave one for every two cores, and the next batch has as many more.
@@ -74,7 +79,7 @@ class BatchJob:
         self.size = len(self._rows)
         by_source: dict[Hashable, _Group] = defaultdict(list)
         for member in self._members(range(self.size)):
-            by_source[source_key(member[2].source)] += [member]
+            by_source[source_key(member[3].source)] += [member]
         self._open(list(by_source.values()), bell=bell)
         self.min_runs = sum(self._min_runs(self._groups))
         """How many engines it can keep busy, as far as is known before its videos are opened."""
@@ -115,6 +120,10 @@ class BatchJob:
         """Decode another row in place of one that failed, when ``failures`` is next called."""
         (self._rows[position],) = take_in([row], self._paths)
         del self._failures[position]
+        self._check([self._rows[position]])
+        for field in self._fields:
+            if isinstance(field, RaggedField):
+                field.replace(position, self._rows[position][field.key])
         self._retries += ([member] for member in self._members([position]))
 
     def cancel(self) -> None:
@@ -132,53 +141,76 @@ class BatchJob:
     def finish(self) -> dict[str, Any]:
         """Wait, and return the batch, with the rows that failed zeroed and not valid. ``hand_over`` must follow."""
         failed = self.failures()
-        for position, field, clip in self._members(failed):
-            field.mask(position, clip)
+        for _, holder, slot, clip in self._members(failed):
+            holder.mask(slot, clip)
         batch: dict[str, Any] = {}
         for field in self._fields:
             batch |= field.finish()
+            batch[f"{field.key}_seed"] = seeds_of(self._rows, field.key)
         tickets = [row.ticket for row in self._rows]
         batch["valid"] = collate([n not in failed and (not ticket or ticket.valid) for n, ticket in enumerate(tickets)])
         batch["row"] = collate([ticket.row if ticket else n for n, ticket in enumerate(tickets)])
-        for key in dict.fromkeys([key for row in self._rows for key in row if key not in batch]):
+        # A row's own field wins over those of the batch that are not reserved.
+        for key in dict.fromkeys([key for row in self._rows for key in row if key not in self._keys]):
             batch[key] = collate([row.get(key) for row in self._rows])
             await_own_work(batch[key])
         self.nbytes = sum(field.nbytes for field in self._fields)
         self._rows, self._fields, self._groups = [], [], []
         return nested_again(moved(batch, self._route.device), self._paths)
 
-    def _make_fields(self, out: Out, spares: Mapping[str, Spares] | None) -> list[ClipField]:
-        options = self._options
-        keys = [key for key, value in self._rows[0].items() if isinstance(value, Clip)]
+    def _find_keys(self) -> list[str]:
+        """The fields that hold clips. Where the first row has an empty list, another may tell."""
+        rows = self._rows if self._options.ragged else self._rows[:1]
+        keys = [key for row in rows for key in row if isinstance(row[key], (Clip, ClipList))]
         if not keys:
             raise ValueError(f"a row needs a 'video' or a Clip, but this one has only {list(self._rows[0])}")
+        return list(dict.fromkeys(keys))
+
+    def _check(self, rows: Sequence[Row]) -> None:
+        keys = set(self._keys)
+        reserved = {"valid", "row", *[f"{key}_{fact}" for key in keys for fact in FACTS]}
+        kinds = {kind for kind in {type(row[key]) for row in rows for key in row} if issubclass(kind, Clip | ClipList)}
+        if ClipList in kinds and not self._options.ragged:
+            key = next(key for row in rows for key in row if type(row[key]) is ClipList)
+            raise TypeError(
+                f"the field {key!r} has clips in a list, whose length may differ from row to row; pass ragged=True, "
+                "or give each clip a key of its own"
+            )
+        for row in rows:
+            if clashes := row.keys() & reserved:
+                raise ValueError(f"a batch has its own field {min(clashes)!r}; give the rows' field another name")
+            own = {key for key in row if type(row[key]) in kinds}
+            if own != keys and self._options.ragged:
+                own |= {key for key in keys if type(row.get(key)) is list and not row[key]}
+            if own != keys:
+                raise ValueError(f"the rows of a batch must have clips under the same keys, but one has {sorted(own)}")
+
+    def _make_fields(self, out: Out, spares: Mapping[str, Spares] | None) -> list[ClipField | RaggedField]:
+        options, keys = self._options, self._keys
         outs = {} if out is None else dict(out) if isinstance(out, Mapping) else {keys[0]: out}
         if outs and (options.ragged or set(outs) != set(keys)):
             raise ValueError(f"out must be a tensor, or a dict of one for each of {keys}, and ragged must be False")
         outs = {key: check_out(tensor, options.look.dtype, options.device) for key, tensor in outs.items()}
         if outs:
             self._route.device.claim()
-        size = len(self._rows)
-        return [ClipField(key, size, options, outs.get(key), None if spares is None else spares[key]) for key in keys]
+        lenders = {key: None if spares is None else spares[key] for key in keys}
+        if options.ragged:
+            return [RaggedField(key, [row[key] for row in self._rows], options, lenders[key]) for key in keys]
+        return [ClipField(key, len(self._rows), options, outs.get(key), lenders[key]) for key in keys]
 
     def _members(self, positions: Iterable[int]) -> list[_Member]:
-        keys = {field.key for field in self._fields}
-        reserved = {"valid", "row", *[f"{key}_{fact}" for key in keys for fact in FACTS]}
-        rows = [self._rows[position] for position in positions]
-        kinds = {kind for kind in {type(row[key]) for row in rows for key in row} if issubclass(kind, Clip)}
-        for row in rows:
-            if clashes := row.keys() & reserved:
-                raise ValueError(f"a batch has its own field {min(clashes)!r}; give the rows' field another name")
-            if (own := {key for key in row if type(row[key]) in kinds}) != keys:
-                raise ValueError(f"the rows of a batch must have clips under the same keys, but one has {sorted(own)}")
-        return [(position, field, self._rows[position][field.key]) for position in positions for field in self._fields]
+        fields: list[Any] = self._fields
+        if self._options.ragged:
+            places = [(row, place) for row in positions for field in fields for place in field.places(row)]
+            return [(row, holder, slot, clip) for row, (holder, slot, clip) in places]
+        return [(row, field, row, self._rows[row][field.key]) for row in positions for field in fields]
 
     def _min_runs(self, groups: list[_Group]) -> list[int]:
         return [clips // self._clips_per_run or 1 for clips in map(len, groups)]
 
     def _open(self, groups: list[_Group], distrusts_index: bool = False, bell: Bell | None = None) -> None:
         self._groups, self.is_planned = groups, False
-        sources = [group[0][2].source for group in groups]
+        sources = [group[0][3].source for group in groups]
         self._watch(start_opening(sources, self._stats, distrusts_index=distrusts_index, bell=bell))
 
     def _watch(self, job: Job) -> Job:
@@ -198,17 +230,17 @@ class BatchJob:
         for group, table in zip(self._groups, FrameTable.each_from(opening), strict=True):
             if table is not None:
                 try:
-                    name = source_name(group[0][2].source)
-                    chosen.append((group, table, name, [self._resolve(clip, name, table) for _, _, clip in group]))
+                    name = source_name(group[0][3].source)
+                    chosen.append((group, table, name, [self._resolve(clip, name, table) for _, _, _, clip in group]))
                 except VideoError as error:
                     self._settle(error, group)
         self._groups, filled, frames = [], [], 0
         for group, table, name, clips in chosen:
             slots = []
             try:
-                for (position, field, _), (clip, finder) in zip(group, clips, strict=True):
+                for (_, field, slot, _), (clip, finder) in zip(group, clips, strict=True):
                     clip = clip if finder is None else self._with_winners(clip, finder)
-                    slots += [field.place(position, name, clip, table.timeline)]
+                    slots += [field.place(slot, name, clip, table.timeline)]
                     frames += clip.indices.size * len(clip.framings[0])
             except (VideoError, TableMismatch) as error:
                 self._settle(error, group)
@@ -219,7 +251,7 @@ class BatchJob:
         self._stats.add("frames", frames)
         runs = self._min_runs(self._groups)
         requests: list[Request] = [(*each, count, None, False) for each, count in zip(filled, runs, strict=True)]
-        sources = [group[0][2].source for group in self._groups]
+        sources = [group[0][3].source for group in self._groups]
         outputs, look = [field.tensors.copy() for field in self._fields], self._options.look
         self._watch(self._route.submit(requests, sources, look, outputs, self._stats, self._hurry, self._sharers))
 

@@ -29,14 +29,21 @@ def _all_are(kinds: set[type], kind: Any) -> bool:
 
 
 def map_tensors(function: Callable[[torch.Tensor], Any], value: Any) -> Any:
-    """``value`` with ``function`` applied to each tensor in its dicts and lists."""
+    """``value`` with ``function`` applied to each tensor in its dicts, its lists and their lists."""
     if isinstance(value, torch.Tensor):
         return function(value)
     if type(value) is dict:
         return {key: map_tensors(function, item) for key, item in value.items()}
-    if type(value) is list and value and isinstance(value[0], torch.Tensor):
+    if _begins_with_tensor(value):
         return [map_tensors(function, item) for item in value]
+    if type(value) is list and value and type(value[0]) is list:  # The first row's list may be empty.
+        has_tensors = [isinstance(item, torch.Tensor) or _begins_with_tensor(item) for item in value]
+        return [map_tensors(function, item) if has else item for item, has in zip(value, has_tensors, strict=True)]
     return value
+
+
+def _begins_with_tensor(value: Any) -> bool:
+    return type(value) is list and bool(value) and isinstance(value[0], torch.Tensor)
 
 
 def tensors_in(value: Any) -> list[torch.Tensor]:

@@ -16,6 +16,8 @@ from torchvid.timeline import Timeline
 from torchvid.transforms import Framing
 
 FACTS = ("pts", "indices", "is_pad", "box", "flip")
+SOURCE_FACTS = ("fps", "num_frames", "first_pts")
+"""Of the whole video that a clip comes from. They are 0 for a masked row."""
 
 # When no row of a batch can be read, its clips have the shape that they would have had in this video.
 _TYPICAL_TIMELINE = Timeline(np.arange(300) / 30, 10.0, np.arange(300))
@@ -39,6 +41,7 @@ class ClipField:
         self._layout: Layout = ((), (), ())
         # Not the clips: their many small objects would bring on Python's full collections, which stop the trainer.
         self._facts: list[tuple[Any, ...]] = [()] * size
+        self._timelines: list[Timeline | None] = [None] * size
         self._example: Resolved | None = None
 
     @property
@@ -54,6 +57,7 @@ class ClipField:
             self._find_memory(position, name, self._shape_of(clip))
             self._form = form
         self._facts[position], self._example = _facts(clip, framings, timeline.pts[indices]), clip
+        self._timelines[position] = timeline
         return indices, framings, self._address + position * self._row_bytes, self._layout
 
     def mask(self, position: int, clip: Clip) -> None:
@@ -67,6 +71,7 @@ class ClipField:
             self._find_memory(position, "a masked row", self._shape_of(masked))
         framings = [framing for crops in masked.framings for framing in crops]
         self._facts[position], self._example = _facts(masked, framings, zeros.astype(np.float64)), masked
+        self._timelines[position] = None
         with self._device.aside():
             (self.tensors if ragged else self.tensors[0])[position].zero_()
 
@@ -79,6 +84,8 @@ class ClipField:
             is_list = ragged and (name not in ("box", "flip") or np.ndim(self._facts[0][-1]) > 0)
             tensors = [torch.from_numpy(np.array(value, dtype)) for value in (values if is_list else [values])]
             fields[f"{self.key}_{name}"] = tensors if is_list else tensors[0]
+        for name, array in zip(SOURCE_FACTS, _source_facts(self._timelines), strict=True):
+            fields[f"{self.key}_{name}"] = torch.from_numpy(array)
         return fields
 
     def _shape_of(self, clip: Resolved) -> tuple[int, ...]:
@@ -126,6 +133,13 @@ def _facts(clip: Resolved, framings: list[Framing], pts: NDArray[np.float64]) ->
         return pts[0], clip.indices[0], clip.is_pad[0], framings[0].box, framings[0].flip
     per_frame = (values.repeat(len(clip.framings[0]), axis=0) for values in (pts, clip.indices, clip.is_pad))
     return *per_frame, np.array([each.box for each in framings]), np.array([each.flip for each in framings])
+
+
+def _source_facts(timelines: list[Timeline | None]) -> tuple[NDArray[Any], ...]:
+    """In the order of SOURCE_FACTS. ``Timeline.fps`` would cost each clip ten calls, so the rates come all at once."""
+    extents = [(0, 0.0, 0.0) if each is None else (each.pts.size, each.pts[0], each.end) for each in timelines]
+    counts, firsts, ends = map(np.array, zip(*extents, strict=True))
+    return counts / np.where(ends > firsts, ends - firsts, np.inf), counts, firsts
 
 
 def _typical(clip: Clip) -> Resolved:

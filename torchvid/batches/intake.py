@@ -1,5 +1,6 @@
 """Rows as a batch needs them: each clip in a field of its own, and with a seed for whatever it leaves to chance."""
 
+import functools
 import zlib
 from collections.abc import Iterable, Mapping
 from itertools import chain
@@ -8,12 +9,13 @@ from typing import Any
 import torch
 
 from torchvid.batches.clip import Clip
-from torchvid.batches.fields import FACTS
-from torchvid.rows import Row, as_row
+from torchvid.batches.fields import FACTS, SOURCE_FACTS
+from torchvid.rows import ClipList, Row, as_row
 
 Paths = dict[str, tuple[Any, ...]]
 """For each field that has been lifted out of a dict, such as ``"observation.top"``, the keys that led to it."""
 
+_BESIDE_A_CLIP = (*FACTS, *SOURCE_FACTS, "seed")
 _MAX_DEPTH = 8  # of the dicts and lists that are searched for clips. One might hold itself.
 _OWN_CHOICES = -1  # in the seed, where a stage has its number
 
@@ -25,6 +27,7 @@ def take_in(items: Iterable[Any], paths: Paths) -> list[Row]:
         rows = [_lifted(row, paths) for row in rows]
     rows = [row if "video" not in row or type(row["video"]) is Clip else _with_clip(row) for row in rows]
     values = [row[key] for row in rows for key in row]
+    values += [clip for value in values if type(value) is ClipList for clip in value]
     kinds = {kind for kind in set(map(type, values)) if issubclass(kind, Clip)}
     if [clip for clip in values if type(clip) in kinds and clip.seed is None and (clip.sampler or clip.transforms)]:
         return list(map(_seeded, rows))
@@ -39,29 +42,38 @@ def nested_again(batch: dict[str, Any], paths: Paths) -> dict[str, Any]:
             holder = holder.setdefault(parent, {})
         if key in batch:  # Only a row that was replaced may have had it.
             holder[name] = batch.pop(key)
-        facts = [fact for fact in FACTS if f"{key}_{fact}" in batch and f"{key}_{fact}" not in paths]
+        facts = [fact for fact in _BESIDE_A_CLIP if f"{key}_{fact}" in batch and f"{key}_{fact}" not in paths]
         holder.update({f"{name}_{fact}": batch.pop(f"{key}_{fact}") for fact in facts})
     return batch
 
 
 def _with_clip(row: Row) -> Row:
     """A row whose ``video``, if no clip has been sampled at all, stands for all of its frames."""
-    if not any(isinstance(each, Clip) for each in row.values()):
-        row = as_row(row)
-        row["video"] = Clip(row["video"], start=row.get("start"), end=row.get("end"))
+    if not any(isinstance(each, Clip | ClipList) for each in row.values()):
+        row, video = as_row(row), row["video"]
+        whole = functools.partial(Clip, start=row.get("start"), end=row.get("end"))
+        row["video"] = ClipList(map(whole, video)) if type(video) is list else whole(video)
     return row
 
 
 def _seeded(row: Row) -> Row:
     """Clips that name their own sampler or transforms draw from the row's ticket, or without one from torch."""
+
+    def with_seed(key: str, clip: Any, part: int = 0) -> Any:
+        if not (isinstance(clip, Clip) and clip.seed is None and (clip.sampler or clip.transforms)):
+            return clip
+        if row.ticket:
+            seed = row.ticket._replace(part=part).seed_for(_OWN_CHOICES, zlib.crc32(ascii(key).encode()))
+        else:
+            seed = (int(torch.randint(1 << 62, (), device="cpu")),)
+        return clip.within(row).with_seed(seed)
+
     seeded = as_row(row)
-    for key, clip in row.items():
-        if isinstance(clip, Clip) and clip.seed is None and (clip.sampler or clip.transforms):
-            if row.ticket:
-                seed = row.ticket.seed_for(_OWN_CHOICES, zlib.crc32(ascii(key).encode()))
-            else:
-                seed = (int(torch.randint(1 << 62, (), device="cpu")),)
-            seeded[key] = clip.within(row).with_seed(seed)
+    for key, value in row.items():
+        if type(value) is ClipList:
+            seeded[key] = ClipList(with_seed(key, clip, part) for part, clip in enumerate(value))
+        else:
+            seeded[key] = with_seed(key, value)
     return seeded
 
 
@@ -86,11 +98,13 @@ def _lifted(row: Row, paths: Paths) -> Row:
 
     def lift(path: tuple[Any, ...], value: Any) -> None:
         key = ".".join(map(str, path)) if len(path) > 1 else path[0]
-        if _hold_clips(_contents([value]), _MAX_DEPTH + 1 - len(path)):
+        if type(value) is list and value and all(isinstance(each, Clip) for each in value):
+            value = ClipList(value)
+        if type(value) is not ClipList and _hold_clips(_contents([value]), _MAX_DEPTH + 1 - len(path)):
             if not isinstance(value, Mapping):
                 raise TypeError(
                     f"the field {key!r} has clips in a {type(value).__name__}, where they cannot be decoded; "
-                    "give each a key in a dict, or ask one Clip for several views"
+                    "give each a key in a dict, or use a list of nothing but clips, with ragged=True"
                 )
             for name, item in value.items():
                 lift((*path, name), item)

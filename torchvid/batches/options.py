@@ -27,7 +27,7 @@ class DecodeOptions:
         mean: One number or three, subtracted from floats.
         std: One number or three, which then divide them.
         layout: The order of a clip's axes: ``"TCHW"``, ``"CTHW"`` or ``"THWC"``.
-        ragged: Give a list of clips, which may differ in shape, instead of one tensor.
+        ragged: Give a list of clips, which may differ in shape, instead of one tensor. A row may hold a list too.
         on_error: What becomes of a row whose video is bad: ``"raise"``, ``"replace"`` or ``"mask"``.
         engine: Who decodes the bitstream for a CUDA device: ``"nvdec"``, ``"cpu"``, or both with ``"auto"``.
         hdr: ``"tone_map"`` turns PQ and HLG video into SDR, and ``"keep"`` leaves its signal as it is.

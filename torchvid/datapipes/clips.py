@@ -11,7 +11,7 @@ from torchvid.datapipes.foreign import as_stage
 from torchvid.datapipes.hosts import upstream
 from torchvid.datapipes.stage import RowStage
 from torchvid.datapipes.videos import Videos
-from torchvid.rows import Row, Ticket, as_row
+from torchvid.rows import ClipList, Row, Ticket, as_row
 from torchvid.samplers.selection import Sampler, check_count
 
 Keys = str | Sequence[str]
@@ -49,7 +49,11 @@ class ClipStage(RowStage):
                 raise KeyError(
                     f"Row {ticket.row} has no {key!r}, only {list(row)}. Name the video's field with key=..."
                 )
-            row[key] = self.change(row[key] if type(row[key]) is Clip else self._clip_of(row, row[key]), row, ticket)
+            if type(value := row[key]) in (list, ClipList):
+                parts = [(self._clip_of(row, each), row, ticket._replace(part=n)) for n, each in enumerate(value)]
+                row[key] = ClipList(self.change(*part) for part in parts)
+            else:
+                row[key] = self.change(value if type(value) is Clip else self._clip_of(row, value), row, ticket)
         return row
 
     def _clip_of(self, row: Row, value: Any) -> Clip:

@@ -26,7 +26,7 @@ _ROWS_OF_A_SEQUENCE = 1024
 _ROWS_OF_A_DATASET = 16
 
 _NO_TEXT = (Clip, TarMember, Cell, os.PathLike)
-_SOURCES = (*_NO_TEXT, str, io.IOBase, *BUFFER_TYPES)
+_SOURCES = (*_NO_TEXT, str, list, io.IOBase, *BUFFER_TYPES)
 
 _BLOCK = 1 << 16  # rows that are held at once
 _SECRETS = rb"(://)[^/\s]*@|\?.*"  # A signed URL changes them from run to run.
@@ -112,6 +112,8 @@ def _aspects(values: Any, sources: tuple[type, ...], takes_numbers: bool) -> Ite
     """What counts of a column: the names of those values that are ``sources``, and perhaps the numbers."""
     import pyarrow as pa
 
+    if not isinstance(values, list) and list in sources and isinstance(values.type, pa.ListType | pa.LargeListType):
+        values = values.to_pylist()
     if not isinstance(values, list):
         if pa.types.is_large_binary(values.type) and str in sources:
             yield "names", values
@@ -131,6 +133,9 @@ def _aspects(values: Any, sources: tuple[type, ...], takes_numbers: bool) -> Ite
 def _identity(video: Any) -> str | None:
     if isinstance(video, Clip):
         return _identity(video.source)
+    if isinstance(video, list):  # Only the start of a name is known to be a folder that may move.
+        names = [_identity(each) or "" for each in video if not isinstance(each, list)]
+        return " ".join([*names[:1], *map(os.path.basename, names[1:])]) or None
     if isinstance(video, io.BytesIO):
         return _identity(video.getvalue())
     if isinstance(video, bytes | bytearray):
