@@ -48,11 +48,11 @@ def epoch_keepers(source: Any) -> list[Any]:
     return list({id(part): part for part in parts if hasattr(part, "set_epoch")}.values())
 
 
-def _calls_to(function: str) -> Iterator[FrameType]:
-    """The calls in progress by that name. Hosts tell a dataset nothing about themselves, so the stack must."""
+def _calls_to(function: str | None, module: str | None = None) -> Iterator[FrameType]:
+    """The calls in progress, where None is any. Hosts tell a dataset nothing about themselves, so the stack must."""
     frame = inspect.currentframe()
     while frame is not None:
-        if frame.f_code.co_name == function:
+        if function in (None, frame.f_code.co_name) and module in (None, frame.f_globals.get("__name__")):
             yield frame
         frame = frame.f_back
 
@@ -71,7 +71,14 @@ def fetcher_in_the_making() -> object | None:
 
 def prepared_by_accelerate() -> bool:
     """Whether ``iter`` is being called on a DataLoader that came from Accelerate's ``prepare``."""
-    return any(frame.f_globals.get("__name__") == "accelerate.data_loader" for frame in _calls_to("__iter__"))
+    return any(_calls_to("__iter__", "accelerate.data_loader"))
+
+
+def batched_by_trainer() -> bool:
+    """Whether ``iter`` is being called on a DataLoader in which Hugging Face's ``Trainer`` collates examples."""
+    hosts = (frame.f_locals["self"] for frame in _calls_to("__iter__", "accelerate.data_loader"))
+    batches = any(isinstance(host, DataLoader) and host.batch_size is not None for host in hosts)
+    return batches and any(_calls_to(None, "transformers.trainer"))
 
 
 class Resumption(NamedTuple):

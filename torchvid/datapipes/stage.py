@@ -17,7 +17,14 @@ from torch.utils.data.datapipes.datapipe import DataChunk
 from torch.utils.data.datapipes.iter import Batcher, Mapper, Zipper
 
 from torchvid.batches.clip import Clip
-from torchvid.datapipes.hosts import epoch_keepers, fetcher_in_the_making, host_of, prepared_by_accelerate, upstream
+from torchvid.datapipes.hosts import (
+    batched_by_trainer,
+    epoch_keepers,
+    fetcher_in_the_making,
+    host_of,
+    prepared_by_accelerate,
+    upstream,
+)
 from torchvid.datapipes.passes import Pass
 from torchvid.epochs.cursor import Cursor
 from torchvid.epochs.schedule import ANY_START, Ranks, Schedule, Start
@@ -55,6 +62,11 @@ class Stage(IterDataPipe[Any]):
 
     def check_surroundings(self) -> None:
         """Raises if whatever is calling ``iter`` would lose or garble data."""
+        if batched_by_trainer():
+            raise RuntimeError(
+                "Trainer would batch and shard this pipeline a second time. Give it torchvid.hf.TrainerMixin, as in "
+                "`class VideoTrainer(TrainerMixin, Trainer): pass`, and end the pipeline with .batch(n).decode_clips()."
+            )
         if prepared_by_accelerate() and self.origin.splits_ranks():
             raise RuntimeError(
                 "Accelerate would shard this pipeline a second time and lose data. "
