@@ -113,6 +113,7 @@ def test_mutated_videos_under_sanitizers(build, libavfilter, tmp_path):
     assert seen >= {
         *("opening succeeded", "opening truncated", "surveying succeeded", "surveying damaged"),
         *("decoding succeeded", "decoding damaged", "decoding wrong table", "kept a decoder", "split"),
+        "ran programs on the GPU",
     }
 
 
@@ -124,6 +125,6 @@ def test_busy_scheduler_under_sanitizers(build, libavfilter, tmp_path, sanitizer
     seen = run_driver(build("stress_scheduler", sanitizer), libavfilter, tmp_path, jobs, *paths)
     assert seen >= {
         *("decoded", "cancelled", "raised", "lost an errand", "awaited writers", "kept a decoder"),
-        *("needed a visit", "helped the GPU", "carried on on the GPU"),
+        *("needed a visit", "helped the GPU", "carried on on the GPU", "ran programs on the GPU"),
         *("fell back, not for NVDEC", "fell back, failed at once", "fell back, failed after writing wrong pixels"),
     }

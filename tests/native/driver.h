@@ -12,7 +12,7 @@
 #include "engine/scheduler.h"
 #include "ffmpeg/engine.h"
 #include "ffmpeg/libav.h"
-#include "kernel/host.h"
+#include "kernel/host_programs.h"
 #include "mutate.h"
 #include "storage/errands.h"
 
@@ -144,6 +144,13 @@ class PretendGpu : public Gpu {
   explicit PretendGpu(bool is_erratic) : is_erratic_(is_erratic) {}
 
   std::unique_ptr<Converter> make_converter() override { return std::make_unique<LateConverter>(happens(60)); }
+  void run_programs(std::span<const PendingFrame> frames) override {
+    if (happens(2)) dawdle(20'000);
+    if (happens(60)) throw std::bad_alloc();
+    for (const PendingFrame& frame : frames) run_on_host(frame, kWidestVectors);
+    tally("ran programs on the GPU");
+  }
+
   int engines() const override { return 3; }
   int capacity() const override { return capacity_.load(std::memory_order_relaxed); }
 

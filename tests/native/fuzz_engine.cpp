@@ -212,6 +212,30 @@ void check_table(const Table& table) {
   }
 }
 
+// Valid steps, with parameters from the usual to the absurd.
+std::vector<std::vector<double>> any_program() {
+  constexpr size_t kParameterCounts[] = {1, 1, 1, 1, 1, 0, 0, 1, 1, 2, 0, 0, 4, 10, 7, 5};
+  const auto any_number = [] {
+    constexpr double kExtremes[] = {0, 1, -1, 255, 256, 1e-300, 3e9, -3e9, 1e19, 1e308, -1e308};
+    return one_in(6) ? any_of(kExtremes) : one_in(2) ? 4 * fraction() - 2 : between(-10, 80);
+  };
+  std::vector<std::vector<double>> steps(between(1, 6));
+  for (std::vector<double>& step : steps) {
+    const size_t code = below(std::size(kParameterCounts));
+    step = {double(code)};
+    while (step.size() <= kParameterCounts[code]) step.push_back(any_number());
+    if (Operation(code) == Operation::kWarp) step[7] = below(5);
+    if (Operation(code) == Operation::kEraseWithNoise) step[5] = uint32_t(generator());
+    if (Operation(code) != Operation::kBlur) continue;
+    for (const int axis : {1, 2}) {
+      step[axis] = 1 + 2 * below(one_in(8) ? Blur::kMaxRadius + 1 : 4);
+      step[2 + axis] = std::abs(step[2 + axis]) + 1e-300;
+    }
+  }
+  std::ranges::stable_partition(steps, [](const auto& step) { return Operation(step[0]) < Operation::kErase; });
+  return steps;
+}
+
 Framing any_framing(const Table& table, std::array<int64_t, 2> size) {
   const PictureFormat& picture = table.setups[0].format;
   Framing framing{.size = size, .flip = one_in(2), .bicubic = one_in(2)};
@@ -248,6 +272,9 @@ Slot any_slot(const Table& table, const Look& look, int64_t first, int64_t span,
             reinterpret_cast<uintptr_t>(memory.bytes.get()),
             {{views, length}, {strides[0], strides[1]}, {strides[2], strides[3], strides[4]}}};
   while (std::ssize(slot.framings) < views) slot.framings.push_back(any_framing(table, {height, width}));
+  for (Framing& framing : slot.framings) {
+    if (!is_histogram && !look.keeps_yuv && one_in(3)) framing.program = any_program();
+  }
   return slot;
 }
 

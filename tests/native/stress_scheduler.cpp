@@ -42,6 +42,7 @@ struct Clip {
   OpenFilm open;
   Numbers frames = {};
   Buffer pixels = {};
+  bool is_inverted = one_in(3);  // by a program, which shows if that runs twice or not at all
 };
 
 std::vector<Film> films;
@@ -181,7 +182,9 @@ class Client {
   }
 
   static Request request_for(Clip& clip) {
-    return {clip.open.video, {slot_for(*clip.open.film, clip.frames, clip.pixels)}, between(1, 4)};
+    Slot slot = slot_for(*clip.open.film, clip.frames, clip.pixels);
+    if (clip.is_inverted) slot.framings[0].program = {{double(Operation::kInvert)}};
+    return {clip.open.video, {slot}, between(1, 4)};
   }
 
   void start_decoding(OpenFilm open) {
@@ -288,7 +291,8 @@ class Client {
     const Film& film = *clip.open.film;
     for (size_t i = 0; i < clip.frames.size(); ++i) {
       const Bytes wanted = Bytes(film.reference).subspan(clip.frames[i] * kFrameSize, kFrameSize);
-      require(std::ranges::equal(Bytes(clip.pixels).subspan(i * kFrameSize, kFrameSize), wanted),
+      const auto undone = [&](uint8_t value) { return clip.is_inverted ? 255 - value : value; };
+      require(std::ranges::equal(Bytes(clip.pixels).subspan(i * kFrameSize, kFrameSize), wanted, {}, undone),
               "frame " + std::to_string(clip.frames[i]) + " of " + film.path + " is right");
     }
     tally("decoded");

@@ -11,6 +11,7 @@ import numpy as np
 
 from torchvid import limits
 from torchvid.errors import SamplingError, VideoLimitError
+from torchvid.transforms.operations import Program
 
 Box = tuple[float, float, float, float]
 """Top, left, height and width, in stored pixels after rotation and before the flip."""
@@ -42,6 +43,8 @@ class Framing(NamedTuple):
     flip: bool
     bicubic: bool
     border: Border | None = None
+    program: Program = ()
+    """The pixel operations that follow all of that."""
 
 
 class Canvas:

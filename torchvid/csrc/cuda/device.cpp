@@ -4,6 +4,7 @@
 #include <future>
 #include <utility>
 
+#include "cuda/interpreter.h"
 #include "cuda/kernel.h"
 #include "cuda/session.h"
 
@@ -31,8 +32,8 @@ void CudaGpu::on_own_thread(Work work) const {
   std::async(std::launch::async, [&] { enter_device(device_), work(); }).get();
 }
 
-CudaGpu::CudaGpu(int device) : device_(device), uploader_(device) {
-  on_own_thread([] { load_kernels(); });  // a failure shows again at a launch
+CudaGpu::CudaGpu(int device) : device_(device), uploader_(device), finisher_(device) {
+  on_own_thread([] { load_kernels(), load_interpreter(); });  // a failure shows again at a launch
 }
 
 // All at once, since no later moment is known to be safe from a capture.
@@ -81,7 +82,7 @@ cudaStream_t CudaGpu::make_stream() {
 }
 
 void CudaGpu::empty_cache() {
-  on_own_thread([&] { shelf_.free_idle(), uploader_.free_idle_memory(); });
+  on_own_thread([&] { shelf_.free_idle(), uploader_.free_idle_memory(), finisher_.free_idle_memory(); });
 }
 
 std::unique_ptr<Converter> CudaGpu::make_converter() { return uploader_.make_converter(); }

@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "cuda/finisher.h"
 #include "cuda/shelf.h"
 #include "cuda/uploader.h"
 #include "engine/gpu.h"
@@ -26,6 +27,7 @@ class CudaGpu : public Gpu {
   void empty_cache();
 
   std::unique_ptr<Converter> make_converter() override;
+  void run_programs(std::span<const PendingFrame> frames) override { finisher_.run(frames); }
   int engines() const override { return engines_; }
   int capacity() const override;
   std::string refusal(const Table& table, const PictureFormat& picture) const override;
@@ -43,6 +45,7 @@ class CudaGpu : public Gpu {
 
   const int device_;
   Uploader uploader_;
+  Finisher finisher_;
   DecoderShelf shelf_;
 
   std::mutex starting_;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "kernel/converter.h"
+#include "kernel/program.h"
 #include "plan/run.h"
 
 namespace torchvid {
@@ -12,6 +13,9 @@ class Gpu {
 
   // For one run that the CPU decodes.
   virtual std::unique_ptr<Converter> make_converter() = 0;
+
+  // Runs the programs of frames that have been converted, and returns once the results have reached memory.
+  virtual void run_programs(std::span<const PendingFrame> frames) = 0;
 
   // How many decoding engines it has, and how many runs they should be given at once. Neither call waits.
   virtual int engines() const = 0;

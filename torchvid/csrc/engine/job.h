@@ -22,6 +22,8 @@ struct Job : std::enable_shared_from_this<Job> {
     Video opened;
     // A decoder that carries on looks beyond the frames asked for, so its failure may not be theirs. This asks afresh.
     std::function<std::vector<Run>()> second_try;
+    std::vector<std::shared_ptr<const Program>> programs;  // that its views point to
+    std::vector<PendingFrame> pending;                     // on a GPU, where the programs run once all is decoded
   };
 
   Job(size_t size, std::shared_ptr<Counters> counters) : parts(size), counters(std::move(counters)) {}
@@ -30,10 +32,11 @@ struct Job : std::enable_shared_from_this<Job> {
 
   std::vector<Part> parts;
   const std::shared_ptr<Counters> counters;
-  Route* route = nullptr;     // none for opening
-  bool is_hurried = false;    // a consumer is being kept waiting, so idle cores may help NVDEC
-  bool spreads = false;       // it has the engines to itself, and trades throughput for latency
-  int max_vector_bits = 512;  // for the CPU's kernel
+  Route* route = nullptr;        // none for opening
+  bool is_hurried = false;       // a consumer is being kept waiting, so idle cores may help NVDEC
+  bool spreads = false;          // it has the engines to itself, and trades throughput for latency
+  bool awaits_programs = false;  // a part has pending frames, and no task for them is queued yet
+  int max_vector_bits = 512;     // for the CPU's kernel
 
   std::atomic<int64_t> tasks = 0;  // queued or running
   int writers = 0;                 // running tasks that may write frames

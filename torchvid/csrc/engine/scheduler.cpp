@@ -3,7 +3,7 @@
 #include <utility>
 
 #include "ffmpeg/engine.h"
-#include "kernel/host.h"
+#include "kernel/host_programs.h"
 #include "storage/errands.h"
 
 namespace torchvid {
@@ -24,6 +24,12 @@ std::optional<Failure> attempt(Work work) {
 void count_fallback(Counters& counters, const std::string& reason) {
   const BriefLock lock;
   ++counters.fallbacks[reason];
+}
+
+void fail_pending_parts(Job& job, const Failure& failure) {
+  for (Job::Part& part : job.parts) {
+    if (!part.failure && !part.pending.empty()) part.failure = failure;
+  }
 }
 
 template <typename Task>
@@ -97,6 +103,10 @@ void Scheduler::submit(const std::shared_ptr<Job>& job, std::span<const Request>
       const Video& video = *request.video;
       const Wanted wanted(*video.table, request.slots, look);
       if (wanted.writes.empty()) return;
+      part->programs = wanted.programs;
+      if (job->route->settings.gpu && !wanted.programs.empty()) {
+        part->pending = wanted.pending_frames(), job->awaits_programs = true;
+      }
       const auto read = [video, part, counters = job->counters.get()](const Reading& reading) {
         // After damage, a claimed table is still read to the end, since that may prove it wrong.
         if (reading.groups[0].entry > part->damaged_at && !video.table->is_claimed) return std::vector<Run>();
@@ -204,7 +214,7 @@ void Scheduler::serve_cpu(Route& route, Pool::Lock& lock) {
   failure = attempt([&, &task = task, &converter = converter] {
     throw_if(abandoned);
     if (task.owner.follows_damage()) return;
-    converter = gpu ? gpu->make_converter() : std::make_unique<HostConverter>(job.max_vector_bits);
+    converter = gpu ? gpu->make_converter() : std::make_unique<FinishingConverter>(job.max_vector_bits);
     decode_on_cpu(task.run, *converter, *job.counters, abandoned);
   });
   lock.lock();
@@ -254,6 +264,36 @@ void Scheduler::serve_nvdec(NvdecLanes& nvdec, Pool::Lock& lock) {
   end_task(std::move(task.owner), bytes, std::move(failure), true, lock);
 }
 
+// The thread is started only for a process that has programs.
+void Scheduler::queue_programs(const Owner& owner) {
+  Route& route = *owner.job->route;
+  if (!route.program_pool) {
+    route.program_pool.emplace(
+        mutex_, "torchvid-pixels", [&route] { return !route.decoded_jobs.empty() && !route.is_running_programs; },
+        [this, &route](Pool::Lock& held) { serve_programs(route, held); });
+  }
+  route.decoded_jobs.push_back(owner), ++owner.job->tasks;
+  route.program_pool->wake();
+}
+
+void Scheduler::serve_programs(Route& route, Pool::Lock& lock) {
+  Owner owner = take(route.decoded_jobs, route.decoded_jobs.begin());
+  Job& job = *owner.job;
+  route.is_running_programs = true, ++job.writers;
+  std::vector<PendingFrame> frames;
+  auto failure = attempt([&] {
+    for (const Job::Part& part : job.parts) {
+      if (!part.failure) frames.insert(frames.end(), part.pending.begin(), part.pending.end());
+    }
+  });
+  lock.unlock();
+  if (!failure && !frames.empty()) failure = attempt([&] { route.settings.gpu->run_programs(frames); });
+  lock.lock();
+  route.is_running_programs = false;
+  if (failure) fail_pending_parts(job, *failure);
+  end_task(std::move(owner), 0, std::nullopt, true, lock);
+}
+
 void Scheduler::end_task(Owner owner, int64_t bytes, std::optional<Failure> failure, bool was_writer,
                          Pool::Lock& lock) {
   Job& job = *owner.job;
@@ -269,6 +309,9 @@ void Scheduler::end_task(Owner owner, int64_t bytes, std::optional<Failure> fail
       part.failure = std::move(failure), part.is_abandoned = true;
       of_this_process<Errands>().wake();
     }
+  }
+  if (job.tasks == 1 && std::exchange(job.awaits_programs, false)) {
+    if (const auto refused = attempt([&] { queue_programs(owner); })) fail_pending_parts(job, *refused);
   }
   if (part.is_abandoned) quiet_.notify_all();
   count_down(job);

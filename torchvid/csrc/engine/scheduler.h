@@ -59,6 +59,10 @@ struct Route {
   std::list<DecodedRun> uploads;
   int64_t unfinished_uploads = 0;
   std::optional<Pool> upload_pool;
+  // Jobs for a GPU that lack only their programs, which one thread runs for a whole job at a time.
+  std::list<Owner> decoded_jobs;
+  bool is_running_programs = false;
+  std::optional<Pool> program_pool;
 };
 
 // Frames wanted of one video. Mirrored by torchvid.engine.requests.
@@ -100,6 +104,8 @@ class Scheduler {
   void serve_cpu(Route& route, Pool::Lock& lock);
   void finish_on_cpu(DecodedRun decoded, Pool::Lock& lock);
   void serve_nvdec(NvdecLanes& nvdec, Pool::Lock& lock);
+  void queue_programs(const Owner& owner);
+  void serve_programs(Route& route, Pool::Lock& lock);
   void end_task(Owner owner, int64_t bytes, std::optional<Failure> failure, bool was_writer, Pool::Lock& lock);
   void count_down(Job& job);
   void wake_all();

@@ -16,6 +16,14 @@
 #define TORCHVID_INLINE inline __attribute__((always_inline))
 #endif
 
+#ifdef __CUDA_ARCH__
+#define TORCHVID_UNROLL _Pragma("unroll")
+#elif defined(__CUDACC__)
+#define TORCHVID_UNROLL
+#else
+#define TORCHVID_UNROLL _Pragma("GCC unroll 16")
+#endif
+
 namespace torchvid {
 
 // Comparisons vectorise where fminf and fmaxf do not.

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "kernel/arithmetic.h"
+#include "kernel/vectors.h"
 
 namespace torchvid {
 namespace {
@@ -255,7 +256,7 @@ TORCHVID_INLINE void prefetch(const Element* row, const View& view) {
 
 // The targets all have the conversion's view. Clips that overlap want one picture several times.
 template <typename Sample, typename As>
-TORCHVID_INLINE void convert(const Conversion& conversion, std::span<const Target> targets) {
+TORCHVID_INLINE void convert_picture(const Conversion& conversion, std::span<const Target> targets) {
   using Element = typename As::Element;
   const View& view = conversion.view;
   BandResampler luma(conversion.luma, view, conversion.to_8_bits),
@@ -291,36 +292,6 @@ TORCHVID_INLINE void convert(const Conversion& conversion, std::span<const Targe
     }
   }
 }
-
-// The same code, compiled once for each instruction set.
-template <typename Sample, typename As>
-struct Variants {
-  using Targets = std::span<const Target>;
-
-  __attribute__((flatten)) static void baseline(const Conversion& conversion, Targets targets) {
-    convert<Sample, As>(conversion, targets);
-  }
-
-#ifdef __x86_64__
-  __attribute__((flatten, target("avx2,fma"))) static void avx2(const Conversion& conversion, Targets targets) {
-    convert<Sample, As>(conversion, targets);
-  }
-
-  __attribute__((flatten, target("avx512bw,avx512vl,fma"))) static void avx512(const Conversion& conversion,
-                                                                               Targets targets) {
-    convert<Sample, As>(conversion, targets);
-  }
-#endif
-
-  static auto widest(int max_vector_bits) {
-#ifdef __x86_64__
-    if (max_vector_bits >= 512 && __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl"))
-      return avx512;
-    if (max_vector_bits >= 256 && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) return avx2;
-#endif
-    return baseline;
-  }
-};
 
 template <typename As>
 void paint_border(const View& view, std::span<const Target> targets) {
@@ -379,7 +350,7 @@ void HostConverter::convert(const Picture& picture, std::span<const Target> targ
         for (const Target& target : alike) count_samples<Sample>(picture, static_cast<int32_t*>(target.address));
       }
       with_output_type(view.output, [&]<typename As>(As) {
-        Variants<Sample, As>::widest(max_vector_bits_)(Conversion(picture, view), alike);
+        Variants<convert_picture<Sample, As>>::widest(max_vector_bits_)(Conversion(picture, view), alike);
         if (view.has_border()) paint_border<As>(view, alike);
       });
     }

@@ -13,7 +13,7 @@ class HostConverter : public Converter {
   void convert(const Picture& picture, std::span<const Target> targets) override;
   bool is_stateless() const override { return true; }
 
- private:
+ protected:
   int max_vector_bits_;
 };
 

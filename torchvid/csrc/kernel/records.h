@@ -31,6 +31,8 @@ struct Extent {
   int64_t whole() const { return before + size + after; }
 };
 
+struct Program;
+
 // How a picture becomes a frame of a batch.
 struct View {
   Extent x, y;
@@ -43,6 +45,7 @@ struct View {
   float to_display_primaries[3][3];  // in linear light; only for tone mapping
   float scale[3], bias[3];           // from RGB in 0..1 to output values
   float fill[3];                     // the border's output values
+  const Program* program;            // that must follow the conversion, if any; the job owns it
 
   bool has_border() const { return x.whole() > x.size || y.whole() > y.size; }
 };

@@ -4,6 +4,7 @@
 #include <numeric>
 #include <stdexcept>
 
+#include "plan/programs.h"
 #include "plan/selection.h"
 
 namespace torchvid {
@@ -65,8 +66,20 @@ Wanted::Wanted(const Table& table, std::span<const Slot> slots, const Look& look
                         reinterpret_cast<void*>(slot.address + offset * element_size(look.output))});
       frames = {std::min(frames.first, frame), std::max(frames.stop, frame + 1)};
     }
-    for (const Framing& framing : slot.framings) placements.push_back({framing, frame_strides});
+    for (const Framing& framing : slot.framings) {
+      Placement& placement = placements.emplace_back(Placement{framing, frame_strides});
+      if (framing.program.empty()) continue;
+      placement.program = programs.emplace_back(std::make_shared<Program>(make_program(framing, frame_strides, look)));
+    }
   }
+}
+
+std::vector<PendingFrame> Wanted::pending_frames() const {
+  std::vector<PendingFrame> pending;
+  for (const Write& write : writes) {
+    if (const auto& program = placements[write.view].program) pending.push_back({program.get(), write.address});
+  }
+  return pending;
 }
 
 std::vector<Reading> lay_out(const Video& video, const Wanted& wanted, int64_t cores, int64_t min_runs,

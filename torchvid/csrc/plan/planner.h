@@ -27,8 +27,12 @@ struct Slot {
 struct Wanted {
   Wanted(const Table& table, std::span<const Slot> slots, const Look& look);
 
+  // The writes whose views have programs.
+  std::vector<PendingFrame> pending_frames() const;
+
   std::vector<Write> writes;
   std::vector<Placement> placements;
+  std::vector<std::shared_ptr<const Program>> programs;  // those of the placements; they must outlast the views
   Look look;
   Range frames;  // the least that holds them all
 };

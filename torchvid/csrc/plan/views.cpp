@@ -105,15 +105,16 @@ std::array<double, 4> within(const std::array<int64_t, 4>& margins, const Framin
   return box;
 }
 
-void set_geometry(View& view, const Table& table, const PictureFormat& picture, const Placement& placement) {
+void set_geometry(View& view, const Table& table, const PictureFormat& picture, const Framing& framing,
+                  const std::array<int64_t, 3>& strides) {
   // For each chroma location, where the sample lies across and down the pixels that share it.
   constexpr double kChromaSites[][2] = {{0, 0.5}, {0.5, 0.5}, {0, 0}, {0.5, 0}, {0, 1}, {0.5, 1}};
-  const auto& [whole_box, bounds, size, flip, bicubic, border] = placement.framing;
+  const auto& [whole_box, bounds, size, flip, bicubic, border, program] = framing;
   const auto [margins, fill] = border.value_or(Border());
-  const auto box = within(margins, placement.framing);
+  const auto box = within(margins, framing);
   for (int i = 0; i < 3; ++i) view.fill[i] = fill[i] / 255.0 * view.scale[i] + view.bias[i];
   const PictureFormat& first = table.setups[0].format;  // later pictures are resized to fit
-  view.channel_stride = placement.strides[0], view.is_bicubic = bicubic;
+  view.channel_stride = strides[0], view.is_bicubic = bicubic;
   for (const bool is_across : {false, true}) {
     const bool is_stored_across = is_across != table.orientation.transposed;
     const bool is_reversed = is_across ? table.orientation.reverses_columns : table.orientation.reverses_rows;
@@ -130,7 +131,7 @@ void set_geometry(View& view, const Table& table, const PictureFormat& picture, 
     extent.chroma_site = kChromaSites[picture.chroma_location][!is_stored_across];
     extent.before = margins[is_across], extent.after = margins[2 + is_across];
     if (is_reversed) std::swap(extent.before, extent.after);
-    extent.size = size[is_across] - extent.before - extent.after, extent.stride = placement.strides[1 + is_across];
+    extent.size = size[is_across] - extent.before - extent.after, extent.stride = strides[1 + is_across];
     if (is_reversed != (is_across && flip)) view.origin += (size[is_across] - 1) * extent.stride, extent.stride *= -1;
     view.origin += extent.before * extent.stride;
   }
@@ -153,7 +154,16 @@ View recoloured(View view, const PictureFormat& picture, const Look& look) {
 std::vector<View> make_views(const Table& table, const PictureFormat& picture, std::span<const Placement> placements,
                              const Look& look) {
   std::vector<View> views(placements.size(), appearance(picture, look));
-  for (size_t i = 0; i < views.size(); ++i) set_geometry(views[i], table, picture, placements[i]);
+  for (View* view = views.data(); const auto& [framing, strides, program] : placements) {
+    if (program && program->works_on_levels()) {
+      const auto [channel, row, column] = program->format.level_strides;
+      *view = appearance(picture, {.tone_maps = look.tone_maps});
+      set_geometry(*view, table, picture, framing, {channel, row, column});
+    } else {
+      set_geometry(*view, table, picture, framing, strides);
+    }
+    view++->program = program.get();
+  }
   return views;
 }
 

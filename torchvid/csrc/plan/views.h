@@ -5,7 +5,7 @@
 #include <optional>
 
 #include "index/table.h"
-#include "kernel/records.h"
+#include "kernel/program.h"
 
 namespace torchvid {
 
@@ -21,12 +21,14 @@ struct Framing {
   std::array<int64_t, 2> size{1, 1};
   bool flip = false, bicubic = false;
   std::optional<Border> border;
+  std::vector<std::vector<double>> program;  // each step's code and parameters
 };
 
 // A framing, and how its frames lie in memory.
 struct Placement {
   Framing framing;
   std::array<int64_t, 3> strides{};  // of the channels, the rows and the columns, in elements
+  std::shared_ptr<const Program> program = {};
 };
 
 // How samples become output values. Mirrored by torchvid.engine.requests.

@@ -30,7 +30,7 @@ TORCHVID_RECORD(Shortfall, lacks_start, lacks_end, is_short, stated_end);
 TORCHVID_RECORD(Probe, claims, first, pixel_aspect, crop, period, is_intra_only, shortfall);
 TORCHVID_RECORD(Setup, first_packet, headers, format, palette, digest);
 TORCHVID_RECORD(Border, margins, fill);
-TORCHVID_RECORD(Framing, box, bounds, size, flip, bicubic, border);
+TORCHVID_RECORD(Framing, box, bounds, size, flip, bicubic, border, program);
 TORCHVID_RECORD(Look, output, mean, deviation, tone_maps, keeps_yuv);
 TORCHVID_RECORD(Layout, shape, strides, frame_strides);
 TORCHVID_RECORD(Slot, frames, framings, address, layout);
