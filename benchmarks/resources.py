@@ -26,3 +26,8 @@ def usage(device: str) -> dict[str, float]:
         "threads": len(os.listdir("/proc/self/task")),
         "descriptors": len(os.listdir("/proc/self/fd")),
     }
+
+
+def peak_megabytes() -> float:
+    """The most host memory so far. Not getrusage's figure, which a process inherits from its parent."""
+    return int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) * 1024 / _MEGABYTE

@@ -186,3 +186,8 @@ def test_encoding_av1_leaves_no_real_time_thread(tmp_path):
 def test_rows(run):
     read, probe, cached = run("benchmarks.rows", "--rows", "1000", "--probed", "8", "--cached", "50")
     assert (read["rows"], probe["videos"], cached["rows"]) == (1000, 8, 50) and cached["cache_MB"] > 0
+
+
+def test_tables(run):
+    (row,) = run("benchmarks.tables", "--rows", "8", "--writers", "snappy")
+    assert row["kB/clip_2"] > 0 and row["listing_kB"] < row["kB/video"]

@@ -121,7 +121,7 @@ def test_windows(table, columns, options, expected):
         ([{"video": "a.mp4", "from": 1, "to": 2}], None, "may bound the clips.*to read_(parquet|jsonl)"),
         ([{"path": "a.mp4", "file": "b.mp4"}], None, "all hold videos.*to read_(parquet|jsonl)"),
         ([{"id": "a"}], None, r"no column of videos among \['id'\]"),
-        ([{"video": ["a.mp4"]}], None, "video_column="),
+        ([{"video": [1]}], None, "video_column="),
         ([], None, "names no videos"),
     ],
 )
@@ -138,6 +138,17 @@ def test_a_null_video_is_missing_and_names_its_row(table):
         tv.decode([rows[1]])
     with pytest.raises(tv.MissingVideoError):
         tv.decode([{"video": None}])
+
+
+def test_a_cell_may_list_several_videos(table):
+    name = table.write([{"video": cell} for cell in (["a.mp4", "b.mp4"], [], None, [None])])
+    rows = table.reader(name, "r")
+    assert (rows[0]["video"], rows[1]["video"]) == (["r/a.mp4", "r/b.mp4"], [])
+    for null in (rows[2]["video"], *rows[3]["video"]):
+        with pytest.raises(tv.MissingVideoError):
+            tv.probe(null)
+    with pytest.raises(tv.AnnotationError, match="lists of videos"):
+        tv.check(name)
 
 
 def test_types_that_only_parquet_has(tmp_path):

@@ -193,6 +193,9 @@ def test_bad_files_and_limits(cells, tmp_path, monkeypatch):
     with pytest.raises(tv.VideoLimitError, match=r"row 1 of .*compression='none'"):
         tv.decode([rows[1]])
     monkeypatch.setattr(limits, "MAX_PARQUET_ROWS", 7)
+    pq.write_table(table[:3], path, use_dictionary=False, column_encoding="DELTA_LENGTH_BYTE_ARRAY")
+    with pytest.raises(tv.AnnotationError, match="delta-encoded"):
+        tv.read_parquet(path)
     pointer = b"version https://git-lfs.github.com/spec/v1\n"
     causes = {whole: "MAX_PARQUET_ROWS", whole[:-9]: "cut short", b"": "empty", pointer: "LFS", b"a,b": "not a Parquet"}
     for data, cause in causes.items():
@@ -218,6 +221,50 @@ def test_any_damage_gives_one_of_our_errors(tmp_path, options):
     assert failures > 30
 
 
+def test_a_video_that_many_rows_share_is_held_once(cells, tmp_path):
+    for name, order in (("few", [1, 0]), ("many", [1, 0] * 3000)):
+        videos = pa.DictionaryArray.from_arrays(order, [cell["bytes"] for cell in cells])
+        pq.write_table(pa.table({"mp4": videos}), path := tmp_path / name, store_schema=False)
+        rows = tv.read_parquet(path, video_column="mp4")
+        assert content(rows[-2]["video"]) == cells[1]["bytes"] and len(pickle.dumps(rows)) < 150_000
+
+
+def test_lists_of_files_are_not_read_unasked(tmp_path):
+    table = pa.table({"video": ["a.mp4"], "others": [[{"bytes": blobs(1, 50_000)[0], "path": "b.mp4"}]]})
+    pq.write_table(table, path := tmp_path / "t.parquet")
+    with pytest.raises(tv.AnnotationError, match=r"others.* within a list.*columns="):
+        tv.read_parquet(path)
+    assert tv.read_parquet(path, columns=["video"]).fields == ["video"]
+    assert list(tv.read_parquet(path, "", columns=["video", "others"])) == table.to_pylist()
+
+
+def test_a_list_of_videos_in_memory(cells):
+    table = pa.table({"video": [[], cells[:2]]})
+    dataset = datasets.Dataset(table).cast_column("video", datasets.List(datasets.Video())).select([1, 0, 1])
+    for rows in (table[1:], table[1:].to_pandas(), dataset, dataset.with_transform(dict)):
+        assert list(map(content, next(iter(tv.videos(rows)))["video"])) == [cell["bytes"] for cell in cells[:2]]
+
+
+def test_other_columns_of_videos_are_cameras(dataset, tmp_path):
+    two = dataset.add_column("wrist", dataset.data["video"].combine_chunks()[::-1], feature=datasets.Video())
+    two.rename_column("video", "top").to_parquet(path := tmp_path / "t.parquet")
+    with pytest.raises(tv.AnnotationError, match="'top', 'wrist' all hold videos"):
+        tv.read_parquet(path)
+    for rows in (tv.read_parquet(path, video_column="top"), two):
+        batch = next(iter(tv.videos(rows).sample_clips(UniformFrames(6), ["video", "wrist"]).batch(1).decode_clips()))
+        assert [frame_numbers(batch[key])[0][0] for key in ("video", "wrist")] == [0, 70]
+
+
+def test_an_outage_is_no_bad_video(cells, tmp_path):
+    pq.write_table(pa.table({"video": cells, "n": range(COUNT)}), path := tmp_path / "t.parquet")
+    with http_server() as server:
+        rows = tv.read_parquet(server.add("t.parquet", path.read_bytes()))
+        assert seen(pipeline(rows)) == list(range(COUNT))
+        server.status = 401
+        with pytest.raises(tv.StorageError):
+            seen(pipeline(rows, "mask"))
+
+
 def test_a_dataset_after_select_shuffle_and_filter(dataset, tmp_path):
     dataset.save_to_disk(tmp_path / "saved")
     mapped = datasets.load_from_disk(tmp_path / "saved")
@@ -233,7 +280,7 @@ def test_a_dataset_keeps_its_format_and_its_transform(dataset):
     assert torch.equal(batch["ids"], torch.tensor([[1, 2], [1, 2]])) and "n" not in batch
     doubled = dataset.select([3, 1]).with_transform(lambda rows: {**rows, "twice": [2 * n for n in rows["n"]]})
     assert seen(batches := list(pipeline(doubled))) == [3, 1] and batches[0]["twice"].tolist() == [6, 2]
-    assert tv.probe_rows(doubled).metadata.ok.all()
+    assert tv.probe_rows(doubled).metadata.ok.all() and doubled.features["video"].decode
     assert seen(pipeline(dataset.with_format("pandas"))) == list(range(COUNT))
 
 

@@ -2,7 +2,7 @@
 
 import codecs
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from enum import Enum, auto
 from functools import partial
@@ -117,7 +117,9 @@ def _read(path: Location, root: Location | None, has_windows: bool) -> tuple[Row
     bounds: ColumnChoice = None if has_windows else False
     if form := _typed_format(path):
         read = partial(form.read, path, root, start_column=bounds, end_column=bounds)
-        return _with_classes_or_text(read, partial(read, label_column=False))
+        rows, warnings = _with_classes_or_text(read, partial(read, label_column=False))
+        _require_single_videos(form, path, rows.column("video"))
+        return rows, warnings
     if kind is Kind.FOLDER:
         videos = find_videos(path)
         has_classes = all("/" in video for video in videos)
@@ -137,6 +139,12 @@ def _read(path: Location, root: Location | None, has_windows: bool) -> tuple[Row
         return _with_classes_or_text(read, partial(read, columns=["label_text"]))
     except SeveralFieldsError:
         return read(columns=[UNREAD_FIELDS]), []
+
+
+def _require_single_videos(form: _Format, path: Location, videos: Iterable[object]) -> None:
+    if any(isinstance(video, list) for video in videos):
+        problem = "its rows hold lists of videos, and the tools take one video from each row"
+        raise error_at(path, None, f"{problem}; give them the videos' folder, and read it with {form.read.__name__}")
 
 
 def _with_classes_or_text(with_classes: Callable[[], Rows], with_text: Callable[[], Rows]) -> tuple[Rows, list[str]]:
@@ -197,6 +205,7 @@ def _typed_videos(form: _Format, path: Location) -> tuple[TableFile, str, list[s
         raise error_at(path, None, "it names no videos")
     column = video_column_of(file, form.read.__name__)
     videos = file.videos_in(column, file.place("video"), None).values(range(file.length))
+    _require_single_videos(form, path, videos)
     if any(map(is_embedded, videos)):
         raise error_at(path, None, "it holds the videos themselves, so it cannot be copied as a list of them")
     return file, column, [video or "" for video in videos]

@@ -16,7 +16,7 @@ from torchvid.annotations.patterns import Patterns
 from torchvid.annotations.typed import Choices, TableFile, read_typed
 from torchvid.annotations.windows import ColumnChoice, Unit
 from torchvid.datasets import Rows
-from torchvid.datasets.cells import Place, column_of_videos
+from torchvid.datasets.cells import ListsColumn, Place, column_of_videos
 from torchvid.datasets.columns import ArrowColumn, Column, JsonColumn, TextColumn, encoded
 from torchvid.sources.kinds import Location
 
@@ -43,7 +43,8 @@ def read_jsonl(
 ) -> Rows:
     """Rows from files that have a JSON object on each line. Values keep their types, and a missing key is null.
 
-    A video is a path or ``{"path": ...}``. The arguments from ``classes`` on are those of ``read_csv``.
+    A video is a path or ``{"path": ...}``, or a list of those. The arguments from ``classes`` on are those of
+    ``read_csv``.
 
     Args:
         paths: Paths or URLs, which may hold ``{000..099}``, ``{a,b}`` or ``*``.
@@ -75,9 +76,12 @@ def read_jsonl_file(path: str) -> TableFile:
     numbers = range(1, len(lines) + 1) if lines and lines[-1] == len(lines) else lines  # A range takes no room.
 
     def videos_in(name: str, place: Place, root: str | None) -> Column:
-        if type(paths := columns[name]) is not TextColumn:
-            paths = TextColumn(_path_in(path, line, name, paths[row]) for row, line in enumerate(numbers))
-        return column_of_videos(place, paths, root)
+        if type(cells := columns[name]) is TextColumn:
+            return column_of_videos(place, cells, root)
+        paths = [_paths_in(path, line, name, cells[row]) for row, line in enumerate(numbers)]
+        if any(isinstance(each, list) for each in paths):
+            return ListsColumn(place, cells, root)
+        return column_of_videos(place, TextColumn(paths), root)
 
     return TableFile(path, len(numbers), columns, videos_in, numbers)
 
@@ -124,7 +128,10 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return fields
 
 
-def _path_in(path: str, line: int, name: str, value: Any) -> str | None:
+def _paths_in(path: str, line: int, name: str, value: Any) -> Any:
+    """A cell's path or list of them, or None."""
+    if isinstance(value, list) and not any(isinstance(each, list) for each in value):
+        return [_paths_in(path, line, name, each) for each in value]
     if isinstance(value, dict) and value.keys() <= {"path", "bytes"}:
         if value.get("bytes") is not None:
             raise error_at(path, line, "JSON cannot hold a video's bytes; give only its path, or use a Parquet file")

@@ -19,16 +19,19 @@ from torchvid.annotations.typed import Choices, TableFile, read_typed
 from torchvid.annotations.windows import ColumnChoice, Unit
 from torchvid.datasets import Rows
 from torchvid.datasets.cells import (
+    ListsColumn,
     Place,
+    UnstoredColumn,
     column_of_videos,
     is_bytes_type,
     is_embedding_type,
+    is_list_of_videos_type,
     is_media_type,
-    is_text_type,
+    is_video_type,
     paths_in,
     plain,
 )
-from torchvid.datasets.columns import Column, Positions, as_column
+from torchvid.datasets.columns import Column, as_column
 from torchvid.datasets.foreign import HeldContents
 from torchvid.errors import VideoError
 from torchvid.sources import Reader, open_source, source_name
@@ -43,6 +46,7 @@ if TYPE_CHECKING:
 
 # Plain bytes stay in the file if their cells take more than this on average. Less is an id or a hash.
 _SMALL_CELL = 128
+_SMALL_FILE = 16 << 10
 
 
 def read_parquet(
@@ -88,7 +92,7 @@ def _blaming(path: Location) -> Iterator[None]:
         raise error_at(path, None, error.cause) from None
     except FormatError as error:
         raise error_at(path, None, str(error)) from None
-    except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
+    except (pa.ArrowException, OSError, UnicodeDecodeError, LookupError) as error:
         if isinstance(error, OSError) and (type(error) is not OSError or error.errno):  # Arrow's own have no number.
             raise
         raise error_at(path, None, f"it is damaged ({str(error).strip()[:200]})") from None
@@ -105,7 +109,11 @@ def read_parquet_file(path: str, wanted: Sequence[str] | None = None, root: Loca
         length, schema = _count_rows(metadata), metadata.schema.to_arrow_schema()
         kinds = {name: schema.field(name).type for name in _chosen(schema, wanted)} if length else {}
         leaves = _leaves_of_bytes(metadata, kinds)
-        table = _read_columns(reader, metadata, [f"{name}.path" if name in leaves else name for name in kinds])
+        if wanted is None:
+            _refuse_nested_files(metadata, [name for name in kinds if kinds[name].num_fields and name not in leaves])
+        # Bytes may look small only because a dictionary holds one video for many rows.
+        small = [name for name, kind in kinds.items() if is_bytes_type(kind) and name not in leaves]
+        table = _read_columns(reader, metadata, [f"{name}.path" if name in leaves else name for name in kinds], small)
         depths = {leaf: metadata.schema.column(leaf).max_definition_level for leaf in leaves.values()}
         chunks = chunks_of(path, reader, footer, depths) if leaves else {}
         embedded = {name: _Embedded(reader, chunks[leaf]) for name, leaf in leaves.items()}
@@ -113,7 +121,9 @@ def read_parquet_file(path: str, wanted: Sequence[str] | None = None, root: Loca
 
     def videos_in(name: str, place: Place, start: str | None) -> Column:
         kind, contents = kinds[name], embedded.get(name)
-        if not (is_text_type(kind) or is_media_type(kind) or is_bytes_type(kind) or kind == pa.null()):
+        if is_list_of_videos_type(kind):
+            return ListsColumn(place, as_column(read[name]), start)
+        if not is_video_type(kind):
             problem = f"the column {name!r} holds {kind}, but a video is a path, bytes or {{'bytes', 'path'}}"
             raise error_at(path, None, f"{problem}; to use another column, pass video_column= to read_parquet")
         if is_bytes_type(kind) and not contents:
@@ -128,7 +138,7 @@ def read_parquet_file(path: str, wanted: Sequence[str] | None = None, root: Loca
         elif name in embedded:
             file.columns[name] = _BytesColumn(file.place(name), embedded[name])
         else:
-            file.columns[name] = as_column(plain(read[name]))
+            file.columns[name] = as_column(read[name] if name in small else plain(read[name]))
         file.embedded += [name] * (name in embedded and feature.get("_type", "Value") in ("Video", "Value"))
         file.declared += [name] * (feature.get("_type") == "Video")
         if isinstance(names := _unwrapped(feature).get("names"), list):
@@ -162,32 +172,47 @@ def _leaves_of_bytes(metadata: "pq.FileMetaData", kinds: "dict[str, pa.DataType]
     for name, kind in kinds.items():
         if is_embedding_type(kind) and is_bytes_type(kind.field("bytes").type):
             found[name] = leaves[f"{name}.bytes"]
-        elif is_bytes_type(kind):
-            size = sum(chunk.total_uncompressed_size for chunk in _chunks_of_leaf(metadata, leaves[name]))
-            found |= {name: leaves[name]} if size > _SMALL_CELL * metadata.num_rows else {}
+        elif is_bytes_type(kind) and _mean_size(metadata, leaves[name]) > _SMALL_CELL:
+            found[name] = leaves[name]
     return found
+
+
+def _mean_size(metadata: "pq.FileMetaData", leaf: int) -> float:
+    return float(sum(chunk.total_uncompressed_size for chunk in _chunks_of_leaf(metadata, leaf)) / metadata.num_rows)
 
 
 def _chunks_of_leaf(metadata: "pq.FileMetaData", leaf: int) -> "list[pq.ColumnChunkMetaData]":
     return [metadata.row_group(group).column(leaf) for group in range(metadata.num_row_groups)]
 
 
-def _read_columns(reader: Reader, metadata: "pq.FileMetaData", names: list[str]) -> "pa.Table":
-    """Whole columns, or parts of structures, as in ``video.path``. A name that is neither is ignored."""
+def _leaves_under(metadata: "pq.FileMetaData", names: list[str]) -> "dict[int, pq.ColumnSchema]":
+    starts = tuple(f"{name}." for name in names)
+    leaves = enumerate(map(metadata.schema.column, range(metadata.num_columns)))
+    return {number: leaf for number, leaf in leaves if f"{leaf.path}.".startswith(starts)}
+
+
+def _refuse_nested_files(metadata: "pq.FileMetaData", names: list[str]) -> None:
+    """Such as a list of videos in each row, all of which would be read into memory."""
+    for number, leaf in _leaves_under(metadata, names).items():
+        is_bytes = leaf.physical_type == "BYTE_ARRAY" and leaf.logical_type.type == "NONE"
+        if is_bytes and _mean_size(metadata, number) > _SMALL_FILE:
+            raise FormatError(
+                f"{leaf.path!r} holds files within a list or a structure, which can only be read whole; "
+                "give each video a row, or say with columns= whether to read that column"
+            )
+
+
+def _read_columns(reader: Reader, metadata: "pq.FileMetaData", names: list[str], repeating: list[str]) -> "pa.Table":
+    """Whole columns, or parts such as ``video.path`` if they exist. ``repeating`` ones hold each value only once."""
     import pyarrow.parquet as pq
 
-    starts = tuple(f"{name}." for name in names)
-    leaves = [
-        leaf for leaf in range(metadata.num_columns) if f"{metadata.schema.column(leaf).path}.".startswith(starts)
-    ]
-    leaves = [leaf for leaf in leaves if reader.is_remote and not metadata.schema.column(leaf).path.endswith(".bytes")]
     ranges = sorted(
         (min(chunk.data_page_offset, chunk.dictionary_page_offset or reader.size), chunk.total_compressed_size)
-        for leaf in leaves
+        for leaf in (_leaves_under(metadata, names) if reader.is_remote else ())
         for chunk in _chunks_of_leaf(metadata, leaf)
     )
-    file = pq.ParquetFile(_Prefetched(reader, ranges), metadata=metadata, pre_buffer=False)
-    table = file.read(names, use_threads=False)
+    options = {"read_dictionary": repeating, "pre_buffer": False, "page_checksum_verification": True}
+    table = pq.ParquetFile(_Prefetched(reader, ranges), metadata=metadata, **options).read(names, use_threads=False)
     table.validate(full=True)
     if table.num_columns and len(table) != metadata.num_rows:
         raise FormatError("its footer does not agree with its content")
@@ -245,7 +270,7 @@ class _Embedded:
         return f"{self._file_name} {row}"
 
 
-class _BytesColumn(Column):
+class _BytesColumn(UnstoredColumn):
     """Bytes that are not the row's video. They are read at each lookup."""
 
     def __init__(self, place: Place, contents: _Embedded) -> None:
@@ -259,11 +284,6 @@ class _BytesColumn(Column):
             return None
         with self._contents.cell(row, self._place.name(row), "").open() as reader:
             return reader.read(0, reader.size)
-
-    def arrow(self, positions: Positions) -> "pa.ChunkedArray":
-        import pyarrow as pa
-
-        return pa.chunked_array([pa.nulls(len(positions))])  # Nothing is stored.
 
 
 def copy_parquet(path: Location, out: IO[bytes], column: str, edit: Callable[[int, str], str | None]) -> None:

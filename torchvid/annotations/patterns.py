@@ -34,10 +34,10 @@ def is_pattern(location: str) -> bool:
 @contextmanager
 def reading(read: Callable[[str], T], files: list[str]) -> Iterator[Iterator[T]]:
     """What ``read`` returns for each file, in order."""
-    # Threads hide a network's latency, but on a local disk they only fight over the GIL.
-    pool = ThreadPoolExecutor(_CONCURRENT_FILES if any(map(is_url, files)) else 1)
+    pool = ThreadPoolExecutor(_CONCURRENT_FILES)
     try:
-        yield pool.map(read, files)
+        # Threads hide a network's latency, but on a local disk they only fight over the GIL.
+        yield pool.map(read, files) if any(map(is_url, files)) else map(read, files)
     finally:
         pool.shutdown(wait=False, cancel_futures=True)  # Ctrl-C must not wait for silent storage.
 

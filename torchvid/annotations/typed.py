@@ -7,6 +7,7 @@ from bisect import bisect_right
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import timedelta
+from decimal import Decimal
 from itertools import accumulate
 from typing import Any, NamedTuple
 
@@ -250,7 +251,11 @@ def _bounds(table: _Table, window: Window) -> dict[str, NDArray[np.float64]]:
             if unit == "frames":
                 raise error_at(table.header.path, None, f"{names[column]!r} holds durations, not frames; rename it")
             values = values.astype("m8[ns]") / np.timedelta64(1, unit)
-        cells[column] = values.astype(np.float64) if values.dtype.kind in "iuf" else list(map(_as_text, values))
+        is_numeric = values.dtype.kind in "iuf" or set(map(type, values)) <= {int, float, Decimal, type(None)}
+        try:
+            cells[column] = values.astype(np.float64) if is_numeric else list(map(_as_text, values))
+        except OverflowError:
+            raise error_at(table.header.path, None, f"{names[column]!r} holds a number that is no time") from None
     if window.fps_column is not None:
         cells[window.fps_column] = list(map(_as_text, table.values(names[window.fps_column]).tolist()))
     return dict(zip(window.fields, window.seconds(table.rows, cells, table.blame), strict=True))

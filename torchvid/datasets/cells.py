@@ -1,14 +1,14 @@
 """A table's column of videos, in which each cell is a path, the video's bytes or null."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from torchvid.datasets.columns import Column, PathColumn, Positions, TextColumn, as_array, encoded
+from torchvid.datasets.columns import Column, PathColumn, Positions, TextColumn, as_array, encoded, resolve
 from torchvid.sources import source_name
-from torchvid.sources.cells import NullCell
+from torchvid.sources.cells import HeldCell, NullCell
 from torchvid.sources.kinds import Cell
 
 if TYPE_CHECKING:
@@ -74,6 +74,56 @@ class CellColumn(Column):
         return paths.fill_null(pa.chunked_array([encoded(marks)]).cast(paths.type))
 
 
+class UnstoredColumn(Column):
+    """Values that are too costly to fetch for all rows at once, unless the user asks for them."""
+
+    def arrow(self, positions: Positions) -> "pa.ChunkedArray":
+        return _nulls(len(positions))
+
+
+class ListsColumn(Column):
+    """Cells that may each hold several videos, or none. ``is_bulky`` says that they hold the videos' bytes."""
+
+    def __init__(self, place: Place, cells: Column, root: str | None, is_bulky: bool = False) -> None:
+        self._place, self._cells, self._root, self._is_bulky = place, cells, root, is_bulky
+
+    def __len__(self) -> int:
+        return len(self._cells)
+
+    def __getitem__(self, position: int) -> Any:
+        return self._resolved(source_of(self._cells[position], self._place, int(position)))
+
+    def arrow(self, positions: Positions) -> "pa.ChunkedArray | None":
+        return _nulls(len(positions)) if self._is_bulky else None
+
+    def _resolved(self, source: Any) -> Any:
+        if isinstance(source, list):
+            return list(map(self._resolved, source))
+        return resolve(self._root, source) if self._root is not None and isinstance(source, str) else source
+
+
+def _nulls(length: int) -> "pa.ChunkedArray":
+    import pyarrow as pa
+
+    return pa.chunked_array([pa.nulls(length)])
+
+
+def is_file_cell(value: object) -> bool:
+    """Whether ``value`` is Hugging Face's structure, as a dict."""
+    return isinstance(value, Mapping) and bool(value) and value.keys() <= {"bytes", "path"}
+
+
+def source_of(value: Any, place: Place, row: int) -> Any:
+    """The source or the list of them that a cell stands for, once it is a Python object."""
+    if isinstance(value, list) or (isinstance(value, np.ndarray) and value.dtype == object):
+        return [source_of(each, place, row) for each in value]
+    content, path = (value.get("bytes"), value.get("path")) if is_file_cell(value) else (value, None)
+    if isinstance(content, bytes):
+        return HeldCell(place.name(row, path), path or str(len(content)), content)
+    source = path if content is None else content
+    return place.null(row) if source is None or (isinstance(source, str) and not source) else source
+
+
 def column_of_videos(place: Place, paths: TextColumn, root: str | None, contents: Contents | None = None) -> Column:
     """A ``CellColumn``, or a quicker one if every cell is a path."""
     import pyarrow.compute as pc
@@ -94,6 +144,18 @@ def is_media_type(kind: "pa.DataType") -> bool:
         and kind.num_fields > 0
         and all(part.name in checks and (checks[part.name](part.type) or part.type == pa.null()) for part in kind)
     )
+
+
+def is_video_type(kind: "pa.DataType") -> bool:
+    """Whether a cell of this type can be one video."""
+    return is_text_type(kind) or is_media_type(kind) or is_bytes_type(kind) or str(kind) == "null"
+
+
+def is_list_of_videos_type(kind: "pa.DataType") -> bool:
+    """Whether a cell of this type can be several."""
+    import pyarrow as pa
+
+    return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType) and is_video_type(kind.value_type)
 
 
 def is_embedding_type(kind: "pa.DataType") -> bool:

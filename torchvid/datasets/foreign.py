@@ -3,28 +3,33 @@
 pandas and ``datasets`` are never imported. Whoever has one of their objects has imported them already.
 """
 
+import copy
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from torchvid.datasets.cells import (
+    ListsColumn,
     Place,
+    UnstoredColumn,
     column_of_videos,
     is_bytes_type,
     is_embedding_type,
+    is_file_cell,
+    is_list_of_videos_type,
     is_media_type,
     is_text_type,
     paths_in,
     plain,
+    source_of,
 )
 from torchvid.datasets.columns import (
     ABSENT,
     ArrowColumn,
     Column,
-    ObjectColumn,
     Positions,
     TextColumn,
     as_column,
@@ -34,6 +39,8 @@ from torchvid.sources.cells import HeldCell
 
 if TYPE_CHECKING:
     import pyarrow as pa
+
+_BULKY_CELL = 1024  # bytes, on average
 
 
 def columns_of(table: Any) -> tuple[dict[str, Column], list[str]] | None:
@@ -49,29 +56,34 @@ def columns_of(table: Any) -> tuple[dict[str, Column], list[str]] | None:
 
 
 def is_map_style(table: Any) -> bool:
-    """Whether ``table`` is a Hugging Face dataset whose own rows will do, having no file to decode and no null."""
+    """Whether ``table`` is a Hugging Face dataset whose own rows will do, having no video to decode and no null."""
     if not _is(table, "datasets", "Dataset"):
         return False
     has_nulls = any(table.data.column(name).null_count for name in ("video", *ABSENT) if name in table.column_names)
-    has_files = any(map(is_embedding_type, table.data.schema.types))
-    return not has_nulls and not has_files and table.format["type"] in (None, "torch", "numpy")
+    has_videos = any(_videos_in(table.features)) or isinstance(table.features.get("video"), Mapping)
+    return not has_nulls and not has_videos and table.format["type"] in (None, "torch", "numpy")
 
 
 def undecoded(dataset: Any) -> Any:
     """``dataset``, unless it is Hugging Face's and would decode videos before its own transform."""
-    if _is(dataset, "datasets", "Dataset") and (
-        fields := [*filter(lambda name: _is_video(dataset, name), dataset.features)]
-    ):
-        return _Transformed(dataset, fields)
-    return dataset
+    return (
+        _Transformed(dataset) if _is(dataset, "datasets", "Dataset") and any(_videos_in(dataset.features)) else dataset
+    )
 
 
 def _is(value: object, module: str, kind: str) -> bool:
     return isinstance(value, getattr(sys.modules.get(module), kind, ()))
 
 
-def _is_video(dataset: Any, name: str) -> bool:
-    return _is(dataset.features[name], "datasets", "Video")
+def _videos_in(feature: Any) -> Iterator[Any]:
+    """The ``Video`` features at any depth of lists and dicts."""
+    if _is(feature, "datasets", "Video"):
+        yield feature
+    elif isinstance(feature, Mapping | list):
+        for inner in feature.values() if isinstance(feature, Mapping) else feature:
+            yield from _videos_in(inner)
+    elif hasattr(feature, "feature"):
+        yield from _videos_in(feature.feature)
 
 
 def _distinct(names: list[Any]) -> list[Any]:
@@ -87,12 +99,13 @@ def _of_dataset(dataset: Any) -> tuple[dict[str, Column], list[str]]:
     form, columns = dataset.format, {}
     for name, feature in dataset.features.items():
         is_chosen = form["columns"] is None or name in form["columns"]
-        is_ours = name in ("video", *ABSENT) or "Video(" in repr(feature)
-        is_plain = _is(feature, "datasets", "Value") or _is(feature, "datasets", "ClassLabel")
-        is_formatted = is_chosen and form["type"] in ("torch", "numpy")
         if not is_chosen and not form["output_all_columns"]:
             continue
-        if (is_ours and not (name == "label" and is_formatted and not is_plain)) or (is_plain and not is_formatted):
+        is_formatted = is_chosen and form["type"] in ("torch", "numpy")
+        is_video = name == "video" or any(_videos_in(feature))
+        is_scalar = _is(feature, "datasets", "Value") or _is(feature, "datasets", "ClassLabel")
+        # A number is collated into a tensor whatever the format.
+        if is_video or is_scalar or (name == "label" and not is_formatted):
             columns[name] = _of_arrow(dataset.data, name, positions)
         else:
             one = dataset.select_columns([name])
@@ -112,12 +125,19 @@ def _of_arrow(table: Any, name: str, positions: Positions) -> Column:
         paths = TextColumn(paths_in(values, len(values)).arrow(positions))
         contents = HeldContents(table, name, positions) if has_bytes else None
         return column_of_videos(Place("the table", field=name), paths, None, contents)
+    if is_list_of_videos_type(values.type) and (name == "video" or is_embedding_type(values.type.value_type)):
+        cells = _borrow(table, name)
+        return ListsColumn(
+            Place("the table", field=name), JoinedColumn([(cells, positions)]), None, isinstance(cells, _Bulky)
+        )
     if name in ("start", "end") and (seconds := _seconds(values)) is not None:
         column = as_column(np.where(np.isnan(seconds), ABSENT[name], seconds))
     elif name == "label" and values.null_count and pa.types.is_integer(values.type):
         column = ArrowColumn(values.cast(pa.int64()).fill_null(ABSENT[name]))
+    elif is_text_type(values.type):
+        column = TextColumn(plain(values))
     else:
-        column = TextColumn(plain(values)) if is_text_type(values.type) else _Borrowed(table, name)
+        column = _borrow(table, name)
     return column if isinstance(positions, range) else JoinedColumn([(column, positions)])
 
 
@@ -144,25 +164,17 @@ def _of_series(series: Any, name: str) -> Column:
         )
     # Objects are not handed to Arrow, which would copy every video, and refuse paths and clips.
     values: list[Any] = [None if is_null else value for value, is_null in zip(series, series.isna(), strict=True)]
-    if name == "video" or any(_is_file(value) and "bytes" in value for value in values):
+    if name == "video" or any(is_file_cell(value) and "bytes" in value for value in values):
         place = Place("the table", field=name)
-        return as_column([_source_of(value, place, row) for row, value in enumerate(values)])
+        return as_column([source_of(value, place, row) for row, value in enumerate(values)])
     if name in ("start", "end") or (name == "label" and {type(value) for value in values} == {int, type(None)}):
         return as_column([ABSENT[name] if value is None else value for value in values])
     return as_column(values)
 
 
-def _is_file(value: object) -> bool:
-    return isinstance(value, Mapping) and bool(value) and value.keys() <= {"bytes", "path"}
-
-
-def _source_of(value: Any, place: Place, row: int) -> Any:
-    """The source that a cell stands for, once it is a Python object."""
-    content, path = (value.get("bytes"), value.get("path")) if _is_file(value) else (value, None)
-    if isinstance(content, bytes):
-        return HeldCell(place.name(row, path), path or str(len(content)), content)
-    source = path if content is None else content
-    return place.null(row) if source is None or (isinstance(source, str) and not source) else source
+def _borrow(table: Any, name: str) -> Column:
+    is_bulky = table.column(name).nbytes > _BULKY_CELL * len(table)
+    return _Bulky(table, name) if is_bulky else _Borrowed(table, name)
 
 
 class _Borrowed(ArrowColumn):
@@ -174,6 +186,19 @@ class _Borrowed(ArrowColumn):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), self._origin
+
+
+class _Bulky(UnstoredColumn):
+    """Large values, such as lists of files. Gathering many rows of them would copy a mapped file into memory."""
+
+    def __init__(self, table: Any, name: str) -> None:
+        self._values = _Borrowed(table, name)
+
+    def __len__(self) -> int:
+        return len(self._values)
+
+    def __getitem__(self, position: int) -> Any:
+        return self._values[position]
 
 
 class HeldContents:
@@ -202,24 +227,27 @@ class HeldContents:
         return type(self), self._origin
 
 
-class _Delegated(ObjectColumn):
+class _Delegated(UnstoredColumn):
     """A column that ``datasets`` formats or decodes at each lookup, such as token ids or images."""
 
     def __init__(self, dataset: Any, name: str) -> None:
-        super().__init__(dataset)
-        self._name = name
+        self._dataset, self._name = dataset, name
+
+    def __len__(self) -> int:
+        return len(self._dataset)
 
     def __getitem__(self, position: int) -> Any:
-        return self._values[int(position)][self._name]
+        return self._dataset[int(position)][self._name]
 
 
 class _Transformed:
     """A dataset with a transform of its own, which sees each video as ``{"bytes", "path"}``."""
 
-    def __init__(self, dataset: Any, fields: list[str]) -> None:
-        for field in fields:
-            dataset = dataset.cast_column(field, sys.modules["datasets"].Video(decode=False))
-        self._dataset, self._fields = dataset, fields
+    def __init__(self, dataset: Any) -> None:
+        self._dataset = copy.deepcopy(dataset)  # The copy shares the table, and has features of its own.
+        for feature in _videos_in(self._dataset.info.features):
+            feature.decode = False
+        self._fields = {name for name, feature in dataset.features.items() if any(_videos_in(feature))} | {"video"}
 
     def __len__(self) -> int:
         return len(self._dataset)
@@ -227,5 +255,5 @@ class _Transformed:
     def __getitem__(self, index: int) -> dict[str, Any]:
         row = dict(self._dataset[int(index)])
         for field in row.keys() & self._fields:
-            row[field] = _source_of(row[field], Place("the table", field=field), index)
+            row[field] = source_of(row[field], Place("the table", field=field), index)
         return row

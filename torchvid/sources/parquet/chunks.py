@@ -11,7 +11,7 @@ from torchvid.sources.reader import Range, Reader
 _MAGIC = b"PAR1"
 _USUAL_FOOTER = 64 << 10
 _CODECS = {0: None, 1: "snappy", 2: "gzip", 4: "brotli", 6: "zstd", 7: "lz4_raw"}
-PLAIN, PLAIN_DICTIONARY, RLE, BIT_PACKED, RLE_DICTIONARY = 0, 2, 3, 4, 8
+_ENCODINGS = PLAIN, PLAIN_DICTIONARY, RLE, BIT_PACKED, RLE_DICTIONARY = 0, 2, 3, 4, 8
 
 
 class Chunk(NamedTuple):
@@ -63,12 +63,15 @@ def chunks_of(file: Location, reader: Reader, footer: bytes, depths: dict[int, i
 
 def _layout(column: Struct, file_size: int, rows: int) -> tuple[Range, Range | None, str | None, int, int | None]:
     about = column.part(3)
-    if about.count(4) not in _CODECS or set(about[2]) - {PLAIN, PLAIN_DICTIONARY, RLE, BIT_PACKED, RLE_DICTIONARY}:
+    if not isinstance(encodings := about.get(2), list):
+        raise FormatError("its footer is damaged")
+    if about.count(4) not in _CODECS or any(encoding not in _ENCODINGS for encoding in encodings):
         raise FormatError(
             "its videos are delta-encoded, or compressed with LZO or Hadoop's LZ4, and cannot be read one at a time; "
             "write it again with pyarrow.parquet.write_table(table, path, compression='none')"
         )
-    place = min(about.count(9), about.get(11) or file_size), about.count(7)  # A dictionary comes first.
+    dictionary = about.count(11) if about.get(11) else file_size  # It comes first, if there is one.
+    place = min(about.count(9), dictionary), about.count(7)
     if sum(place) > file_size or about.count(5) != rows:
         raise FormatError("its footer does not agree with its content")
     index = (column.count(4), column.count(5)) if 4 in column else None

@@ -1,8 +1,10 @@
 """Where a chunk's pages lie, and where each cell lies in its page."""
 
 import io
+import logging
 import os
 import threading
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +23,7 @@ NULL = -1
 _DATA, _DICTIONARY, _DATA_V2 = 0, 2, 3
 _FIELD_OF_KIND = {_DATA: 5, _DICTIONARY: 7, _DATA_V2: 8}  # The part of a header that describes each kind of page.
 _USUAL_HEADER = 256
+_LARGE_PAGE = 16 << 20
 _ENTRY_BYTES = 800  # About what Python's objects take for each thing that is kept.
 # Each cell's length stands before it. In remote storage, reading through cells this small beats a request for each.
 _SMALL_CELL, _READ_AHEAD = 256 << 10, 2 << 20
@@ -37,6 +40,15 @@ def _limit_decompression() -> None:
 _decompressing: threading.Semaphore
 _limit_decompression()
 os.register_at_fork(after_in_child=_limit_decompression)
+
+
+@cache
+def _warn_once(codec: str) -> None:
+    logging.getLogger("torchvid").warning(
+        "Videos lie in large Parquet pages, which %s can only decompress whole, so shuffled reading will be slow. "
+        "Write the files again with compression='none'.",
+        codec,
+    )
 
 
 class Body(NamedTuple):
@@ -60,6 +72,8 @@ class Body(NamedTuple):
 
     def _decompressed(self, stored: Reader) -> memoryview:
         assert self.codec
+        if self.size > _LARGE_PAGE:
+            _warn_once(self.codec)
         with _decompressing:
             return decompress(stored.name, stored.read(0, stored.size), self.size, self.codec)
 
@@ -127,7 +141,7 @@ def _read_page(file: Reader, chunk: Chunk, offset: int) -> Page:
     outside = about.count(5) + about.count(6) if kind == _DATA_V2 else 0
     codec = chunk.codec if kind != _DATA_V2 or about.get(7, True) else None
     stored, size = header.count(3) - outside, header.count(2) - outside
-    if about.count(1) > chunk.rows or min(stored, size) < 0:
+    if about.count(1) > (size // 4 if kind == _DICTIONARY else chunk.rows) or min(stored, size) < 0:
         raise FormatError("its header does not agree with the footer")
     if codec and size > limits.MAX_PARQUET_PAGE_BYTES:
         raise VideoLimitError(
