@@ -15,7 +15,7 @@ import pytest
 import torch
 from PIL import Image, ImageSequence
 from sequential import check_access, check_pixels
-from videos import decode_sequentially, draw, frame_numbers
+from videos import decode_sequentially, draw, frame_numbers, write_video
 
 import torchvid as tv
 from torchvid.engine import containers
@@ -421,6 +421,19 @@ def test_a_picture_that_is_cut_short_raises(name):
     if len(decoder) == FRAMES:
         with pytest.raises(tv.DamagedVideoError):
             decoder[-1]
+
+
+def test_a_packet_that_claims_gigabytes_is_damage_and_no_lack_of_memory(tmp_path):
+    path = tmp_path / "a.mp4"
+    write_video(path, 32, b_frames=0, container_options={"movflags": "frag_keyframe+empty_moov"})
+    data = bytearray(path.read_bytes())
+    with av.open(path) as container:
+        sizes = [packet.size for packet in container.demux(video=0)]
+    struct.pack_into(">I", data, data.index(struct.pack(">I", sizes[20]), data.rindex(b"trun")), 2**31 - 1)
+    decoder = tv.VideoDecoder(data)
+    assert torch.equal(decoder[:16], tv.VideoDecoder(path)[:16])
+    with pytest.raises(tv.DamagedVideoError):
+        decoder[20]
 
 
 def test_every_allowed_demuxer_exists_and_is_given_its_file():

@@ -8,6 +8,7 @@ from functools import lru_cache
 from typing import NamedTuple, cast
 
 import av
+import numpy as np
 from av.container import InputContainer
 
 from torchvid import limits
@@ -23,6 +24,7 @@ _JPEG_START, _JPEG_END = b"\xff\xd8\xff", b"\xff\xd9"
 _JPEG_OWN_TABLES = re.compile(rb"\xff[\xdb\xc3\xf7]")  # quantisers, or a lossless frame, which needs none
 _BLOCK_SIZE = 1 << 18
 _MAX_FAILURES_IN_ONE_PLACE = 1000
+_LARGEST_PACKET = 1 << 31
 
 
 class BlockFile(io.RawIOBase):
@@ -164,7 +166,8 @@ def demux(stream: av.VideoStream, file: BlockFile) -> Iterator["av.Packet[av.Vid
             return
         except av.FFmpegError as error:
             if isinstance(error, MemoryError):
-                raise
+                # FFmpeg also says so of a packet that claims gigabytes. This raises if a real one would not fit.
+                np.empty(min(file.size, _LARGEST_PACKET), np.uint8)
         failures, furthest = 1 + failures * (furthest == file.furthest), file.furthest
         yield None
 
