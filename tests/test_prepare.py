@@ -405,6 +405,14 @@ def test_a_moved_dataset_leaves_another_datasets_duplicate(tmp_path):
     assert "walk/same.mp4" in report.warnings[0]
 
 
+def test_a_moved_dataset_warns_of_a_video_left_under_its_old_name(tmp_path):
+    source, target = dataset(tmp_path / "source", "run/a.mp4", "walk/b.mp4"), tmp_path / "target"
+    tv.prepare(source, target)
+    (source / "run/a.mp4").rename(source / "walk/new.mp4")
+    (warning,) = tv.prepare(source.rename(tmp_path / "moved"), target).warnings
+    assert f"such as {target}/run/a.mp4, have no source" in warning
+
+
 def test_refuses_a_source_that_lacks_data(tmp_path):
     whole = write_video(tmp_path / "whole.mp4", 40, container_options={"movflags": "faststart"}).read_bytes()
     (dataset(tmp_path / "source", "good.mp4") / "cut.mp4").write_bytes(whole[:-1000])

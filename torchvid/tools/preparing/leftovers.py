@@ -3,7 +3,7 @@
 import os
 import posixpath
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import PurePosixPath
 from typing import NamedTuple
@@ -41,9 +41,10 @@ def remove_leftovers(
         if place := places[name]:
             # A video that a list does not name may be another list's.
             return is_folder or not (is_url(place) or os.path.lexists(place))
-        namesakes = (twin for twin in twins[record.sha256] if posixpath.basename(twin) == posixpath.basename(name))
-        origins = {outputs[twin].origin for twin in namesakes} - {record.origin}
-        return has_moved and not origins.isdisjoint(owner.origins)
+        return has_moved and has_new_origin(record, twins[record.sha256])
+
+    def has_new_origin(record: Record, names: Iterable[str]) -> bool:
+        return not owner.origins.isdisjoint({outputs[name].origin for name in names} - {record.origin})
 
     removed, kept = [], []
     for name, record in records.items():
@@ -51,7 +52,9 @@ def remove_leftovers(
         # A link, or a file system that ignores case, gives one file two names.
         if not has_left(name, record) or any(path.samefile(owner.target / twin) for twin in twins[record.sha256]):
             continue
-        if not twins[record.sha256] or (may_be_shared and not places[name]):
+        namesakes = (twin for twin in twins[record.sha256] if posixpath.basename(twin) == posixpath.basename(name))
+        is_ours = places[name] or (not may_be_shared and has_new_origin(record, namesakes))
+        if not (twins[record.sha256] and is_ours):
             kept.append(str(path))
             continue
         path.unlink(missing_ok=True)
