@@ -1,7 +1,11 @@
-"""Measures the Python that the README's pipeline runs for each clip: its calls, and the CPU time of its threads."""
+"""Measures the Python that the README's pipeline runs for each clip: its calls, and the CPU time of its threads.
+
+It also measures what the usual pixel transforms add to resolving a clip.
+"""
 
 import itertools
 import multiprocessing
+import statistics
 import sys
 import threading
 import time
@@ -12,6 +16,7 @@ from pathlib import Path
 from types import FrameType
 from unittest import mock
 
+import numpy as np
 import torch
 
 import torchvid as tv
@@ -19,8 +24,10 @@ from benchmarks.harness import announce, common_options
 from benchmarks.timing import Tally, clock
 from benchmarks.videos import make, unopened
 from benchmarks.workloads import KINETICS, MEAN, SIZE, STD
+from torchvid.batches.clip import resolve
 from torchvid.samplers import RandomIndexClips
-from torchvid.transforms import RandomHorizontalFlip, RandomResizedCrop
+from torchvid.timeline import Timeline
+from torchvid.transforms import ColorJitter, RandAugment, RandomErasing, RandomHorizontalFlip, RandomResizedCrop
 
 Meter = Callable[[], AbstractContextManager[Callable[[], float]]]
 """Gives a function that reads a running total over this thread and those that Python starts within the block."""
@@ -45,8 +52,25 @@ def main() -> None:
         "calls/clip": counted["metered"] / options.clips,
         "python_threads_ms/clip": 1000 * timed["metered"] / options.clips,
         "process_ms/clip": 1000 * timed["cpu_seconds"] / options.clips,
+        "pixel_transforms_us/clip": 1e6 * _seconds_of_pixel_transforms(options.clips),
     }
     announce(options, "overhead", figures)
+
+
+def _seconds_of_pixel_transforms(clips: int) -> float:
+    """CPU seconds for each clip. Resolving is the only Python that they add to."""
+    crops = RandomResizedCrop(SIZE), RandomHorizontalFlip()
+    painters = RandAugment(4, 7), ColorJitter(0.4, 0.4, 0.4, 0.1), RandomErasing(0.25)
+    timeline = Timeline(np.arange(16) / 30, 16 / 30, np.arange(1))
+
+    def seconds(chain: Sequence[object]) -> float:
+        requests = [tv.Clip("").with_transforms(chain, (seed,)) for seed in range(clips)]
+        start = time.thread_time()
+        for request in requests:
+            resolve(request, "", timeline, 256, 340, 1.0)
+        return (time.thread_time() - start) / clips
+
+    return statistics.median(seconds(crops + painters) - seconds(crops) for _ in range(15))
 
 
 @contextmanager

@@ -14,7 +14,7 @@ from PIL import Image
 from videos import write_video
 
 import torchvid as tv
-from torchvid.transforms import ResizeToCover
+from torchvid.transforms import RandAugment, RandomApply, RandomRotation, ResizeToCover
 
 
 @pytest.fixture
@@ -83,6 +83,13 @@ def test_show(run):
     run("show data --count 1 --size 48 --fit crop")
     with Image.open("sheet.png") as sheet:
         assert sheet.tobytes() == tv.preview("data", count=1, transforms=[ResizeToCover(48)]).tobytes()
+    run(
+        "show data --count 1 --size 48 --fit crop --transforms RandomApply([RandomRotation((-9,-5))],p=1),RandAugment()"
+    )
+    chain = [ResizeToCover(48), RandomApply([RandomRotation((-9, -5))], p=1), RandAugment()]
+    with Image.open("sheet.png") as sheet:
+        assert sheet.tobytes() == tv.preview("data", count=1, transforms=chain).tobytes()
+        assert sheet.tobytes() != tv.preview("data", count=1, transforms=chain[:1]).tobytes()
     run("show data/run/a.mp4 --thumbnails 10")
     with Image.open("sheet.png") as sheet:
         assert sheet.tobytes() == tv.contact_sheet(tv.thumbnails("data/run/a.mp4", 10)).tobytes()
@@ -121,6 +128,12 @@ def test_warnings_are_printed_and_leave_the_status(run):
         ("check data --write-list data/run/a.mp4", 2, "exists"),
         ("show data -o data/run/a.mp4", 2, "not an image's name"),
         ("show data/run/a.mp4 --thumbnails 1", 2, "at least 2"),
+        ("show data --transforms print(1)", 2, "print is not one of the transforms"),
+        ("show data --transforms RandAugment", 2, "or a call such as"),
+        ("show data --transforms RandAugment(4", 2, "never closed"),
+        ("show data --transforms RandAugment(ops=4)", 2, "unexpected keyword argument 'ops'"),
+        ("show data --transforms ColorJitter(1),Resize(9)", 2, "move ColorJitter after"),
+        ("show data/run/a.mp4 --thumbnails 9 --transforms RandAugment()", 2, "does not go with --thumbnails"),
         ("bench data --seconds 0", 2, "seconds must be"),
         ("bench data --device gpu", 2, "gpu"),
         ("prepare data small --shard 3", 2, "expected I/N"),

@@ -47,6 +47,23 @@ def test_distributed_training_resumes_on_another_number_of_ranks(run, monkeypatc
     assert "Accuracy on 20 videos" in output and accuracy(output) > 70
 
 
+def test_the_videomae_recipe_learns_and_scores_fifteen_views(run):
+    output = run("finetune_videomae.py")
+    assert "96 videos, 12 batches an epoch" in output and "20 videos, 15 views of each" in output
+    assert accuracy(output) > 80
+
+
+def test_the_videomae_recipe_fine_tunes_a_checkpoint(run, tmp_path):
+    transformers = pytest.importorskip("transformers")
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1}
+    config = transformers.VideoMAEConfig(image_size=32, num_frames=2, **sizes)
+    transformers.VideoMAEModel(config).save_pretrained(tmp_path / "tiny")
+    write_video(tmp_path / "data/a.mp4", 12)
+    (tmp_path / "list.csv").write_text("a.mp4 0\na.mp4 1\na.mp4 2\n")
+    output = run("finetune_videomae.py", "list.csv", "list.csv", "--root=data", "--pretrained=tiny", "--epochs=2")
+    assert "Accuracy on 3 videos, 15 views of each: 33.3%" in output  # one video cannot have three labels
+
+
 def test_the_autoencoder_learns_from_every_bucket(run):
     output = run("train_autoencoder.py", "--epochs", "8")
     counts = list(map(int, re.findall(r"(\d+) videos in Bucket", output)))

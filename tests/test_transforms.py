@@ -241,9 +241,9 @@ def test_transforms_pickle_and_compare_by_value():
         (lambda: Letterbox(9, 256), ValueError, "from 0 to 255"),
         (lambda: Letterbox(9, (1, 2)), ValueError, "or three"),
         (lambda: views(Letterbox(9), CenterCrop(10)), ValueError, "move the crops and resizes before it"),
-        (lambda: views(Letterbox((45, 80)), FLIP, Resize(45)), ValueError, "only a flip may follow"),
-        (lambda: views(Letterbox(9), RandomResizedCrop(4)), ValueError, "only a flip may follow"),
-        (lambda: views(Letterbox(9), Letterbox(9)), ValueError, "only a flip may follow"),
+        (lambda: views(Letterbox((45, 80)), FLIP, Resize(45)), ValueError, "Resize cannot follow Letterbox"),
+        (lambda: views(Letterbox(9), RandomResizedCrop(4)), ValueError, "cannot follow Letterbox"),
+        (lambda: views(Letterbox(9), Letterbox(9)), ValueError, "cannot follow Letterbox"),
         (lambda: views(Letterbox(10**6)), VideoLimitError, "over the limit"),
         (lambda: views(CenterCrop(46)), SamplingError, "46 x 46 .* 45 x 80"),
         (lambda: views(FitPixels(total_pixels=9000, multiple_of=28), frames=12), SamplingError, "12 frames"),
@@ -297,8 +297,8 @@ def test_torchvision_options_that_cannot_fold_are_refused(v2):
     ):
         with pytest.raises(ValueError, match=r"got|not supported"):
             adopt(twin)
-    with pytest.raises(TypeError, match="ColorJitter cannot be applied"):
-        adopt(v2.ColorJitter())
+    with pytest.raises(TypeError, match="ElasticTransform cannot be applied"):
+        adopt(v2.ElasticTransform())
 
 
 @pytest.mark.parametrize("name", ["Resize", "CenterCrop", "RandomCrop"])

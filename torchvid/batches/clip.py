@@ -27,6 +27,7 @@ from torchvid.samplers.selection import Sampler, Selection, check_count
 from torchvid.timeline import Timeline
 from torchvid.transforms import Framing, Transform, adopt
 from torchvid.transforms.framing import Canvas
+from torchvid.transforms.order import check_order
 
 Seed = tuple[int, ...]
 
@@ -112,7 +113,9 @@ class Clip:
         return self.with_chain(chain_of(list(transforms)), seed)
 
     def with_chain(self, chain: tuple[Transform, ...], seed: Seed, num_views: int | None = None) -> "Clip":
-        """As ``with_transforms``, for transforms that are known to be torchvid's."""
+        """As ``with_transforms``, for transforms that are known to be torchvid's, and in order among themselves."""
+        if self.transforms or self.stages:
+            check_order([*self.transforms, *(each for stage in self.stages for each in stage[1]), *chain])
         return self._with(stages=(*self.stages, (seed, chain, num_views)))
 
     def _with(self, **changes: object) -> "Clip":
@@ -131,8 +134,10 @@ def check_sampler(sampler: Any, taker: str) -> Sampler:
 
 
 def chain_of(transforms: object) -> tuple[Transform, ...]:
-    """torchvid's own transforms for a list of them, or for one."""
-    return tuple(map(adopt, transforms if isinstance(transforms, list | tuple) else [transforms]))
+    """torchvid's own transforms for a list of them, or for one, if their order can be honoured."""
+    chain = tuple(map(adopt, transforms if isinstance(transforms, list | tuple) else [transforms]))
+    check_order(chain)
+    return chain
 
 
 class Resolved(NamedTuple):

@@ -15,12 +15,13 @@ import torch
 
 from torchvid import tools
 from torchvid.cli import text
+from torchvid.cli.chains import parse_chain
 from torchvid.decoders import VideoDecoder, probe, thumbnails
 from torchvid.drafts import discard_drafts, whole_file
 from torchvid.engine import Engine
 from torchvid.errors import VideoError, printable
 from torchvid.samplers import RandomIndexClips, UniformFrames
-from torchvid.transforms import Letterbox, RandomHorizontalFlip, RandomResizedCrop, ResizeToCover
+from torchvid.transforms import Letterbox, RandomHorizontalFlip, RandomResizedCrop, ResizeToCover, Transform
 
 BAD_VIDEOS, MISUSE, FAILURE, INTERRUPTED = 1, 2, 3, 130
 
@@ -130,7 +131,8 @@ def check_command(data: str, as_json: bool, **options: Any) -> None:
 @click.option("--size", default=224, type=_COUNT, help="The side of the random resized crop.")
 @click.option("--augment/--no-augment", default=True, help="Crop and flip at random, or show whole frames.")
 @click.option("--fit", type=click.Choice(list(_FITS)), help="Fit frames to --size as bucket_clips does, instead.")
-@_option_of(tools.preview, "--seed", "Chooses the rows, the frames and the crops.")
+@click.option("--transforms", "chain", type=parse_chain, metavar="CHAIN", help='Then these, as in "RandAugment(4, 7)".')
+@_option_of(tools.preview, "--seed", "Chooses the rows, the frames and the transforms' draws.")
 @click.option("--thumbnails", "every", type=int, metavar="N", help="Show one video's best frame of every N instead.")
 def show_command(
     data: str,
@@ -140,6 +142,7 @@ def show_command(
     size: int,
     augment: bool,
     fit: str | None,
+    chain: list[Transform] | None,
     every: int | None,
     **options: Any,
 ) -> None:
@@ -151,8 +154,10 @@ def show_command(
         raise click.BadParameter(problem, param_hint="--output")
     if every is None:
         sampler = RandomIndexClips(num_frames, stride=stride) if stride else UniformFrames(num_frames)
-        transforms = [RandomResizedCrop(size), RandomHorizontalFlip()] if augment else []
-        sheet = tools.preview(data, sampler=sampler, transforms=[_FITS[fit](size)] if fit else transforms, **options)
+        crops = [_FITS[fit](size)] if fit else [RandomResizedCrop(size), RandomHorizontalFlip()] if augment else []
+        sheet = tools.preview(data, sampler=sampler, transforms=[*crops, *(chain or ())], **options)
+    elif chain:
+        raise click.UsageError("--transforms applies to clips, so it does not go with --thumbnails")
     else:
         sheet = tools.contact_sheet(thumbnails(data, every))
     with whole_file(output) as draft:

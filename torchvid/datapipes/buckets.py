@@ -24,6 +24,7 @@ from torchvid.epochs.schedule import ANY_START, Schedule, Start
 from torchvid.rows import Indexable, Ticket, as_row
 from torchvid.samplers import RandomIndexClips, RandomTimeClips
 from torchvid.transforms import Letterbox, ResizeToCover, Transform
+from torchvid.transforms.order import with_last_resize
 
 
 @functional_datapipe("bucket_clips")
@@ -39,7 +40,7 @@ class BucketClips(Batch):
         buckets: The shapes.
         fps: The frame rate of the clips, which start at random. By default they have consecutive frames.
         fit: ``"crop"`` covers the bucket's size and keeps the centre; ``"pad"`` letterboxes the whole picture.
-        transforms: Applied before the fit, which so has the last word on the size.
+        transforms: Crops and resizes come before the fit, which so settles the size, and pixel transforms after it.
         key: The field that holds the video, or a list of them that share each draw. The first decides the bucket.
         allow_empty: Whether a bucket may get no rows.
     """
@@ -68,7 +69,8 @@ class BucketClips(Batch):
         self.buckets = _checked(buckets)
         fps = None if fps is None else positive_real("fps", fps)
         crops = one_of("fit", fit, ("crop", "pad")) == "crop"
-        chains = [(*chain_of(transforms), (ResizeToCover if crops else Letterbox)(each.size)) for each in self.buckets]
+        chain, fitter = chain_of(transforms), ResizeToCover if crops else Letterbox
+        chains = [with_last_resize(chain, fitter(bucket.size)) for bucket in self.buckets]
         first_key = key if isinstance(key, str) else key[0]
         metadata = metadata_of_rows(videos.dataset, first_key)
         lanes = assign(self.buckets, metadata, _windows(videos.dataset, first_key), fps, crops)
@@ -137,6 +139,7 @@ class _FitToBucket(ClipStage):
         chains: Sequence[tuple[Transform, ...]],
     ) -> None:
         super().__init__(source, key)
+        self.check_chain(chains[0])  # The others differ only in the size.
         self._mixture, self._chains = mixture, chains
         lengths = [bucket.num_frames for bucket in buckets]
         self._samplers = [RandomIndexClips(n) if fps is None else RandomTimeClips(n, fps) for n in lengths]

@@ -13,6 +13,8 @@ from torchvid.datapipes.stage import RowStage
 from torchvid.datapipes.videos import Videos
 from torchvid.rows import ClipList, Row, Ticket, as_row
 from torchvid.samplers.selection import Sampler, check_count
+from torchvid.transforms import Transform
+from torchvid.transforms.order import check_order
 
 Keys = str | Sequence[str]
 
@@ -23,6 +25,8 @@ class ClipStage(RowStage):
     """Replaces ``row[key]`` by a ``Clip`` that ``change`` has added to. Several keys get the same seed."""
 
     datapipe: RowStage
+    chain: tuple[Transform, ...] = ()
+    """The transforms that it gives every clip."""
 
     def __init__(self, datapipe: Iterable[Any], key: Keys) -> None:
         source = as_stage(datapipe)
@@ -35,6 +39,18 @@ class ClipStage(RowStage):
         self._gets_new_rows = isinstance(source, ClipStage | Videos)  # which nobody else holds
         # Other stages are not counted, so that adding a `.map` leaves the random draws as they were.
         self._number = sum(isinstance(pipe, ClipStage) for pipe in upstream(source))
+
+    def check_chain(self, chain: Sequence[Transform]) -> None:
+        """Refuse a chain that cannot follow those of the stages just before this one.
+
+        Any other stage might replace the clip, so what comes from further up is checked when the row does.
+        """
+        for key in self.keys:
+            whole, stage = list(chain), self.datapipe
+            while isinstance(stage, ClipStage):
+                whole[:0] = stage.chain if key in stage.keys else ()
+                stage = stage.datapipe
+            check_order(whole)
 
     def change(self, clip: Clip, row: dict[str, Any], ticket: Ticket) -> Clip:
         """``clip``, with this stage's request and its seed."""
@@ -93,7 +109,7 @@ class SampleClips(ClipStage):
 
 @functional_datapipe("transform_clips")
 class TransformClips(ClipStage):
-    """Chooses a box, an output size and a flip for ``row[key]``, the same for all frames of a clip.
+    """Chooses a box, a size, a flip and pixel operations for ``row[key]``, the same for all frames of a clip.
 
     Args:
         datapipe: Rows, whose ``key`` is a ``Clip``, or a source to take every frame of.
@@ -105,11 +121,12 @@ class TransformClips(ClipStage):
     def __init__(
         self, datapipe: Iterable[Any], *transforms: object, key: Keys = "video", num_views: int | None = None
     ) -> None:
-        self._chain = chain_of(transforms)
+        self.chain = chain_of(transforms)
         self.num_views = None if num_views is None else positive_whole("num_views", num_views)
         if num_views is not None:
             check_count(num_views, ValueError)
         super().__init__(datapipe, key)
+        self.check_chain(self.chain)
 
     def change(self, clip: Clip, row: dict[str, Any], ticket: Ticket) -> Clip:
-        return clip.with_chain(self._chain, ticket.seed_for(self._number), self.num_views)
+        return clip.with_chain(self.chain, ticket.seed_for(self._number), self.num_views)

@@ -1,4 +1,4 @@
-"""The one box, size and flip that a decoder's transforms come to."""
+"""The one box, size, flip and program that a decoder's transforms come to."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -20,6 +20,9 @@ class _TorchDraws(np.random.Generator):
 
     def random(self, size: Any = None, *_: Any, **__: Any) -> Any:
         return torch.rand(size or (), dtype=torch.float64, device="cpu").numpy()[()]
+
+    def standard_normal(self, size: Any = None, *_: Any, **__: Any) -> Any:
+        return torch.randn(size or (), dtype=torch.float64, device="cpu").numpy()[()]
 
 
 def choose_framing(video: Video, transforms: Sequence[object]) -> Framing:

@@ -1,17 +1,74 @@
 """Chains of transforms: what may be in one, and what it comes to."""
 
 import inspect
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 
+from torchvid.transforms.colours import ColorJitter, GaussianBlur, RandomGrayscale, RandomSolarize
 from torchvid.transforms.crops import CenterCrop, RandomCrop, RandomHorizontalFlip, RandomResizedCrop
-from torchvid.transforms.framing import Canvas, Framing, Transform
+from torchvid.transforms.erasing import RandomErasing
+from torchvid.transforms.framing import Canvas, Effect, Framing, PixelTransform, Transform
+from torchvid.transforms.operations import Step
+from torchvid.transforms.options import probability
+from torchvid.transforms.order import check_order
+from torchvid.transforms.rand_augment import RandAugment
 from torchvid.transforms.resizes import RandomShortestSize, Resize
+from torchvid.transforms.warps import RandomAffine, RandomRotation
+
+
+@dataclass(init=False, unsafe_hash=True)
+class RandomApply(Transform):
+    """Apply all of ``transforms`` with probability ``p``, and otherwise none."""
+
+    transforms: tuple[Transform, ...]
+    p: float
+
+    def __init__(self, transforms: Iterable[object], p: float = 0.5) -> None:
+        if not isinstance(transforms, Iterable):
+            raise TypeError(f"RandomApply takes a list of transforms, got {transforms!r}; put it in brackets")
+        self.transforms, self.p = tuple(map(adopt, transforms)), probability(p)
+        if not self.transforms:
+            raise ValueError("RandomApply needs at least one transform")
+        self._parts = tuple(part for transform in self.transforms for part in transform.parts())
+        if any(part.effect is Effect.SPLITS for part in self._parts):
+            raise ValueError("every clip must have as many views as the others, so move ThreeCrop out of RandomApply")
+        check_order(self._parts)
+        self._only_paints = all(isinstance(part, PixelTransform) for part in self._parts)
+
+    def parts(self) -> Sequence[Transform]:
+        return self._parts
+
+    def apply(self, canvas: Canvas, rng: np.random.Generator) -> None:
+        if self._only_paints:
+            canvas.paint(self.draw, rng)
+        elif rng.random() < self.p:
+            for transform in self.transforms:
+                transform.apply(canvas, rng)
+
+    def draw(self, height: int, width: int, rng: np.random.Generator) -> Sequence[Step]:
+        """As a pixel transform's, if it holds nothing else. So each of ``ThreeCrop``'s views tosses its own coin."""
+        if rng.random() >= self.p:
+            return ()
+        painters = cast("Sequence[PixelTransform | RandomApply]", self.transforms)
+        return [step for painter in painters for step in painter.draw(height, width, rng)]
+
 
 _TWINS: dict[str, type[Transform]] = {
     twin.__name__: twin
-    for twin in (Resize, CenterCrop, RandomCrop, RandomResizedCrop, RandomShortestSize, RandomHorizontalFlip)
+    for twin in (
+        *(Resize, CenterCrop, RandomCrop, RandomResizedCrop, RandomShortestSize, RandomHorizontalFlip),
+        *(ColorJitter, RandomGrayscale, RandomSolarize, GaussianBlur, RandomRotation, RandomAffine),
+        *(RandAugment, RandomErasing, RandomApply),
+    )
+}
+_INSTEAD = {
+    "Normalize": "pass mean= and std= where the clips are decoded",
+    "ToDtype": "pass dtype= where the clips are decoded",
+    "ToTensor": "pass dtype= where the clips are decoded",
+    "RandAugment": "for timm's, use RandAugment.from_timm(config)",
 }
 
 
@@ -29,11 +86,11 @@ def adopt(transform: object) -> Transform:
         raise TypeError(f"expected a transform, got the class {transform.__name__}; call it to make one")
     if isinstance(transform, list | tuple) or kind.__name__ == "Compose":
         raise TypeError(f"expected a transform, got a {kind.__name__}; pass the transforms in it one by one")
-    raise TypeError(
-        f"{kind.__module__}.{kind.__qualname__} cannot be applied while decoding, which only crops, resizes and "
-        f"flips; use {', '.join(_TWINS)}, ThreeCrop, FitPixels, ResizeToCover or Letterbox, "
+    remedy = _INSTEAD.get(kind.__name__) or (
+        f"use {', '.join(_TWINS)}, ThreeCrop, FitPixels, ResizeToCover or Letterbox, "
         "and apply anything else to the decoded batch"
     )
+    raise TypeError(f"{kind.__module__}.{kind.__qualname__} cannot be applied while decoding; {remedy}")
 
 
 def fold(
@@ -49,7 +106,8 @@ def fold(
     ``height``, ``width`` and ``pixel_aspect`` (a pixel's width over its height) are those after rotation.
     A crop that does not fit raises ``SamplingError``.
     """
-    canvas = Canvas(height, width, pixel_aspect, num_frames)
-    for transform in transforms:
+    canvas, chain = Canvas(height, width, pixel_aspect, num_frames), tuple(transforms)
+    check_order(chain)
+    for transform in chain:
         transform.apply(canvas, rng)
     return canvas.framings()

@@ -6,9 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from torchvid.arguments import real
-from torchvid.transforms.framing import Canvas, Transform
-from torchvid.transforms.options import Interpolation, Size, filter_name, height_and_width
+from torchvid.transforms.framing import Canvas, Effect, Transform
+from torchvid.transforms.options import Interpolation, Size, filter_name, height_and_width, interval, probability
 
 _ATTEMPTS = 10
 
@@ -31,6 +30,8 @@ class CenterCrop(_Crop):
 
 class ThreeCrop(_Crop):
     """Three views of ``size`` pixels: left, centre and right, or top, centre and bottom if more is left over there."""
+
+    effect = Effect.SPLITS
 
     def apply(self, canvas: Canvas, rng: np.random.Generator) -> None:
         rows, columns = canvas.margins(self.size)
@@ -86,8 +87,8 @@ class RandomResizedCrop(Transform):
         antialias: bool | None = True,
     ) -> None:
         self.size = height_and_width(size)
-        self.scale = _interval("scale", scale)
-        self.ratio = _interval("ratio", ratio)
+        self.scale = interval("scale", scale)
+        self.ratio = interval("ratio", ratio)
         self.interpolation = filter_name(interpolation, antialias)
         if self.ratio[0] == 0:
             raise ValueError(f"ratio must be greater than 0, got {ratio}")
@@ -118,21 +119,13 @@ class RandomResizedCrop(Transform):
 class RandomHorizontalFlip(Transform):
     """Mirror the whole clip from left to right, with probability ``p``."""
 
+    effect = Effect.FLIPS
+
     p: float = 0.5
 
     def __post_init__(self) -> None:
-        if not 0 <= real("p", self.p) <= 1:
-            raise ValueError(f"p must be between 0 and 1, got {self.p}")
+        probability(self.p)
 
     def apply(self, canvas: Canvas, rng: np.random.Generator) -> None:
         if rng.random() < self.p:
             canvas.flip()
-
-
-def _interval(name: str, bounds: Sequence[float]) -> tuple[float, float]:
-    if not isinstance(bounds, Sequence) or len(bounds) != 2:
-        raise TypeError(f"{name} must be a pair (min, max), got {bounds!r}")
-    low, high = real(name, bounds[0]), real(name, bounds[1])
-    if not 0 <= low <= high < math.inf:
-        raise ValueError(f"{name} must be (min, max) with 0 <= min <= max, got {bounds}")
-    return low, high

@@ -1,25 +1,22 @@
-"""How crops, resizes and flips add up to one box, one size and one flip.
+"""How crops, resizes and flips add up to one box, one size and one flip, and pixel transforms to one program.
 
 Transforms do not know which file they serve, so their errors hold a cause alone. Whoever folds them adds the name.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from enum import Enum, auto
+from itertools import repeat
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
 from torchvid import limits
 from torchvid.errors import SamplingError, VideoLimitError
-from torchvid.transforms.operations import Program
+from torchvid.transforms.operations import ERASE, ERASE_WITH_NOISE, WARP, Program, Step
 
 Box = tuple[float, float, float, float]
 """Top, left, height and width, in stored pixels after rotation and before the flip."""
-
-_AFTER_LETTERBOX = (
-    "only a flip may follow Letterbox, since its border is painted after the picture is resampled; "
-    "move the crops and resizes before it, and give Letterbox the size that you want in the end"
-)
 
 
 class Border(NamedTuple):
@@ -48,13 +45,15 @@ class Framing(NamedTuple):
 
 
 class Canvas:
-    """The picture that a chain has made so far, as geometry alone. All its views have one size.
+    """The picture that a chain has made so far, as geometry and steps to run. All its views have one size.
 
     Along each axis a view starts ``corner / unit`` stored pixels in, and a pixel spans ``step / unit`` of them.
     These are integers, so a chain of any length is exact until ``framings`` divides.
+    It takes the order of the calls on trust: ``check_order`` has seen the chain.
     """
 
     _border: Border | None = None
+    _programs: Sequence[Program] = ()  # one for each view, from the first pixel transform on
 
     def __init__(self, height: int, width: int, pixel_aspect: float, num_frames: int) -> None:
         self.height, self.width = height, width
@@ -72,8 +71,6 @@ class Canvas:
 
     def margins(self, size: tuple[int, int]) -> tuple[int, int]:
         """The rows and columns that a crop of ``size`` leaves over."""
-        if self._border:
-            raise ValueError(_AFTER_LETTERBOX)
         height, width = size
         if height > self.height or width > self.width:
             raise SamplingError(
@@ -84,11 +81,7 @@ class Canvas:
 
     def crop(self, corners: Sequence[tuple[int, int]], size: tuple[int, int]) -> None:
         """Keep ``size`` pixels from each (top, left) corner. Several corners make several views."""
-        if self._border:
-            raise ValueError(_AFTER_LETTERBOX)
         if len(corners) > 1:
-            if len(self._corners) > 1:
-                raise ValueError("a clip's transforms may hold only one ThreeCrop")
             self._bounds = self._bounds * len(corners)  # Not in place: a copy of the canvas shares the list.
         step_y, step_x = self._step
         margin = self.width - size[1]
@@ -101,8 +94,6 @@ class Canvas:
 
     def resize(self, size: tuple[int, int], interpolation: str) -> None:
         """Stretch the picture to ``size`` square pixels."""
-        if self._border:
-            raise ValueError(_AFTER_LETTERBOX)
         height, width = size
         self.pixel_aspect = 1.0
         if height == self.height and width == self.width:
@@ -115,7 +106,7 @@ class Canvas:
         self.height, self.width = size
 
     def pad(self, size: tuple[int, int], fill: tuple[int, int, int]) -> None:
-        """Put the picture in the middle of ``size`` pixels of ``fill``. Only flips may follow."""
+        """Put the picture in the middle of ``size`` pixels of ``fill``. No crop or resize may follow."""
         rows, columns = size[0] - self.height, size[1] - self.width
         top, left = round(rows / 2), round(columns / 2)
         self._bounds = self._bounds or self._boxes()
@@ -127,6 +118,13 @@ class Canvas:
     def flip(self) -> None:
         """Mirror the picture from left to right."""
         self._flip = not self._flip
+        if self._programs:
+            self._programs = [tuple(_mirrored(step, self.width) for step in steps) for steps in self._programs]
+
+    def paint(self, draw: Callable[[int, int, np.random.Generator], Sequence[Step]], rng: np.random.Generator) -> None:
+        """Add steps to each view's program, drawn anew for each. No crop or resize may follow."""
+        programs = self._programs or [()] * len(self._corners)
+        self._programs = [(*steps, *draw(self.height, self.width, rng)) for steps in programs]
 
     def framings(self) -> list[Framing]:
         """The result, for each view."""
@@ -140,9 +138,10 @@ class Canvas:
                 f"{limits.MAX_PIXELS:,} pixels, or {limits.MAX_SIDE:,} along a side; ask for a smaller size"
             )
         boxes = self._boxes()
+        size, programs = (self.height, self.width), self._programs or repeat(())
         return [
-            Framing(box, bounds, (self.height, self.width), self._flip, self._bicubic, self._border)
-            for box, bounds in zip(boxes, self._bounds or boxes, strict=True)
+            Framing(box, bounds, size, self._flip, self._bicubic, self._border, program)
+            for box, bounds, program in zip(boxes, self._bounds or boxes, programs, strict=False)
         ]
 
     def _boxes(self) -> list[Box]:
@@ -151,9 +150,60 @@ class Canvas:
         return [(y / unit_y, x / unit_x, height, width) for y, x in self._corners]
 
 
+def _mirrored(step: Step, frame_width: int) -> Step:
+    """The step that does to a mirrored frame what ``step`` does to the frame, since the kernel flips first."""
+    if step[0] == WARP:
+        _, a, b, c, d, e, f, *rest = step
+        return WARP, a, -b, frame_width * (1 - a) - c, -d, e, f + d * frame_width, *rest
+    if step[0] in (ERASE, ERASE_WITH_NOISE):
+        code, top, left, height, width, *rest = step
+        return code, top, frame_width - left - width, height, width, *rest
+    return step
+
+
+class Effect(Enum):
+    """What a transform does, as far as its place in a chain depends on it."""
+
+    RESHAPES = auto()
+    """It crops or resizes."""
+    SPLITS = auto()
+    """It crops, into several views."""
+    PADS = auto()
+    """It resizes, and adds a border."""
+    FLIPS = auto()
+    PAINTS = auto()
+    """It changes the pixels of the finished frame, before they are normalised."""
+    ERASES = auto()
+    """It overwrites pixels after they are normalised."""
+
+
 class Transform(ABC):
-    """A step of a chain: something that can be said in crops, resizes and flips."""
+    """A link of a chain."""
+
+    effect: ClassVar[Effect] = Effect.RESHAPES
 
     @abstractmethod
     def apply(self, canvas: Canvas, rng: np.random.Generator) -> None:
-        """Crop, resize or flip ``canvas``, drawing any randomness from ``rng``."""
+        """Record on ``canvas`` what is wanted, drawing any randomness from ``rng``."""
+
+    def parts(self) -> Sequence["Transform"]:
+        """The transforms that this one may apply: itself, unless it holds others."""
+        return (self,)
+
+
+class PixelTransform(Transform):
+    """A transform that changes the pixels of the finished frame and keeps its size."""
+
+    effect = Effect.PAINTS
+
+    @property
+    def max_steps(self) -> int:
+        """The most steps that ``draw`` gives."""
+        return 1
+
+    @abstractmethod
+    def draw(self, height: int, width: int, rng: np.random.Generator) -> Sequence[Step]:
+        """The steps for one view of a clip, which all its frames share."""
+
+    def apply(self, canvas: Canvas, rng: np.random.Generator) -> None:
+        canvas.paint(self.draw, rng)

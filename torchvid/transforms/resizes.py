@@ -9,7 +9,7 @@ import numpy as np
 from torchvid.arguments import positive_whole
 from torchvid.errors import SamplingError
 from torchvid.transforms.crops import CenterCrop
-from torchvid.transforms.framing import Canvas, Transform
+from torchvid.transforms.framing import Canvas, Effect, Transform
 from torchvid.transforms.options import Interpolation, Size, colour, filter_name, height_and_width, lengths, sides
 
 
@@ -108,8 +108,10 @@ class Letterbox(Transform):
     """Keep the displayed aspect and the whole picture: resize it to fit in ``size``, and paint the rest ``fill``.
 
     ``fill`` is a grey or an (R, G, B), from 0 to 255 whatever the dtype, and is normalised as the picture is.
-    Only flips may follow.
+    No crop or resize may follow.
     """
+
+    effect = Effect.PADS
 
     size: tuple[int, int]
     fill: tuple[int, int, int]
