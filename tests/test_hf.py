@@ -132,6 +132,11 @@ def test_each_good_row_is_evaluated_once(hf, folder, tmp_path, bad):
     check_evaluation(tmp_path, folder, bad)
 
 
+def test_the_rows_that_fill_a_bucket_are_not_evaluated(hf, folder, tmp_path):
+    pipe = tv.videos(rows_in(folder)).bucket_clips([tv.Bucket(2, (8, 8), 4)]).decode_clips(dtype=torch.float32)
+    assert make_trainer(tmp_path).predict(pipe).label_ids.tolist() == list(range(11))
+
+
 def run_rank(rank, port, folder, output):
     world = {"RANK": rank, "LOCAL_RANK": rank, "WORLD_SIZE": 2, "LOCAL_WORLD_SIZE": 2, "MASTER_PORT": port}
     os.environ.update({name: str(value) for name, value in world.items()}, MASTER_ADDR="127.0.0.1")
@@ -225,6 +230,8 @@ def test_what_a_trainer_cannot_do_is_refused(hf, folder, tmp_path):
         make_trainer(tmp_path, pipe, auto_find_batch_size=True).train()
     with pytest.raises(ValueError, match="share one"):
         make_trainer(tmp_path, pipe, given={"eval_dataset": pipe}, eval_strategy="steps", eval_steps=1).train()
+    with pytest.raises(ValueError, match="twice"):
+        make_trainer(tmp_path).evaluate(training(rows_in(folder), on_error="replace"))
     with pytest.raises(TypeError, match="`valid`"):
         make_trainer(tmp_path).evaluate(DataLoader(pipe.map(as_inputs), batch_size=None))
     with pytest.raises(ValueError, match="an entry for each"):

@@ -123,6 +123,8 @@ class EvaluationFeed(Feed):
 
     def __init__(self, pipeline: Any, to_inputs: Callable[[Any], Any], accelerator: Any) -> None:
         super().__init__(pipeline, to_inputs)
+        if any(pipe.options.on_error == "replace" for pipe in self._decoders):
+            raise ValueError('on_error="replace" would count other rows twice in an evaluation. Use on_error="mask".')
         self._accelerator = accelerator
         self.rows: list[int] = []
         """Those of all ranks that have been evaluated, in the order of the results."""
