@@ -12,6 +12,7 @@ from pathlib import Path
 
 import torchvid as tv
 from benchmarks.harness import announce, common_options
+from benchmarks.resources import peak_megabytes
 from benchmarks.videos import make, unopened
 from benchmarks.workloads import KINETICS
 
@@ -55,15 +56,10 @@ def _seconds(work: Callable[[], object]) -> tuple[float, float]:
     return time.process_time() - cpu, time.perf_counter() - wall
 
 
-def _peak_megabytes() -> float:
-    """Not getrusage's figure, which a process inherits from its parent."""
-    return int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
-
-
 def _read(listing: Path) -> dict[str, float]:
-    before, start = _peak_megabytes(), time.process_time()
+    before, start = peak_megabytes(), time.process_time()
     rows = tv.read_list(listing)
-    figures = {"rows": len(rows), "seconds": time.process_time() - start, "peak_MB": _peak_megabytes() - before}
+    figures = {"rows": len(rows), "seconds": time.process_time() - start, "peak_MB": peak_megabytes() - before}
     seconds, _ = _seconds(lambda: [rows[n * 7919 % len(rows)] for n in range(_FETCHES)])
     return figures | {"us/fetch": 1e6 * seconds / _FETCHES}
 

@@ -96,7 +96,8 @@ class Rows(Sequence[dict[str, Any]]):
     def arrow(self, name: str) -> "pa.ChunkedArray | None":
         """One field as it is stored, or None if it holds Python objects.
 
-        Text is ``large_binary``. Videos are their paths as written, without ``root``, or their names in their tars.
+        Text is ``large_binary``. Videos are their paths as written, without ``root``, or their names in their tars or
+        tables. A field that is fetched from a file or decoded at each lookup is all null.
         """
         column, positions = self.stored(name)
         return column.arrow(positions)
