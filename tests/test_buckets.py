@@ -280,6 +280,16 @@ def test_videos_that_cannot_be_probed_are_left_to_on_error(files):
         tv.videos(["gone.mp4"]).bucket_clips(BUCKETS)
 
 
+def test_only_rows_that_come_fill_a_bucket(files):
+    buckets = [tv.Bucket(9, 8, 1), tv.Bucket(1, 8, 1)]
+    with pytest.raises(ValueError, match="1 rows would never come"):
+        tv.videos(described([30] * 999 + [3]), num_samples=100).bucket_clips(buckets)
+    with pytest.raises(ValueError, match="No row goes to"):
+        tv.videos(described([30, 3]), weights=[1, 0]).bucket_clips(buckets)
+    rows = [*[{"video": files["long"], "end": 0.01}] * 2, files["long"], "gone.mp4"]
+    assert tv.videos(rows, weights=[0, 0, 1, 1]).bucket_clips(buckets, allow_empty=True).counts == [4, 0]
+
+
 @pytest.mark.parametrize("fps", [None, 16, 30])
 def test_rows_that_fit_no_bucket_are_counted_and_the_remedy_works(fps):
     rows, buckets = described(range(1, 31)), [tv.Bucket(9, 8, 1)]

@@ -78,11 +78,14 @@ class BucketClips(Batch):
         is_wanted = np.full(mixture.size, True) if mixture.expected is None else mixture.expected > 0
         self.unreadable = _describe_unreadable(metadata, is_wanted)
         """What is wrong with the videos that could not be probed, if there are any."""
-        sizes = self._check_fit(lanes, is_wanted, metadata, fps, allow_empty)
-        lanes[lanes == NO_BUCKET] = sizes.argmax()  # where an unreadable row has the most rows to take its place
+        self._check_fit(lanes, is_wanted, metadata, fps)
+        # An unreadable row goes where it has the most rows to take its place.
+        lanes[lanes == NO_BUCKET] = np.bincount(lanes[(lanes != NO_BUCKET) & is_wanted]).argmax()
         lane_of = lanes.astype(np.min_scalar_type(len(self.buckets)))
         self._mixture = dataclasses.replace(mixture, lane_of=lane_of, num_lanes=len(self.buckets))
         self.counts = list(self._mixture.lengths)
+        if not (allow_empty or all(self.counts)):
+            raise ValueError(self._describe_empty(lanes[is_wanted]))
         super().__init__(_FitToBucket(source, key, self._mixture, self.buckets, fps, chains), batch_size=1)
 
     def schedule(self, start: Start) -> Schedule:
@@ -100,9 +103,8 @@ class BucketClips(Batch):
             yield self._wrap([apply(rows[ticket.row], ticket) for ticket in tickets], tickets)
 
     def _check_fit(
-        self, lanes: NDArray[Any], is_wanted: NDArray[Any], metadata: RowsMetadata, fps: float | None, allow_empty: bool
-    ) -> NDArray[Any]:
-        """How many rows each bucket has, if all is well."""
+        self, lanes: NDArray[Any], is_wanted: NDArray[Any], metadata: RowsMetadata, fps: float | None
+    ) -> None:
         if not (metadata.ok & is_wanted).any():
             raise ValueError(self.unreadable)
         if (short := np.flatnonzero((lanes == NO_BUCKET) & metadata.ok & is_wanted)).size:
@@ -116,14 +118,19 @@ class BucketClips(Batch):
                 f"or keep the others: rows = tv.probe_rows(rows); rows = rows[rows.metadata.{test}]. "
                 "Where rows have a start and an end, it is that window that must be long enough."
             )
-        sizes = np.bincount(lanes[lanes != NO_BUCKET], minlength=len(self.buckets))
-        if not (allow_empty or sizes.all()):
-            empty = ", ".join(repr(self.buckets[number]) for number in np.flatnonzero(sizes == 0))
-            raise ValueError(
-                f"No row goes to {empty}. Each goes to the longest bucket that it fills, then the nearest in aspect, "
-                "then the largest that needs no enlarging. Leave out what is empty, or pass allow_empty=True."
+
+    def _describe_empty(self, lanes: NDArray[Any]) -> str:
+        empty = [number for number, count in enumerate(self.counts) if not count]
+        named = ", ".join(repr(self.buckets[number]) for number in empty)
+        if starved := np.isin(lanes, empty).sum():
+            return (
+                f"The share of {named} is less than one row of an epoch, so {starved:,} rows would never come. "
+                "Raise num_samples or their weights, or pass allow_empty=True."
             )
-        return sizes
+        return (
+            f"No row goes to {named}. Each goes to the longest bucket that it fills, then the nearest in aspect, "
+            "then the largest that needs no enlarging. Leave out what is empty, or pass allow_empty=True."
+        )
 
 
 class _FitToBucket(ClipStage):
