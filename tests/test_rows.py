@@ -190,6 +190,12 @@ def test_a_mixture_whose_numbers_fit_no_one_type_has_a_state():
     assert state(0.5) == state(0.5) != state(1.5)
 
 
+def test_a_state_tells_videos_in_an_arrow_array_apart():
+    first, second = (tv.Loader(tv.videos(tv.Rows({"video": pa.array([video])}))) for video in (b"one", b"two"))
+    with pytest.raises(ValueError, match="another dataset"):
+        second.load_state_dict(first.state_dict())
+
+
 def test_concat_fills_the_fields_that_a_dataset_lacks():
     rows = tv.concat([["a.mp4"], [{"video": "b.mp4", "start": 1.0, "end": 2.0, "caption": "hi"}]])
     assert rows[0] == {"video": "a.mp4", "start": 0.0, "end": math.inf, "caption": None, "dataset": 0}

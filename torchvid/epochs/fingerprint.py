@@ -115,8 +115,8 @@ def _aspects(values: Any, sources: tuple[type, ...], takes_numbers: bool) -> Ite
     if not isinstance(values, list) and list in sources and isinstance(values.type, pa.ListType | pa.LargeListType):
         values = values.to_pylist()
     if not isinstance(values, list):
-        if pa.types.is_large_binary(values.type) and str in sources:
-            yield "names", values
+        if values.type in (pa.large_binary(), pa.binary()) and str in sources:
+            yield "names", values.cast(pa.large_binary())
         elif pa.types.is_integer(values.type) or pa.types.is_floating(values.type) or values.type == pa.bool_():
             yield "numbers", values.cast(pa.float64(), safe=False).to_numpy()
         return
