@@ -2,6 +2,8 @@
 
 import json
 import math
+import subprocess
+import sys
 from datetime import datetime, timedelta
 
 import pyarrow as pa
@@ -119,6 +121,8 @@ def test_windows(table, columns, options, expected):
         ([{"video": "a.mp4", "label": 0}, {"video": "a.mp4", "Label": 1}], 1, "'Label' where others have 'label'"),
         ([{"video": "a.mp4", "end": 1}, {"video": "a.mp4", "end_time": 1}], 1, "'end_time' where others have 'end'"),
         ([{"video": "a.mp4", "from": 1, "to": 2}], None, "may bound the clips.*to read_(parquet|jsonl)"),
+        ([{"video": "a.mp4", "In": 1, "Out": 2}], None, "'In' and 'Out' may bound"),
+        ([{"video": "a.mp4", "num_frames": 9, "start_idx": 1, "end_idx": 2}], None, "'start_idx' and 'end_idx' may"),
         ([{"path": "a.mp4", "file": "b.mp4"}], None, "all hold videos.*to read_(parquet|jsonl)"),
         ([{"id": "a"}], None, r"no column of videos among \['id'\]"),
         ([{"video": [1]}], None, "video_column="),
@@ -224,3 +228,20 @@ def test_a_copy_keeps_the_form_of_a_cell(table):
     name = table.write([{"video": {"bytes": None, "path": path}} for path in ("a.mp4", None, "c.mp4")])
     copy_annotations(name, copy := f"copy{table.extension}", lambda row, video: [f"é/{video}", video, None][row])
     assert [row["video"] or None for row in table.reader(copy)] == ["é/a.mp4", None]
+
+
+def test_a_program_may_end_while_other_files_are_being_parsed():
+    code = """
+import threading, time, fsspec, pyarrow as pa, pyarrow.parquet as pq, torchvid as tv
+from torchvid.annotations.parquet import _Prefetched
+
+with fsspec.open("memory://good.parquet", "wb") as file:
+    pq.write_table(pa.table({"video": ["a.mp4"] * 400}), file, row_group_size=1)
+is_parsing, read = threading.Event(), _Prefetched.readinto
+_Prefetched.readinto = lambda *arguments: is_parsing.set() or time.sleep(0.002) or read(*arguments)
+try:
+    tv.read_parquet(["memory://missing.parquet", "memory://good.parquet", "memory://good.parquet"])
+except tv.AnnotationError:
+    is_parsing.wait(1)
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)

@@ -12,12 +12,12 @@ from torchvid.annotations.csvs import read_table
 from torchvid.annotations.files import error_at, folder_of, is_animation, is_video_name, open_text
 from torchvid.annotations.folders import find_videos
 from torchvid.annotations.headers import Header, find_header
-from torchvid.annotations.labels import UNLABELLED, Labels, is_same_class
+from torchvid.annotations.labels import Labels, is_same_class
 from torchvid.annotations.lines import scan_list, unquote
 from torchvid.annotations.videos import VideoFilter
 from torchvid.annotations.windows import Window
 from torchvid.datasets import Rows
-from torchvid.datasets.columns import PathColumn, TextColumn, resolve
+from torchvid.datasets.columns import UNLABELLED, PathColumn, TextColumn, resolve
 from torchvid.sources import source_name
 from torchvid.sources.browsing import escape_under
 from torchvid.sources.chains import join, split_chain

@@ -10,13 +10,13 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from torchvid.annotations.files import AnnotationError, excerpt
+from torchvid.datasets.columns import UNLABELLED
 
 Blame: TypeAlias = Callable[[int, str], AnnotationError]
 """Makes the error for a problem with the row of this index."""
 Separator: TypeAlias = str | Literal[False] | None
 """What stands between a row's labels; False if it has one; None if it has one unless it looks like several."""
 
-UNLABELLED = -1
 _MAX_CLASSES = 1_000_000
 _NUMBER = re.compile(r"[+-]?(?:\d+(?:[.,]\d+)?|\.\d+)(?:e[+-]?\d+)?", re.IGNORECASE)
 _MAYBE_THOUSANDS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")

@@ -12,6 +12,7 @@ from typing import IO, TYPE_CHECKING, Any
 import numpy as np
 
 from torchvid import limits
+from torchvid.annotations.exits import before_exit
 from torchvid.annotations.files import error_at
 from torchvid.annotations.labels import Separator
 from torchvid.annotations.patterns import Patterns
@@ -105,7 +106,8 @@ def read_parquet_file(path: str, wanted: Sequence[str] | None = None, root: Loca
 
     with _blaming(path), open_source(path) as reader:
         footer = read_footer(reader)
-        metadata = pq.read_metadata(pa.BufferReader(b"PAR1" + footer))
+        with before_exit():
+            metadata = pq.read_metadata(pa.BufferReader(b"PAR1" + footer))
         length, schema = _count_rows(metadata), metadata.schema.to_arrow_schema()
         kinds = {name: schema.field(name).type for name in _chosen(schema, wanted)} if length else {}
         leaves = _leaves_of_bytes(metadata, kinds)
@@ -211,9 +213,11 @@ def _read_columns(reader: Reader, metadata: "pq.FileMetaData", names: list[str],
         for leaf in (_leaves_under(metadata, names) if reader.is_remote else ())
         for chunk in _chunks_of_leaf(metadata, leaf)
     )
+    file = _Prefetched(reader, ranges)
     options = {"read_dictionary": repeating, "pre_buffer": False, "page_checksum_verification": True}
-    table = pq.ParquetFile(_Prefetched(reader, ranges), metadata=metadata, **options).read(names, use_threads=False)
-    table.validate(full=True)
+    with before_exit():
+        table = pq.ParquetFile(file, metadata=metadata, **options).read(names, use_threads=False)
+        table.validate(full=True)
     if table.num_columns and len(table) != metadata.num_rows:
         raise FormatError("its footer does not agree with its content")
     return table

@@ -4,13 +4,13 @@ import glob
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, nullcontext
 from typing import TypeAlias, TypeVar
 
 from torchvid.annotations.files import error_at
 from torchvid.sources.browsing import glob_url
 from torchvid.sources.kinds import Location, is_url
+from torchvid.sources.waiting import in_threads
 
 T = TypeVar("T")
 Patterns: TypeAlias = Location | Iterable[Location]
@@ -31,15 +31,12 @@ def is_pattern(location: str) -> bool:
     return expand(location) != [location]
 
 
-@contextmanager
-def reading(read: Callable[[str], T], files: list[str]) -> Iterator[Iterator[T]]:
+def reading(read: Callable[[str], T], files: list[str]) -> AbstractContextManager[Iterator[T]]:
     """What ``read`` returns for each file, in order."""
-    pool = ThreadPoolExecutor(_CONCURRENT_FILES)
-    try:
-        # Threads hide a network's latency, but on a local disk they only fight over the GIL.
-        yield pool.map(read, files) if any(map(is_url, files)) else map(read, files)
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)  # Ctrl-C must not wait for silent storage.
+    # Threads hide a network's latency, but on a local disk they only fight over the GIL.
+    if any(map(is_url, files)):
+        return in_threads(read, files, _CONCURRENT_FILES, "torchvid-annotations")
+    return nullcontext(map(read, files))
 
 
 def _expand_braces(pattern: str) -> Iterator[str]:

@@ -24,12 +24,12 @@ from torchvid.annotations.headers import (
     fold,
     require_one_video_column,
 )
-from torchvid.annotations.labels import UNLABELLED, Labels, NotClassesError, Separator
+from torchvid.annotations.labels import Labels, NotClassesError, Separator
 from torchvid.annotations.patterns import Patterns, expand, reading
 from torchvid.annotations.windows import ColumnChoice, Unit, Window, find_window, is_spelling_of
 from torchvid.datasets import Rows
 from torchvid.datasets.cells import Place
-from torchvid.datasets.columns import Column, grouped
+from torchvid.datasets.columns import UNLABELLED, Column, grouped
 from torchvid.datasets.parts import ConstantColumn, JoinedColumn
 from torchvid.sources import source_name
 from torchvid.sources.kinds import Cell, Location

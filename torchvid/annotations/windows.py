@@ -30,11 +30,14 @@ _SPELLINGS = {
     )
     for role, words in _ROLES.items()
 }
+_LENGTHS = {"duration", "length", "frames"}  # These count only if no column is more like an end.
 # A column with one of these words in its name may be a bound, but is never taken for one.
 _HINTS = {
     "start": {"start", "begin", "from", "first", "onset", "offset"},
-    "end": {"end", "stop", "to", "last", "finish", "offset", "duration", "length", "frames"},
+    "end": {"end", "stop", "to", "last", "finish", "offset", *_LENGTHS},
 }
+# Editing tools' names. As words within a name, as in "size in bytes", they mean nothing.
+_EDITING_MARKS = {"in": "start", "inpoint": "start", "out": "end", "outpoint": "end"}
 _NOT_IN_THE_VIDEO = {"date", "year", "x", "y"}
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _CLOCK = re.compile(r"(?:(\d+):)?(\d+):([0-5]\d(?:[.,]\d+)?)")
@@ -187,8 +190,9 @@ def _refuse_hints(header: Header, chosen: dict[str, int], is_open: dict[str, boo
     """Raise for a pair such as ``action_start`` and ``action_end``, which would be ignored in silence."""
     sides = {"start" if role == "start" else "end": column for role, column in chosen.items()}
     hints = {}
-    for column, cell in enumerate(header.first_row):
-        words = set(_words(header.names[column]))
+    columns = [{*_words(name), _EDITING_MARKS.get(fold(name), "")} for name in header.names[: len(header.first_row)]]
+    for column, words in sorted(enumerate(columns), key=lambda pair: not pair[1].isdisjoint(_LENGTHS)):
+        cell = header.first_row[column]
         if (cell and not is_number(cell)) or words & _NOT_IN_THE_VIDEO:
             continue
         for side in ("start", "end"):
