@@ -103,10 +103,10 @@ def of_timm(monkeypatch):
         timm.posterize: lambda bits, **_: (op.POSTERIZE, np.clip(bits, 0, 8)),
         timm.solarize: lambda threshold, **_: (op.SOLARIZE, threshold),
         timm.solarize_add: lambda amount, **_: (op.SOLARIZE_ADD, amount, 128),
-        timm.color: lambda factor, **_: (op.SATURATION, factor),
-        timm.contrast: lambda factor, **_: (op.CONTRAST, factor),
-        timm.brightness: lambda factor, **_: (op.BRIGHTNESS, factor),
-        timm.sharpness: lambda factor, **_: (op.SHARPNESS, factor),
+        timm.color: lambda factor, **_: (op.PILLOW_SATURATION, factor),
+        timm.contrast: lambda factor, **_: (op.PILLOW_CONTRAST, factor),
+        timm.brightness: lambda factor, **_: (op.PILLOW_BRIGHTNESS, factor),
+        timm.sharpness: lambda factor, **_: (op.PILLOW_SHARPNESS, factor),
     }
     for name, function in timm.NAME_TO_OP.items():
         if function in to_steps:

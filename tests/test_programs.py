@@ -10,8 +10,9 @@ from PIL import Image
 from videos import draw, remux, write_video
 
 import torchvid as tv
-from torchvid.transforms import Letterbox, RandomHorizontalFlip, RandomResizedCrop, Resize, Transform
+from torchvid.transforms import Letterbox, RandomHorizontalFlip, RandomResizedCrop, Resize
 from torchvid.transforms import operations as op
+from torchvid.transforms.framing import PixelTransform
 
 HEIGHT, WIDTH = 61, 83
 MEAN, STD = (0.45, 0.4, 0.5), (0.2, 0.25, 0.3)
@@ -21,19 +22,19 @@ EACH_STEP = [
     *[(code, factor) for code in (op.BRIGHTNESS, op.CONTRAST, op.SATURATION, op.SHARPNESS) for factor in (0.3, 1.7)],
     *[(op.HUE, 0.07), (op.HUE, -0.4), (op.GRAYSCALE,), (op.INVERT,), (op.POSTERIZE, 5), (op.SOLARIZE, 150.5)],
     *[(op.SOLARIZE_ADD, 70, 128), (op.AUTOCONTRAST,), (op.EQUALIZE,), (op.BLUR, 5, 23, 0.8, 3.0)],
+    *[(code, 1.3) for code in range(op.PILLOW_BRIGHTNESS, op.PILLOW_SHARPNESS + 1)],
     *[(op.WARP, *TILT, sampling, *FILL) for sampling in range(5)],
     *[(op.ERASE, 3, 5, 20, 40, 1, 2, 3), (op.ERASE_WITH_NOISE, 10, 2, 30, 70, 2**32 - 1)],
 ]
 LONG_PROGRAM = [(op.EQUALIZE,), (op.WARP, *TILT, op.NEAREST, *FILL), (op.CONTRAST, 1.3), (op.SHARPNESS, 1.5)]
 
 
-class Steps(Transform):
+class Steps(PixelTransform):
     def __init__(self, *steps):
         self.steps = steps
 
-    def apply(self, canvas, rng):
-        framings = canvas.framings
-        canvas.framings = lambda: [framing._replace(program=self.steps) for framing in framings()]
+    def draw(self, height, width, rng):
+        return self.steps
 
 
 @pytest.fixture(params=["cpu-512", "cpu-256", "cpu-128", pytest.param("cuda", marks=pytest.mark.gpu)])
@@ -141,10 +142,10 @@ def through_pillow(images, change):
 @pytest.mark.parametrize(
     ("step", "name", "argument", "largest"),
     [
-        *[((op.BRIGHTNESS, factor), "brightness", factor, 1) for factor in (0.1, 1.9)],
-        *[((op.CONTRAST, factor), "contrast", factor, 2) for factor in (0.1, 1.63)],
-        *[((op.SATURATION, factor), "color", factor, 2) for factor in (0.1, 1.9)],
-        *[((op.SHARPNESS, factor), "sharpness", factor, 1) for factor in (0.1, 1.9)],
+        *[((op.PILLOW_BRIGHTNESS, factor), "brightness", factor, 1) for factor in (0.1, 1.9)],
+        *[((op.PILLOW_CONTRAST, factor), "contrast", factor, 2) for factor in (0.1, 1.63)],
+        *[((op.PILLOW_SATURATION, factor), "color", factor, 2) for factor in (0.1, 1.9)],
+        *[((op.PILLOW_SHARPNESS, factor), "sharpness", factor, 1) for factor in (0.1, 1.9)],
         *[((op.POSTERIZE, bits), "posterize", bits, 0) for bits in (0, 2)],
         *[((op.SOLARIZE, level), "solarize", level, 0) for level in (77, 256)],
         ((op.SOLARIZE_ADD, 110, 128), "solarize_add", 110, 0),
@@ -156,7 +157,7 @@ def through_pillow(images, change):
 def test_colour_operations_agree_with_timm(video, images, device, step, name, argument, largest):
     operation = getattr(pytest.importorskip("timm.data.auto_augment"), name)
     theirs = through_pillow(images, operation if argument is None else lambda image: operation(image, argument))
-    assert_near(run(video, step, device=device), theirs, largest, 1.5)
+    assert_near(run(video, step, device=device), theirs, largest, 0.7)
 
 
 @pytest.mark.parametrize("matrix", [TILT, (1, 0.2137, 0, 0, 1, 0), (1, 0, 0, 0, 1, -19.215)])
@@ -313,7 +314,7 @@ def test_working_memory_grows_and_can_be_freed(video, frames):
 @pytest.mark.parametrize(
     ("steps", "cause"),
     [
-        ([(16,)], "known operations"),
+        ([(20,)], "known operations"),
         ([()], "known operations"),
         ([(op.HUE,)], "number of parameters"),
         ([(op.BRIGHTNESS, math.nan)], "finite"),

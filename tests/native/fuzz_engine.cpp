@@ -214,7 +214,7 @@ void check_table(const Table& table) {
 
 // Valid steps, with parameters from the usual to the absurd.
 std::vector<std::vector<double>> any_program() {
-  constexpr size_t kParameterCounts[] = {1, 1, 1, 1, 1, 0, 0, 1, 1, 2, 0, 0, 4, 10, 7, 5};
+  constexpr size_t kParameterCounts[] = {1, 1, 1, 1, 1, 0, 0, 1, 1, 2, 0, 0, 4, 10, 1, 1, 1, 1, 7, 5};
   const auto any_number = [] {
     constexpr double kExtremes[] = {0, 1, -1, 255, 256, 1e-300, 3e9, -3e9, 1e19, 1e308, -1e308};
     return one_in(6) ? any_of(kExtremes) : one_in(2) ? 4 * fraction() - 2 : between(-10, 80);

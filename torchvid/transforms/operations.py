@@ -40,9 +40,14 @@ WARP = 13
 
 The point ``(x, y)`` is read from ``(ax + by + c, dx + ey + f)``, in pixels from the frame's top left corner.
 """
-ERASE = 14
+PILLOW_BRIGHTNESS = 14
+"""A factor. This and the next three round as Pillow does, which timm uses."""
+PILLOW_CONTRAST = 15
+PILLOW_SATURATION = 16
+PILLOW_SHARPNESS = 17
+ERASE = 18
 """Top, left, height and width, and the red, green and blue as output values."""
-ERASE_WITH_NOISE = 15
+ERASE_WITH_NOISE = 19
 """Top, left, height and width, and a seed of 32 bits."""
 
 NEAREST = 0

@@ -14,6 +14,12 @@ from torchvid.transforms.options import Interpolation, colour, interpolation_nam
 from torchvid.transforms.warps import Brush, Fill, warp, warp_options
 
 _FACTORS = {"Brightness": op.BRIGHTNESS, "Color": op.SATURATION, "Contrast": op.CONTRAST, "Sharpness": op.SHARPNESS}
+_PILLOW_FACTORS = {
+    "Brightness": op.PILLOW_BRIGHTNESS,
+    "Color": op.PILLOW_SATURATION,
+    "Contrast": op.PILLOW_CONTRAST,
+    "Sharpness": op.PILLOW_SHARPNESS,
+}
 _PLAIN = {"AutoContrast": op.AUTOCONTRAST, "Equalize": op.EQUALIZE, "Invert": op.INVERT}
 _WARPS = ("ShearX", "ShearY", "TranslateX", "TranslateY", "Rotate")
 _SHARED = (*_WARPS, *_FACTORS, "Posterize", "Solarize", "AutoContrast", "Equalize")
@@ -133,7 +139,7 @@ class TimmRandAugment(PixelTransform):
             brush = self._brushes[int(rng.random() * len(self._brushes))]
             return _warp(name, signed, (0.45 * signed * width, 0.45 * signed * height), height, width, brush)
         if name in _FACTORS:
-            return _FACTORS[name], max(1 + 0.9 * signed, 0.1) if self._increases else 0.1 + 1.8 * strength
+            return _PILLOW_FACTORS[name], max(1 + 0.9 * signed, 0.1) if self._increases else 0.1 + 1.8 * strength
         if name == "Posterize":
             bits = int(4 * strength)
             return op.POSTERIZE, max(4 - bits, 0) if self._increases else min(bits, 8)

@@ -87,17 +87,21 @@ class Interpreter {
   TORCHVID_IN_CREW void apply(const Step& step) {
     switch (step.operation) {
       case Operation::kBrightness:
-        return blend_with(0, step.factor);
+      case Operation::kPillowBrightness:
+        return blend_with(0, step.blending);
       case Operation::kContrast:
-        return blend_with(mean_grey(), step.factor);
+      case Operation::kPillowContrast:
+        return blend_with(mean_grey(step.blending.as_pillow), step.blending);
       case Operation::kSaturation:
-        return map([factor = step.factor](Pixel pixel) { return blend_all(pixel, grey_of(pixel), factor); });
+      case Operation::kPillowSaturation:
+        return map([how = step.blending](Pixel pixel) { return blend_all(pixel, grey_of(pixel, how.as_pillow), how); });
       case Operation::kHue:
         return map([shift = step.hue_shift](Pixel pixel) { return turn_hue(pixel, shift); });
       case Operation::kSharpness:
-        return adjust_sharpness(step.factor);
+      case Operation::kPillowSharpness:
+        return adjust_sharpness(step.blending);
       case Operation::kGrayscale:
-        return map([](Pixel pixel) { return grey_of(pixel) * 0x010101u; });
+        return map([](Pixel pixel) { return grey_of(pixel, false) * 0x010101u; });
       case Operation::kInvert:
         return map([](Pixel pixel) { return pixel ^ 0xffffffu; });
       case Operation::kPosterize:
@@ -121,14 +125,16 @@ class Interpreter {
     }
   }
 
-  TORCHVID_IN_CREW void blend_with(float base, float factor) {
-    map([=](Pixel pixel) { return blend_all(pixel, base, factor); });
+  TORCHVID_IN_CREW void blend_with(float base, Blending blending) {
+    map([=](Pixel pixel) { return blend_all(pixel, base, blending); });
   }
 
-  TORCHVID_IN_CREW float mean_grey() {
+  TORCHVID_IN_CREW float mean_grey(bool as_pillow) {
     const Pixel* pixels = image_.pixels;
-    const int64_t sum = crew_.total(size(), int64_t{0}, [=](int64_t i) { return int64_t{grey_of(pixels[i])}; });
-    return static_cast<float>(sum) / static_cast<float>(size());
+    const int64_t sum =
+        crew_.total(size(), int64_t{0}, [=](int64_t i) { return int64_t{grey_of(pixels[i], as_pillow)}; });
+    const float mean = static_cast<float>(sum) / static_cast<float>(size());
+    return as_pillow ? floorf(mean + 0.5f) : mean;
   }
 
   TORCHVID_IN_CREW void stretch_contrast() {
@@ -149,11 +155,11 @@ class Interpreter {
   }
 
   // The outermost pixels stay as they are.
-  TORCHVID_IN_CREW void adjust_sharpness(float factor) {
+  TORCHVID_IN_CREW void adjust_sharpness(Blending blending) {
     const Image from = turn_over(), to = image_;
     crew_.each(size(), [=](int64_t i) { to.pixels[i] = from.pixels[i]; });
     crew_.each_pixel(to.height - 2, to.width - 2,
-                     [=](int64_t x, int64_t y) { to.row(y + 1)[x + 1] = sharpen(from, x + 1, y + 1, factor); });
+                     [=](int64_t x, int64_t y) { to.row(y + 1)[x + 1] = sharpen(from, x + 1, y + 1, blending); });
   }
 
   TORCHVID_IN_CREW void blur(const Blur& settings) {

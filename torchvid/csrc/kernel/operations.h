@@ -24,18 +24,20 @@ TORCHVID_INLINE Pixel make_pixel(Function level_of) {
   return level_of(0) | level_of(1) << 8 | level_of(2) << 16;
 }
 
-// 0.2989 R + 0.587 G + 0.114 B, rounded down.
-TORCHVID_INLINE int grey_of(Pixel pixel) {
-  return (1253678 * level(pixel, 0) + 2462057 * level(pixel, 1) + 478151 * level(pixel, 2)) >> 22;
+// 0.2989 R + 0.587 G + 0.114 B.
+TORCHVID_INLINE int grey_of(Pixel pixel, bool as_pillow) {
+  const int half = as_pillow << 21;
+  return (1253678 * level(pixel, 0) + 2462057 * level(pixel, 1) + 478151 * level(pixel, 2) + half) >> 22;
 }
 
 // Takes a level `factor` times as far from `base`. Brightness, contrast, saturation and sharpness differ in the base.
-TORCHVID_INLINE int blend(int value, float base, float factor) {
-  return static_cast<int>(clip(factor * (value - base), -base, kWhite - base) + base);
+TORCHVID_INLINE int blend(int value, float base, Blending blending) {
+  const float distance = clip(blending.factor * (value - base), -base, kWhite - base);
+  return static_cast<int>(distance + (base + 0.5f * blending.as_pillow));
 }
 
-TORCHVID_INLINE Pixel blend_all(Pixel pixel, float base, float factor) {
-  return make_pixel([=](int channel) { return blend(level(pixel, channel), base, factor); });
+TORCHVID_INLINE Pixel blend_all(Pixel pixel, float base, Blending blending) {
+  return make_pixel([=](int channel) { return blend(level(pixel, channel), base, blending); });
 }
 
 // Turning the hue keeps the largest and the smallest level. So the colour moves round a hexagon whose sides are as long
@@ -113,7 +115,7 @@ struct Image {
 };
 
 // For a pixel that has all eight neighbours. The base is their mean, with the pixel itself counted five times.
-TORCHVID_INLINE Pixel sharpen(const Image& image, int64_t x, int64_t y, float factor) {
+TORCHVID_INLINE Pixel sharpen(const Image& image, int64_t x, int64_t y, Blending blending) {
   const Pixel *above = image.row(y - 1) + x, *own = image.row(y) + x, *below = image.row(y + 1) + x;
   // Red and blue lie far enough apart to be summed in one word.
   const auto sum = [=](Pixel mask) {
@@ -123,7 +125,7 @@ TORCHVID_INLINE Pixel sharpen(const Image& image, int64_t x, int64_t y, float fa
   const Pixel red_and_blue = sum(0xff00ff), green = sum(0xff00);
   return make_pixel([=](int channel) {
     const int total = channel == 0 ? red_and_blue & 0xffff : channel == 1 ? green >> 8 : red_and_blue >> 16;
-    return blend(level(own[0], channel), static_cast<int>((total + 6.5f) * (1.0f / 13)), factor);
+    return blend(level(own[0], channel), static_cast<int>((total + 6.5f) * (1.0f / 13)), blending);
   });
 }
 

@@ -26,6 +26,10 @@ enum class Operation : int32_t {
   kEqualize,
   kBlur,
   kWarp,
+  kPillowBrightness,
+  kPillowContrast,
+  kPillowSaturation,
+  kPillowSharpness,
   kErase,
   kEraseWithNoise,
 };
@@ -33,6 +37,12 @@ enum class Operation : int32_t {
 enum class Sampling : int32_t { kNearest, kBilinear, kBilinearUnfilled, kPillowBilinear, kPillowBicubic };
 
 using Pixel = uint32_t;  // red in the lowest byte, then green and blue
+
+// torchvision rounds greys and blends down. Pillow, which timm uses, rounds them to the nearest level.
+struct Blending {
+  float factor;
+  bool as_pillow;
+};
 
 // One direction of a Gaussian blur.
 struct Blur {
@@ -60,7 +70,7 @@ struct Erasure {
 struct Step {
   Operation operation;
   union {
-    float factor;
+    Blending blending;
     int hue_shift;  // sixths of a turn, with kHueBits of fraction
     int mask;       // the bits that posterizing keeps
     struct {

@@ -12,7 +12,7 @@ namespace {
 using Parameters = std::span<const double>;
 
 constexpr size_t kMaxSteps = 64;
-constexpr size_t kParameterCounts[] = {1, 1, 1, 1, 1, 0, 0, 1, 1, 2, 0, 0, 4, 10, 7, 5};  // by operation
+constexpr size_t kParameterCounts[] = {1, 1, 1, 1, 1, 0, 0, 1, 1, 2, 0, 0, 4, 10, 1, 1, 1, 1, 7, 5};  // by operation
 
 void require(bool condition, const char* what) {
   if (!condition) throw std::invalid_argument(std::string("a program of pixel operations must have ") + what);
@@ -92,7 +92,13 @@ void add_steps(Program& program, Operation operation, Parameters given) {
     case Operation::kContrast:
     case Operation::kSaturation:
     case Operation::kSharpness:
-      step.factor = as_float(given[0]);
+      step.blending = {as_float(given[0]), false};
+      break;
+    case Operation::kPillowBrightness:
+    case Operation::kPillowContrast:
+    case Operation::kPillowSaturation:
+    case Operation::kPillowSharpness:
+      step.blending = {as_float(given[0]), true};
       break;
     case Operation::kHue:
       step.hue_shift = std::lround(std::ldexp(6 * (given[0] - std::floor(given[0])), kHueBits));
