@@ -34,7 +34,7 @@ def count_distinct(pixels):
         lambda m: [m.GaussianBlur((9, 3), 2), m.RandomGrayscale(1)],
         lambda m: [m.RandomRotation((25, 25), fill=(255, 0, 9))],
         lambda m: [m.RandomRotation((-40, -40), m.InterpolationMode.BILINEAR, center=(20, 9), fill=None)],
-        lambda m: [m.RandomAffine((9, 9), None, (0.7, 0.7), (20, 20, -8, -8), m.InterpolationMode.BILINEAR, 200)],
+        lambda m: [m.RandomAffine((9, 9), None, (0.7, 0.7), (20, 20, -8, -8), m.InterpolationMode.BILINEAR, [99])],
     ],
 )
 def test_adopted_chains_give_the_pixels_of_torchvision(recipe, video, device):

@@ -42,12 +42,13 @@ def colour(name: str, value: int | Iterable[int]) -> tuple[int, int, int]:
     """Red, green and blue, where one level stands for a grey."""
     problem = f"{name} must be one whole number from 0 to 255, or three for red, green and blue, whatever the dtype"
     try:
-        levels = [whole(name, level) for level in (value if isinstance(value, Iterable) else [value] * 3)]
+        levels = [whole(name, level) for level in (value if isinstance(value, Iterable) else [value])]
     except TypeError:
         raise TypeError(f"{problem}; got {value!r}") from None
-    if len(levels) != 3 or not all(0 <= level <= 255 for level in levels):
+    if len(levels) not in (1, 3) or not all(0 <= level <= 255 for level in levels):
         raise ValueError(f"{problem}; got {value!r}")
-    return levels[0], levels[1], levels[2]
+    red, green, blue = levels * (3 // len(levels))
+    return red, green, blue
 
 
 def filter_name(interpolation: Interpolation, antialias: bool | None = True) -> str:
