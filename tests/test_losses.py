@@ -123,9 +123,12 @@ def test_download_whose_end_was_never_filled_in(tmp_path, original, name):
 
 
 @pytest.mark.parametrize("name", sorted(set(FILES) - {"h264.h264"}))
-def test_bytes_after_the_end_are_no_loss(tmp_path, original, name):
+@pytest.mark.parametrize(
+    "trailer", [bytes(70_000), b"\n", b"TAGa title".ljust(128, b"\0")], ids=["zeros", "newline", "ID3"]
+)
+def test_bytes_after_the_end_are_no_loss(tmp_path, original, name, trailer):
     data, frames = original(name)
-    path = written(tmp_path / name, data + bytes(70_000))
+    path = written(tmp_path / name, data + trailer)
     assert errors_of_check(path) == []
     assert torch.equal(tv.VideoDecoder(path)[:], frames)
 
@@ -213,6 +216,32 @@ def test_intact_streams_lack_no_reference(tmp_path, settings):
     fading = [(draw(n) * (1 - n % 20 / 40)).astype(np.uint8) for n in range(90)]  # for weighted prediction
     path = write_video(tmp_path / "a.ts", images=fading, gop=40, **settings)
     assert tv.check(path, deep=True).bad == []
+
+
+def test_avi_that_was_written_to_a_pipe_states_no_length(tmp_path, original):
+    data, frames = original("mpeg4.avi")
+    at = data.index(b"strh") + 40
+    path = written(tmp_path / "a.avi", data[:at] + (1 << 30).to_bytes(4, "little") + data[at + 4 : len(data) // 2])
+    assert errors_of_check(path) == ["TruncatedVideoError"]
+    assert len(readable_frames(path, frames)) < len(tv.VideoDecoder(path)) < FRAMES
+
+
+def test_joined_segments_of_a_varying_rate_lose_nothing(tmp_path):
+    times = np.cumsum(np.tile([1, 1, 3, 1, 1, 1, 4, 1], 4)).tolist()
+    options = {"b_frames": 0, "container_options": {"avoid_negative_ts": "disabled"}}
+    parts = [write_video(tmp_path / f"{n}.ts", 14, first=n, pts=times[n:], **options) for n in (0, 14)]
+    path = surgery.concatenate(tmp_path / "a.ts", *parts)
+    assert errors_of_check(path) == []
+    assert frame_numbers(tv.VideoDecoder(path)[:]) == list(range(28))
+
+
+@pytest.mark.parametrize("suffix", ["mp4", "mkv"])
+def test_hevc_whose_slice_ends_in_zeros_is_damaged(tmp_path, original, suffix, device):
+    data, frames = original("hevc.mkv", device)
+    path = remux(written(tmp_path / "a.mkv", data), tmp_path / f"b.{suffix}")
+    data, (offset, size, frame) = path.read_bytes(), max(surgery.packet_spans(path)[20:30], key=lambda span: span[1])
+    path.write_bytes(data[: offset + size - 100] + bytes(100) + data[offset + size :])
+    assert frame not in readable_frames(path, frames, device)
 
 
 def test_a_length_that_no_file_could_have_costs_little(tmp_path, original):

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from torchvid.engine.demuxer import BlockFile
 from torchvid.engine.native import cpu
+from torchvid.limits import MAX_VIDEO_FRAMES
 
 NO_TIME = -(1 << 63)
 
@@ -45,6 +46,8 @@ class Losses:
         self._audited = 0 if self._audit else file.size
         self._seams: list[tuple[int, int]] = []
         self._indexed = len(stream.index_entries)  # the demuxer adds guesses of its own as it goes
+        # An AVI that was written to a pipe states 2**30 frames.
+        self._stated_frames = stream.frames if stream.frames <= MAX_VIDEO_FRAMES else 0
 
     def reach(self, position: int) -> None:
         """The demuxer has given a packet from here."""
@@ -67,16 +70,22 @@ class Losses:
         is_lossy = np.zeros_like(is_marked) if is_broadcast else is_marked.copy()
         lacks_start, stated_end = False, self._stated_end()
         has_jump = self._jumps(times, stated_end) if seams else is_lossy
+        is_stray, doubts = has_jump[:-1].copy(), []
         for offset, kind in seams:
             stop = int(positions.searchsorted(offset))
             # Of several packets that start in one unit, any may reach into a gap, but only the last to the file's end.
             first = stop and (
                 stop - 1 if offset == self._file.size else int(positions.searchsorted(positions[stop - 1]))
             )
-            is_last = stop == len(positions)
-            jumps = has_jump[-1] if is_last else has_jump[first : min(stop + _SLIP, len(positions) - 1)].any()
-            if kind == _Kind.LOSS or (kind == _Kind.DOUBT and jumps and stop):
+            is_last, near = stop == len(positions), slice(first, min(stop + _SLIP, len(positions) - 1))
+            is_stray[near] = False
+            if kind == _Kind.LOSS or (kind == _Kind.DOUBT and is_last and has_jump[-1]):
                 is_lossy[first:stop], lacks_start = True, lacks_start or not (stop or is_broadcast)
+            elif kind == _Kind.DOUBT and not is_last and has_jump[near].any():
+                doubts.append(slice(first, stop))
+        if len(doubts) > is_stray.sum():  # Otherwise the rate varies, and a jump is no sign of a loss.
+            for packets in doubts:
+                is_lossy[packets] = True
         kinds = {kind for _, kind in seams}
         lacks_end = bool(is_lossy[-1]) or _Kind.CUT in kinds
         return is_lossy, Shortfall(lacks_start, lacks_end, lacks_end or _Kind.SHORT in kinds, stated_end)
@@ -93,7 +102,7 @@ class Losses:
         if is_listed[-1] and is_listed.mean() > 0.5 and (np.diff(offsets) >= 0).all():
             shifts = (stated[offsets.searchsorted(positions - _CHUNK_HEADER) * is_listed] - times) * is_listed
         else:
-            shifts = (np.arange(len(times)) >= first_loss) * max(self._stream.frames - 1 - int(times[-1]), 0)
+            shifts = (np.arange(len(times)) >= first_loss) * max(self._stated_frames - 1 - int(times[-1]), 0)
         return np.asarray(times + np.maximum.accumulate(shifts))
 
     def _jumps(self, times: NDArray[np.int64], stated_end: float | None) -> NDArray[np.bool_]:
@@ -116,7 +125,7 @@ class Losses:
         if container.duration_estimation_method != "stream" or not stream.time_base:
             return None
         if self._container == "avi":  # FFmpeg shortens the duration of a file that is cut
-            return float(stream.frames * stream.time_base)
+            return float(self._stated_frames * stream.time_base)
         if stream.duration:
             return float(((stream.start_time or 0) + stream.duration) * stream.time_base)
         return container.duration and container.duration / av.time_base

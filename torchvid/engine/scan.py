@@ -116,6 +116,9 @@ def _survey_packets(
     if uses_dts and (marks[:-1, -1].any() or shortfall.lacks_start):
         first_loss = 0 if shortfall.lacks_start else int(marks[:, -1].argmax()) + 1
         marks[:, 0] = losses.restamp(positions, marks[:, 0], len(marks) if shortfall.lacks_end else first_loss)
+    if stream.container.format.name == "ogg":  # Its demuxer times the packet after a loss as if there had been none.
+        resumed = np.flatnonzero(marks[:-2, -1] & (marks[2:, 0] != NO_TIME)) + 1
+        marks[resumed, 0] = marks[resumed + 1, 0] - marks[resumed, 1]
     if is_contiguous:
         return marks, np.column_stack([positions + skips, sizes]), shortfall
     return marks, ScatteredPackets(stream.index, furthest, sizes.copy(), checksums.copy()), shortfall

@@ -19,7 +19,10 @@ Numbers flag_losses(Survey& survey) {
   for (int64_t packet = 0; packet < survey.size(); ++packet) {
     const PacketMarks& marks = survey.marks[packet];
     int64_t& flags = survey.facts[packet].flags;
-    if (!marks.is_corrupt && !(flags & kLacksReference)) continue;
+    // Where packets are stored in pieces, a loss that only the next one shows may have begun within this one.
+    const bool precedes_loss =
+        survey.store.scattered.held && packet + 1 < survey.size() && survey.flags(packet + 1) & kLacksReference;
+    if (!marks.is_corrupt && !(flags & kLacksReference) && !precedes_loss) continue;
     // What the demuxer makes of the remains has no time. If it was a picture after all, the times around it will say.
     const bool is_remnant = marks.is_corrupt && marks.ticks == kNoTicks && survey.marks[0].ticks != kNoTicks;
     flags = kDamaged | (is_remnant ? kHidden : flags);

@@ -13,6 +13,7 @@ namespace {
 using Verdict = std::optional<Seam::Kind>;
 
 constexpr int64_t kLargestUnit = int64_t{1} << 56;
+constexpr int64_t kId3Size = 128;  // of the tag that some programs append to any file
 
 Verdict verdict_if(bool condition, Seam::Kind kind) { return condition ? Verdict(kind) : std::nullopt; }
 
@@ -54,7 +55,8 @@ class RiffAudit : public Audit {
     constexpr int64_t kSmallestChunk = 8;
     const bool is_among_packets = junk.offset < packets_end_ || (is_at_packet_ && !is_last);
     if (junk.size < kSmallestChunk || !is_among_packets) return std::nullopt;
-    return is_last && packets_end_ == file_size_ && !junk.noise ? Seam::kDoubt : Seam::kLoss;
+    return is_last && packets_end_ == file_size_ && (!junk.noise || junk.size <= kId3Size + 1) ? Seam::kDoubt
+                                                                                               : Seam::kLoss;
   }
 
   Verdict judge_end(bool overruns) override {
@@ -97,7 +99,8 @@ class BoxAudit : public Audit {
 
   // Where one index lists all samples, junk between the boxes harms none.
   Verdict judge(const Junk& junk, bool is_last) override {
-    const bool may_be_trailer = is_last && junk.offset >= indexed_end_ && (!junk.noise || last_name_ == "mfra");
+    const bool is_harmless = !junk.noise || last_name_ == "mfra" || junk.size == kId3Size;
+    const bool may_be_trailer = is_last && junk.offset >= indexed_end_ && is_harmless;
     return verdict_if(is_fragmented_ && !may_be_trailer, junk.size < 8 ? Seam::kDoubt : Seam::kLoss);
   }
 
@@ -184,7 +187,10 @@ class OggAudit : public Audit {
     const int64_t segments = reader.big_endian(1);
     int64_t size = kHeader + segments;
     for (const uint8_t segment : reader.take(segments)) size += segment;
-    return size > std::ssize(start) || matches_checksum(start.first(size)) ? size : 0;
+    if (size > std::ssize(start)) return size;
+    if (!matches_checksum(start.first(size))) return 0;
+    open_streams_ += (start[5] >> 1 & 1) - (start[5] >> 2 & 1);  // its first page, and its last
+    return size;
   }
 
   static bool matches_checksum(Bytes page) {
@@ -203,9 +209,13 @@ class OggAudit : public Audit {
     return sum == ByteReader(page.subspan(kField)).little_endian(kFieldSize);
   }
 
-  Verdict judge(const Junk& junk, bool is_last) override { return is_last && !junk.noise ? Seam::kDoubt : Seam::kLoss; }
+  Verdict judge(const Junk& junk, bool is_last) override {
+    return verdict_if(open_streams_ != 0, is_last && !junk.noise ? Seam::kDoubt : Seam::kLoss);
+  }
 
   Verdict judge_end(bool overruns) override { return verdict_if(overruns, Seam::kCut); }
+
+  int64_t open_streams_ = 0;
 };
 
 // Microsoft's Advanced Systems Format, 3.1, 3.2 and 5. Its packets are all of one size, and start alike.

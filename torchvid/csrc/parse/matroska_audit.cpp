@@ -21,7 +21,8 @@ class MatroskaAudit : public Audit {
     if (position_ >= segment_end_) return bytes_left();
     ByteReader reader(start);
     const auto header = read_header(reader);
-    if (!reader.ok() && !junk_) return bytes_left() + 1;
+    // No ID is longer than four bytes, so none starts with less than 0x10.
+    if (!reader.ok() && !junk_ && start[0] >= 0x10) return bytes_left() + 1;
     if (!header || (junk_ && header->id != kCluster)) return 0;
     const auto [id, size] = *header;
     const int64_t length = start.size() - reader.rest().size(), end = size ? position_ + length + *size : kUnsized;

@@ -75,13 +75,14 @@ class NalInspector : public Inspector {
 
   PacketFacts inspect(Bytes packet, Buffer& payload) override {
     current_ = {}, messages = {};
-    if (!for_each_unit(packet, length_size_, [&](Bytes bytes) { take(without_trailing_zeros(bytes), payload); })) {
+    if (!for_each_unit(packet, length_size_, [&](Bytes bytes) { take(bytes, payload); })) {
       current_.facts.flags |= kDamaged;
     }
     int64_t& flags = current_.facts.flags;
     const bool has_only_notes = current_.units > 0 && current_.notes == current_.units && !(flags & kDamaged);
     if (current_.pictures == 0) flags |= has_only_notes ? kHidden : kDamaged;
     if (current_.pictures > 1) flags |= kIrregular;
+    if (current_.is_wiped) flags |= kDamaged;
     if (current_.pictures > 1 || flags & kDamaged) h264_references_.forget(), hevc_references_.forget();
     if (current_.must_be_fed || flags & (kIrregular | kLacksReference)) flags &= ~kDroppable;
     if (flags & kAnyEntry)
@@ -110,7 +111,7 @@ class NalInspector : public Inspector {
     PacketFacts facts;
     int pictures = 0;
     int units = 0, notes = 0;
-    bool must_be_fed = false;
+    bool must_be_fed = false, is_wiped = false;
     bool has_new_sequence = false;
   };
 
@@ -119,8 +120,13 @@ class NalInspector : public Inspector {
     return codec_ == Codec::kH264 ? read_h264_unit(bytes) : read_hevc_unit(bytes);
   }
 
-  void take(Bytes bytes, Buffer& payload) {
+  void take(Bytes padded, Buffer& payload) {
+    constexpr size_t kLongestPadding = 31;
+    const Bytes bytes = without_trailing_zeros(padded);
     const Unit unit = read_unit(bytes);
+    // A unit with a length should end in no zeros. FFmpeg notices a slice whose end is wiped in H.264, but not in HEVC.
+    const bool is_wiped = codec_ == Codec::kHevc && length_size_ && padded.size() - bytes.size() > kLongestPadding;
+    current_.is_wiped |= is_wiped && unit.kind == Kind::kSlice;
     ++current_.units, current_.notes += unit.is_note;
     if (unit.kind == Kind::kDolbyVision) current_.facts.flags |= announces_ipt(unit.body) * kIpt;
     if (unit.kind == Kind::kUnused || unit.kind == Kind::kDolbyVision) return;

@@ -18,7 +18,10 @@ class TransportAudit : public Audit {
     if (start[0] != kSync || ((junk_ || !stride_) && !find_stride(start))) return 0;
     ByteReader reader(start.subspan(1));
     const uint64_t header = reader.big_endian(3);
-    if (reader.ok() && (header >> 8 & 0x1fff) == stream_id_) take_cell(header, reader, start.size() >= kCellSize);
+    if (reader.ok() && (header >> 8 & 0x1fff) == stream_id_)
+      take_cell(header, reader, start.size() >= kCellSize);
+    else if (!junk_ && start.size() < kCellSize)
+      seams.push_back({file_size_, Seam::kCut});
     return stride_;
   }
 
