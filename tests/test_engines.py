@@ -56,7 +56,9 @@ def decode_samples(path, frames, device):
     whole = (0, 0, height, width)
     framing = Framing(whole, whole, (height, width), False, False)
     slot = frames, [framing], out.data_ptr(), layout_of(out.shape, out.stride(), "CHW")
-    route.submit([(table.handle, [slot], 1, None, False)], [path], Look(out.dtype, keeps_yuv=True), out, stats).finish()
+    route.submit(
+        [(table.handle, [slot], 1, None, False, None)], [path], Look(out.dtype, keeps_yuv=True), out, stats
+    ).finish()
     return out.cpu().double().numpy(), stats.snapshot()
 
 

@@ -250,10 +250,11 @@ class BatchJob:
         self.nbytes = sum(field.nbytes for field in self._fields)
         self._stats.add("frames", frames)
         runs = self._min_runs(self._groups)
-        requests: list[Request] = [(*each, count, None, False) for each, count in zip(filled, runs, strict=True)]
+        requests: list[Request] = [(*each, count, None, False, None) for each, count in zip(filled, runs, strict=True)]
         sources = [group[0][3].source for group in self._groups]
         outputs, look = [field.tensors.copy() for field in self._fields], self._options.look
-        self._watch(self._route.submit(requests, sources, look, outputs, self._stats, self._hurry, self._sharers))
+        pace = self._hurry, self._sharers
+        self._watch(self._route.submit(requests, sources, look, outputs, self._stats, *pace, self._options.cache))
 
     def _resolve(self, clip: Clip, name: str, table: FrameTable) -> tuple[Resolved, ThumbnailFinder | None]:
         """For thumbnails, the frames are only the first of each group, and the search for the winners has begun."""

@@ -8,7 +8,7 @@ import torch
 from torch.utils.data import get_worker_info
 
 from torchvid.arguments import positive_real, positive_whole, real
-from torchvid.engine import Engine, Look, Route, get_route, resolve_device, share_of_cores
+from torchvid.engine import Engine, Look, PictureCache, Route, get_route, resolve_device, share_of_cores
 
 Axes = Literal["TCHW", "CTHW", "THWC"]
 OnError = Literal["raise", "replace", "mask"]
@@ -65,6 +65,8 @@ class DecodeOptions:
             if max(values) > 1:
                 raise ValueError(f"mean and std apply to pixels in 0..1, but {name} is {values}; divide it by 255")
         self.look = Look(dtype, means, stds, one_of("hdr", hdr, get_args(Hdr)) == "tone_map")
+        self.cache: PictureCache | None = None
+        """Only a pipeline lasts long enough to have one."""
 
     def check_process(self) -> None:
         """Raise if this process cannot use the device. ``"cuda"`` comes to mean the calling thread's current one."""
@@ -74,6 +76,8 @@ class DecodeOptions:
                 "decoding has its own threads. To keep workers for your own code, end their pipe at .batch(n) and "
                 "decode in the training process: DecodeClips(DataLoader(pipe, batch_size=None, num_workers=4), ...)."
             )
+        if self.cache:
+            self.cache.check_process()
         self.device = resolve_device(self.device)
 
     def route(self) -> Route:

@@ -9,7 +9,7 @@ namespace torchvid {
 
 // The engine's part of torchvid.engine.stats.Stats.
 struct Counters {
-  std::atomic<int64_t> nvdec_pictures = 0, cpu_pictures = 0, bytes_read = 0;
+  std::atomic<int64_t> nvdec_pictures = 0, cpu_pictures = 0, bytes_read = 0, cached_frames = 0;
   std::atomic<double> index_seconds = 0, read_seconds = 0, cpu_seconds = 0;
   std::map<std::string, int64_t> fallbacks;  // under BriefLock
 };

@@ -21,12 +21,15 @@ struct Failure {
     kTruncated,
     kChanged,
     kOverLimit,
+    kUnsuitable,  // for what is asked, though intact
     kWrongTable,  // the packets are not what the container claimed
     kCancelled,
     kOutOfMemory,
     kInternal,
     kRaised,  // by Python, on an errand
   };
+
+  bool is_damage() const { return kind == kDamaged || kind == kTruncated; }
 
   Kind kind;
   std::string cause = {};

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch.utils.data import DataChunk, DataLoader, functional_datapipe
 
-from torchvid.arguments import positive_whole
+from torchvid.arguments import positive_whole, whole
 from torchvid.batches import BatchJob, DecodeOptions, ThumbnailChoice, hand_over
 from torchvid.datapipes.buckets import BucketClips
 from torchvid.datapipes.clips import ORDER, Keys, SampleClips
@@ -21,7 +21,7 @@ from torchvid.datapipes.hosts import upstream
 from torchvid.datapipes.prefetch import Prefetcher
 from torchvid.datapipes.stage import BatchStage, RowStage, Stage, tickets_of
 from torchvid.datapipes.window import Window
-from torchvid.engine import Device, Spares, Stats, get_device, resolve_device
+from torchvid.engine import Device, PictureCache, Spares, Stats, get_device, resolve_device
 from torchvid.epochs.schedule import Start
 from torchvid.rows import Row, Ticket, as_row
 
@@ -54,16 +54,21 @@ class DecodeClips(BatchStage):
         datapipe: Any iterable of lists of rows, such as a DataLoader whose workers prepare them.
         prefetch: How many batches to work on ahead of the consumer. By default at least two, and as many more as
             keep the decoders busy and fit in 1 GiB.
+        cache_bytes: The most host memory in which to keep decoded pictures, before any transform, across epochs.
         options: Those of ``tv.decode``. ``on_error`` may also be ``"replace"``.
     """
 
     datapipe: Stage
 
-    def __init__(self, datapipe: Iterable[Any], *, prefetch: int | None = None, **options: Any) -> None:
+    def __init__(
+        self, datapipe: Iterable[Any], *, prefetch: int | None = None, cache_bytes: int = 0, **options: Any
+    ) -> None:
         self.datapipe = as_stage(datapipe)
         self.options = DecodeOptions(**options)
         self.prefetch = None if prefetch is None else positive_whole("prefetch", prefetch)
         self.stats = Stats()
+        if whole("cache_bytes", cache_bytes):
+            self.options.cache = PictureCache(positive_whole("cache_bytes", cache_bytes))
         if any(isinstance(pipe, DecodeClips) for pipe in upstream(self.datapipe)):
             raise TypeError(f"These batches have already been decoded. {ORDER}")
         if isinstance(self.datapipe, RowStage) and not isinstance(self.datapipe, Arrivals):
@@ -79,7 +84,7 @@ class DecodeClips(BatchStage):
                 raise ValueError(f'{pipe.unreadable} Or pass on_error="replace" or "mask".')
 
     def counters(self) -> dict[str, Any]:
-        return self.stats.snapshot()
+        return self.stats.snapshot() | {"cache_bytes": self.options.cache.held_bytes if self.options.cache else 0}
 
     def check_host(self, host: DataLoader[Any]) -> None:
         super().check_host(host)
@@ -127,6 +132,8 @@ class DecodeClips(BatchStage):
         if batch is not None:
             hand_over(batch, options)
             self.stats.add("batches", 1)
+            if options.cache:
+                options.cache.warn_of_sources_passed_over()
         return batch
 
 

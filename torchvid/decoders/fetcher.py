@@ -61,5 +61,5 @@ class Fetcher:
         return frames, [self.framing], tensor.data_ptr(), layout
 
     def _submit(self, slots: list[Slot], tensors: list[torch.Tensor], reads_on: bool) -> Job:
-        request = self.video.table.handle, slots, 1, self.bookmark, reads_on
+        request = self.video.table.handle, slots, 1, self.bookmark, reads_on, None
         return self._route.submit([request], [self.video.source], self.options.look, tensors, self.stats)

@@ -4,6 +4,7 @@ from torchvid.engine.cores import share_of_cores
 from torchvid.engine.devices import Device, empty_cache, get_device, resolve_device
 from torchvid.engine.failures import TableMismatch
 from torchvid.engine.jobs import Bell, Job, start_opening
+from torchvid.engine.picture_cache import PictureCache
 from torchvid.engine.requests import Layout, Look, Request, Slot, layout_of
 from torchvid.engine.routes import Engine, Route, get_route
 from torchvid.engine.spares import Spares
@@ -19,6 +20,7 @@ __all__ = [
     "Job",
     "Layout",
     "Look",
+    "PictureCache",
     "Request",
     "Route",
     "Slot",

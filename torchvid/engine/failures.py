@@ -19,6 +19,7 @@ _KINDS: tuple[type[BaseException], ...] = (
     errors.TruncatedVideoError,
     errors.ChangedVideoError,
     errors.VideoLimitError,
+    errors.SamplingError,
     TableMismatch,
     CancelledError,
     MemoryError,

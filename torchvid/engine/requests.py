@@ -36,9 +36,10 @@ Layout: TypeAlias = tuple[Sequence[int], Sequence[int], Sequence[int]]
 Slot: TypeAlias = tuple[NDArray[np.int64], Sequence[Framing], int, Layout]
 """Frame indices, a framing for each view, and the address and layout of the memory that they fill."""
 
-Request: TypeAlias = "tuple[cpu.Video, Sequence[Slot], int, cpu.Bookmark | None, bool]"
+Request: TypeAlias = "tuple[cpu.Video, Sequence[Slot], int, cpu.Bookmark | None, bool, tuple[int, int] | None]"
 """Slots to fill from one video, and the fewest runs to make of them. With a bookmark, it may carry on from that
-reader's last request, and says whether the next will be for the frames that follow."""
+reader's last request, and says whether the next will be for the frames that follow. With a first and a stop frame, it
+leaves the slots' other frames to other requests."""
 
 
 def layout_of(shape: Sequence[int], strides: Sequence[int], axes: str) -> Layout:

@@ -11,6 +11,7 @@ from torchvid.engine import errands
 from torchvid.engine.devices import get_device
 from torchvid.engine.jobs import Job
 from torchvid.engine.native import cpu
+from torchvid.engine.picture_cache import PictureCache
 from torchvid.engine.requests import Look, Request
 from torchvid.engine.stats import Stats
 from torchvid.engine.video import FrameTable
@@ -52,6 +53,7 @@ class Route:
         stats: Stats,
         hurry: bool = True,
         sharers: int = 1,
+        cache: PictureCache | None = None,
     ) -> Job:
         """Start filling the requests' slots.
 
@@ -62,7 +64,8 @@ class Route:
             sharers: The clips among which to share the idle cores, or 0 if other jobs will keep them busy.
         """
         errands.attend()
-        handle = cpu.submit(self._handle, requests, look.for_engine(), outputs, stats.counters, hurry, sharers)
+        kept = cache.handle if cache else None
+        handle = cpu.submit(self._handle, requests, look.for_engine(), outputs, stats.counters, hurry, sharers, kept)
         return Job(handle, sources)
 
 

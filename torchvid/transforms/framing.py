@@ -42,6 +42,8 @@ class Framing(NamedTuple):
     border: Border | None = None
     program: Program = ()
     """The pixel operations that follow all of that."""
+    lookup: tuple[int, int, int] | None = None
+    """For a frame of one channel: the address, the length and the item size of a table of values for the luma codes."""
 
 
 class Canvas:

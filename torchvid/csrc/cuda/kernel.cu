@@ -1,6 +1,6 @@
 // The kernel on CUDA: one thread for each output pixel. Neighbours share their taps through the L1 cache.
 #include "cuda/kernel.h"
-#include "kernel/arithmetic.h"
+#include "kernel/lookup.h"
 
 namespace torchvid {
 namespace {
@@ -58,6 +58,20 @@ __global__ void convert(const __grid_constant__ Conversion conversion, const __g
         to_element<As>(view, 2, rgb.b));
 }
 
+template <typename Sample, typename Element>
+__global__ void look_up_pixels(const __grid_constant__ Picture picture, const __grid_constant__ View view,
+                               const __grid_constant__ Frames frames) {
+  const int x = blockIdx.x * blockDim.x + threadIdx.x - view.x.before,
+            y = blockIdx.y * blockDim.y + threadIdx.y - view.y.before;
+  if (x >= view.x.size + view.x.after || y >= view.y.size + view.y.after) return;
+  const auto& [shift, address] = frames.each[blockIdx.z];
+  Plane<Sample> luma(picture, 0);
+  luma.data += shift;
+  const bool is_inside = x >= 0 && x < view.x.size && y >= 0 && y < view.y.size;
+  const Sample* row = is_inside ? luma.row(nearest_sample(view.y, picture.height, y)) : nullptr;
+  look_up<Sample, Element>(picture, view, row, nearest_sample(view.x, picture.width, x), address, x, y);
+}
+
 // A block has one thread for each bin, and takes every gridDim.x-th row of plane blockIdx.y.
 template <typename Sample>
 __global__ void count_samples(const __grid_constant__ Picture picture, int* histograms) {
@@ -88,6 +102,9 @@ void launch_kernel(const Picture& picture, const View& view, const Frames& frame
     return;
   }
   const dim3 block(32, 8), grid(blocks_for(view.x.whole(), block.x), blocks_for(view.y.whole(), block.y), frames.count);
+  with_element_type(view.lookup, [&](auto element) {
+    look_up_pixels<Sample, decltype(element)><<<grid, block, 0, stream>>>(picture, view, frames);
+  });
   with_output_type(view.output, [&](auto as) {
     const auto kernel = view.has_border() ? convert<Sample, decltype(as), true> : convert<Sample, decltype(as), false>;
     kernel<<<grid, block, 0, stream>>>(Conversion(picture, view), frames);
@@ -104,6 +121,10 @@ template <typename Sample>
 void load_kernels_for() {
   cudaFuncAttributes unused;
   cudaFuncGetAttributes(&unused, count_samples<Sample>);
+  for (const int64_t size : {1, 2, 4, 8}) {
+    with_element_type({0, 0, size},
+                      [&](auto element) { cudaFuncGetAttributes(&unused, look_up_pixels<Sample, decltype(element)>); });
+  }
   for (const Output output : {Output::kUint8, Output::kFloat32, Output::kFloat16, Output::kBfloat16}) {
     with_output_type(output, [&](auto as) {
       cudaFuncGetAttributes(&unused, convert<Sample, decltype(as), false>);

@@ -1,8 +1,9 @@
 #include "engine/scheduler.h"
 
+#include <algorithm>
 #include <utility>
 
-#include "ffmpeg/engine.h"
+#include "engine/cpu_runs.h"
 #include "kernel/host_programs.h"
 #include "storage/errands.h"
 
@@ -89,7 +90,7 @@ void Scheduler::open(const std::shared_ptr<Job>& job, std::vector<Opener> opener
 }
 
 void Scheduler::submit(const std::shared_ptr<Job>& job, std::span<const Request> requests, const Look& look,
-                       int64_t sharers) {
+                       int64_t sharers, PictureCache* cache) {
   const int64_t all_cores = job->route->settings.cores;
   int64_t cores = 1;
   if (sharers > 0) {  // beyond the idle cores, a decoder's threads only add work
@@ -101,7 +102,7 @@ void Scheduler::submit(const std::shared_ptr<Job>& job, std::span<const Request>
   for (Job::Part* part = job->parts.data(); const Request& request : requests) {
     part->failure = attempt([&] {
       const Video& video = *request.video;
-      const Wanted wanted(*video.table, request.slots, look);
+      Wanted wanted(*video.table, request.slots, look, request.only);
       if (wanted.writes.empty()) return;
       part->programs = wanted.programs;
       if (job->route->settings.gpu && !wanted.programs.empty()) {
@@ -112,15 +113,23 @@ void Scheduler::submit(const std::shared_ptr<Job>& job, std::span<const Request>
         if (reading.groups[0].entry > part->damaged_at && !video.table->is_claimed) return std::vector<Run>();
         return read_runs(video, reading, *counters, part->is_abandoned);
       };
+      const auto queue = [&](Reading& reading) {
+        const int64_t bytes = reading.likely_bytes, position = reading.groups[0].entry;
+        tasks.push_back({{job, part, position}, bytes, std::bind_front(read, std::move(reading))});
+      };
+      if (cache) {
+        auto [recalls, fillings] = consult(*cache, video, wanted);
+        std::ranges::for_each(fillings, queue);
+        if (!recalls.empty())
+          tasks.push_back({{job, part}, 0, [runs = std::move(recalls)]() mutable { return std::move(runs); }});
+        if (wanted.writes.empty()) return;
+      }
       std::shared_ptr<Continuation> onward;
       if (request.bookmark) {
         onward = request.bookmark->follow(video.table, wanted.frames, wanted.writes.size(), request.reads_on);
       }
       // A decoder that carries on outlasts whatever keeps the cores busy now.
-      for (Reading& reading : lay_out(video, wanted, onward ? all_cores : cores, request.min_runs, onward)) {
-        const int64_t bytes = reading.likely_bytes, position = reading.groups[0].entry;
-        tasks.push_back({{job, part, position}, bytes, std::bind_front(read, std::move(reading))});
-      }
+      std::ranges::for_each(lay_out(video, wanted, onward ? all_cores : cores, request.min_runs, onward), queue);
       if (onward) part->second_try = [=] { return read(lay_out(video, wanted, cores, 1).at(0)); };
     });
     ++part;
@@ -176,7 +185,8 @@ void Scheduler::serve_storage(Pool::Lock& lock) {
 
 void Scheduler::enqueue(const Owner& owner, Run run) {
   Job& job = *owner.job;
-  const bool stays_on_cpu = !job.route->nvdec || (run.continuation && run.continuation->on_cpu);
+  const bool stays_on_cpu =
+      !job.route->nvdec || run.filling || !run.recalled.empty() || (run.continuation && run.continuation->on_cpu);
   Backlog* backlog = stays_on_cpu ? nullptr : &job.route->nvdec->backlog;
   std::string refusal = backlog ? backlog->gpu->refusal(*run.table, run.setup->format) : "";
   if (backlog && refusal.empty() && run.is_suspect)
@@ -215,7 +225,7 @@ void Scheduler::serve_cpu(Route& route, Pool::Lock& lock) {
     throw_if(abandoned);
     if (task.owner.follows_damage()) return;
     converter = gpu ? gpu->make_converter() : std::make_unique<FinishingConverter>(job.max_vector_bits);
-    decode_on_cpu(task.run, *converter, *job.counters, abandoned);
+    work_on_cpu(task.run, *converter, *job.counters, abandoned);
   });
   lock.lock();
   --route.decoding, ++route.unfinished_uploads;
@@ -303,7 +313,7 @@ void Scheduler::end_task(Owner owner, int64_t bytes, std::optional<Failure> fail
   if (failure && !part.is_abandoned) {
     if (part.second_try && failure->kind != Failure::kWrongTable && failure->kind != Failure::kRaised) {
       job.route->readings.push_front({owner, 0, std::exchange(part.second_try, nullptr)}), ++job.tasks;
-    } else if (failure->kind == Failure::kDamaged || failure->kind == Failure::kTruncated) {
+    } else if (failure->is_damage()) {
       if (owner.position < part.damaged_at) part.failure = std::move(failure), part.damaged_at = owner.position;
     } else {
       part.failure = std::move(failure), part.is_abandoned = true;

@@ -72,6 +72,7 @@ struct Request {
   int64_t min_runs = 1;
   std::shared_ptr<Bookmark> bookmark = {};
   bool reads_on = false;
+  std::optional<Range> only = {};  // the frames that it writes, if not all
 };
 
 using Opener = std::function<Video(const Abandoned&)>;
@@ -85,7 +86,8 @@ class Scheduler {
   void open(const std::shared_ptr<Job>& job, std::vector<Opener> openers);
 
   // `sharers` is the number of clips among which to share the idle cores, or 0 if other jobs will keep them busy.
-  void submit(const std::shared_ptr<Job>& job, std::span<const Request> requests, const Look& look, int64_t sharers);
+  void submit(const std::shared_ptr<Job>& job, std::span<const Request> requests, const Look& look, int64_t sharers,
+              PictureCache* cache = nullptr);
 
   // Ends the job as soon as possible, and returns whether it may still write a frame.
   bool cancel(Job& job);

@@ -21,7 +21,7 @@ void Feed::decode(const Run& run, Converter& converter, const Abandoned& abandon
   Conversions conversions(converter, threads_);
   run_ = &run, conversions_ = &conversions, pictures = 0;
   for (const Write& write : run.writes) targets_[write.packet].push_back(run.target_of(write));
-  last_wanted_ = run.writes.back().packet;
+  last_wanted_ = run.filling ? run.filling->packets.back() : run.writes.back().packet;
   answer(abandoned);
   conversions.finish();
 }
@@ -91,18 +91,21 @@ void Feed::receive(libav::Owned<libav::Frame> frame) {
     throw run_->table->damage(number, "the decoder had to conceal errors");
   }
   awaited_.erase(number);
-  if (auto wanted = targets_.extract(number)) {
-    const FfmpegTags tags{frame->range, frame->primaries, frame->transfer, frame->matrix};
-    const Colour colour = colour_of(tags, run_->table->stream.codec, run_->setup->format);
+  auto wanted = targets_.extract(number);
+  if (!wanted && !run_->filling) {
+    if (run_->continuation && targets_.empty()) early_.push_back(std::move(frame));
+    return;
+  }
+  const FfmpegTags tags{frame->range, frame->primaries, frame->transfer, frame->matrix};
+  const Colour colour = colour_of(tags, run_->table->stream.codec, run_->setup->format);
+  try {
+    const Picture picture = reader_.read(*frame);
+    if (run_->filling) run_->filling->keep(number, picture, colour);
+    if (!wanted) return;
     for (Target& target : wanted.mapped()) target = run_->in_colour(target, colour);
-    try {
-      const Picture picture = reader_.read(*frame);
-      conversions_->start(std::move(frame), picture, std::move(wanted.mapped()));
-    } catch (const std::domain_error& error) {
-      throw run_->table->damage(number, error.what());
-    }
-  } else if (run_->continuation && targets_.empty()) {
-    early_.push_back(std::move(frame));
+    conversions_->start(std::move(frame), picture, std::move(wanted.mapped()));
+  } catch (const std::domain_error& error) {
+    throw run_->table->damage(number, error.what());
   }
 }
 

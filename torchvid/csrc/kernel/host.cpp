@@ -6,7 +6,7 @@
 #include <array>
 #include <vector>
 
-#include "kernel/arithmetic.h"
+#include "kernel/lookup.h"
 #include "kernel/vectors.h"
 
 namespace torchvid {
@@ -337,6 +337,20 @@ void count_samples(const Picture& picture, int32_t* histograms) {
   }
 }
 
+template <typename Sample, typename Element>
+void look_up_picture(const Picture picture, const View view, void* frame) {
+  const Plane<Sample> luma(picture, 0);
+  std::vector<int> columns(view.x.size);
+  for (int x = 0; x < view.x.size; ++x) columns[x] = nearest_sample(view.x, picture.width, x);
+  for (int y = -view.y.before; y < view.y.size + view.y.after; ++y) {
+    const Sample* row = y >= 0 && y < view.y.size ? luma.row(nearest_sample(view.y, picture.height, y)) : nullptr;
+    for (int x = -view.x.before; x < view.x.size + view.x.after; ++x) {
+      const bool is_inside = x >= 0 && x < view.x.size;
+      look_up<Sample, Element>(picture, view, is_inside ? row : nullptr, is_inside ? columns[x] : 0, frame, x, y);
+    }
+  }
+}
+
 }  // namespace
 
 void HostConverter::convert(const Picture& picture, std::span<const Target> targets) {
@@ -349,6 +363,9 @@ void HostConverter::convert(const Picture& picture, std::span<const Target> targ
       if (view.output == Output::kHistograms) {
         for (const Target& target : alike) count_samples<Sample>(picture, static_cast<int32_t*>(target.address));
       }
+      with_element_type(view.lookup, [&]<typename Element>(Element) {
+        for (const Target& target : alike) look_up_picture<Sample, Element>(picture, view, target.address);
+      });
       with_output_type(view.output, [&]<typename As>(As) {
         Variants<convert_picture<Sample, As>>::widest(max_vector_bits_)(Conversion(picture, view), alike);
         if (view.has_border()) paint_border<As>(view, alike);

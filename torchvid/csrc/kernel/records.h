@@ -16,7 +16,7 @@ struct Picture {
   int64_t padding_bits;  // below each sample's own
 };
 
-enum class Output : int64_t { kUint8, kFloat32, kFloat16, kBfloat16, kHistograms };
+enum class Output : int64_t { kUint8, kFloat32, kFloat16, kBfloat16, kHistograms, kLookup };
 enum class Transfer : int64_t { kAsStored, kPq, kHlg };
 
 // One direction of a view, as fractions of the stored picture, whose size may change in mid-stream.
@@ -33,6 +33,12 @@ struct Extent {
 
 struct Program;
 
+// A value for each luma code, in the memory of the batch's device. Mirrored by torchvid.transforms.Framing.
+struct Lookup {
+  uintptr_t address;
+  int64_t length, element_size;
+};
+
 // How a picture becomes a frame of a batch.
 struct View {
   Extent x, y;
@@ -46,6 +52,7 @@ struct View {
   float scale[3], bias[3];           // from RGB in 0..1 to output values
   float fill[3];                     // the border's output values
   const Program* program;            // that must follow the conversion, if any; the job owns it
+  Lookup lookup;                     // for Output::kLookup, which has one channel
 
   bool has_border() const { return x.whole() > x.size || y.whole() > y.size; }
 };

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 #include <stdexcept>
+#include <utility>
 
 #include "plan/programs.h"
 #include "plan/selection.h"
@@ -18,6 +19,8 @@ constexpr int64_t kMaxPacketsPerRead = 192, kBytesPerRead = 3 << 19;
 constexpr int64_t kReorderingWitnesses = 4;
 // FFmpeg holds a picture back for at most 16 later ones, and for one more for each thread.
 constexpr int64_t kOnwardLookahead = 40;
+// Enough pictures from the cache to spread a run's fixed cost over, and few enough to spread a request over the cores.
+constexpr size_t kRecallsPerRun = 16;
 constexpr int64_t kMaxThreads = 16, kPacketsPerThread = 5;
 
 std::vector<Group> group_by_entry(const Table& table, const std::vector<Write>& writes) {
@@ -42,7 +45,8 @@ bool may_follow(const Table& table, const Group& earlier, const Group& later) {
 
 }  // namespace
 
-Wanted::Wanted(const Table& table, std::span<const Slot> slots, const Look& look) : look(look), frames{INT64_MAX, 0} {
+Wanted::Wanted(const Table& table, std::span<const Slot> slots, const Look& look, std::optional<Range> only)
+    : look(look), frames{INT64_MAX, 0} {
   for (const Slot& slot : slots) {
     const auto& [shape, strides, frame_strides] = slot.layout;
     const int64_t count = std::reduce(shape.begin(), shape.end(), int64_t{1}, std::multiplies());
@@ -55,6 +59,8 @@ Wanted::Wanted(const Table& table, std::span<const Slot> slots, const Look& look
     const int64_t length = count / views, crops = count / listed;
     for (int64_t position = 0; position < count; ++position) {
       const int64_t view = position / length, frame = slot.frames[view / crops * length + position % length];
+      if (only && (frame < only->first || frame >= only->stop)) continue;
+      const auto& lookup = slot.framings[view].lookup;
       int64_t offset = 0;
       for (int64_t axis = shape.size(), rest = position; axis-- > 0; rest /= shape[axis]) {
         offset += rest % shape[axis] * strides[axis];
@@ -63,12 +69,14 @@ Wanted::Wanted(const Table& table, std::span<const Slot> slots, const Look& look
         if (frame >= fault.frames.first && frame < fault.frames.stop) throw fault.failure;
       }
       writes.push_back({table.packet_of_frame.at(frame), std::ssize(placements) + view,
-                        reinterpret_cast<void*>(slot.address + offset * element_size(look.output))});
+                        reinterpret_cast<void*>(slot.address +
+                                                offset * (lookup ? lookup->element_size : element_size(look.output)))});
       frames = {std::min(frames.first, frame), std::max(frames.stop, frame + 1)};
     }
     for (const Framing& framing : slot.framings) {
       Placement& placement = placements.emplace_back(Placement{framing, frame_strides});
       if (framing.program.empty()) continue;
+      if (framing.lookup) throw std::invalid_argument("pixel operations do not apply to a frame with a lookup table");
       placement.program = programs.emplace_back(std::make_shared<Program>(make_program(framing, frame_strides, look)));
     }
   }
@@ -115,7 +123,50 @@ std::vector<Reading> lay_out(const Video& video, const Wanted& wanted, int64_t c
   return readings;
 }
 
-std::vector<Run> read_runs(const Video& video, const Reading& reading, Counters& counters, const Abandoned& abandoned) {
+CachePlan consult(PictureCache& cache, const Video& video, Wanted& wanted) {
+  const Table& table = *video.table;
+  CachePlan plan;
+  std::map<const Setup*, std::shared_ptr<const std::vector<View>>> known_views;
+  const auto views_for = [&](const Setup* setup) {
+    auto& views = known_views[setup];
+    if (!views)
+      views =
+          std::make_shared<const std::vector<View>>(make_views(table, setup->format, wanted.placements, wanted.look));
+    return views;
+  };
+  for (Group& group : group_by_entry(table, std::exchange(wanted.writes, {}))) {
+    auto [kept, filling] = cache.find(video, group.entry);
+    if (filling) {
+      const int64_t bytes = (filling->packets.back() + 1 - group.entry) * (video.file->size / table.packet_count() + 1);
+      const auto views = views_for(group.setup);
+      group.starts_run = true;
+      plan.fillings.push_back({.groups = {std::move(group)},
+                               .views = views,
+                               .look = wanted.look,
+                               .likely_bytes = bytes,
+                               .filling = std::move(filling)});
+      continue;
+    }
+    for (const Write& write : group.writes) {
+      const KeptPicture* picture =
+          kept && kept->pictures.contains(write.packet) ? &kept->pictures.at(write.packet) : nullptr;
+      if (!picture) {
+        wanted.writes.push_back(write);
+        continue;
+      }
+      if (plan.recalls.empty() || plan.recalls.back().setup != group.setup ||
+          plan.recalls.back().writes.size() == kRecallsPerRun) {
+        plan.recalls.push_back(
+            {.table = video.table, .setup = group.setup, .views = views_for(group.setup), .look = wanted.look});
+      }
+      plan.recalls.back().writes.push_back(write), plan.recalls.back().recalled.emplace_back(kept, picture);
+    }
+  }
+  return plan;
+}
+
+std::vector<Run> read_runs(const Video& video, const Reading& reading, Counters& counters,
+                           const Abandoned& abandoned) try {
   const Stopwatch stopwatch(counters.read_seconds);
   const Table& table = *video.table;
   const Setup& setup = *reading.groups[0].setup;
@@ -127,6 +178,10 @@ std::vector<Run> read_runs(const Video& video, const Reading& reading, Counters&
     stretches.push_back({group.entry, onward ? onward->next_packet : group.entry, group.stop, group.stop + lookahead});
     for (const Write& write : group.writes) wanted.push_back(write.packet);
   }
+  if (reading.filling) {
+    wanted = reading.filling->packets;
+    stretches[0].stop = table.stop_after(wanted.back()), stretches[0].lookahead_stop = stretches[0].stop + lookahead;
+  }
   PacketChoice selection = select_packets({*video.file, abandoned}, table, stretches, wanted,
                                           onward ? onward->headers : setup.headers, onward);
   counters.bytes_read += selection.payload.size();
@@ -136,7 +191,8 @@ std::vector<Run> read_runs(const Video& video, const Reading& reading, Counters&
                   .views = reading.views,
                   .look = reading.look,
                   .keeps_headers = selection.headers == setup.headers,
-                  .continuation = reading.continuation};
+                  .continuation = reading.continuation,
+                  .filling = reading.filling};
   if (onward) onward->headers = std::move(selection.headers);
   std::vector<Run> runs;
   for (size_t i = 0; const Group& group : reading.groups) {
@@ -151,6 +207,13 @@ std::vector<Run> read_runs(const Video& video, const Reading& reading, Counters&
     run.threads = onward ? reading.threads : std::min(reading.threads, useful_threads);
   }
   return runs;
+} catch (const Failure& failure) {
+  if (!reading.filling || !failure.is_damage()) throw;
+  // The frames that are wanted may not depend on the damage.
+  reading.filling->condemn();
+  Reading plain = reading;
+  plain.filling = nullptr;
+  return read_runs(video, plain, counters, abandoned);
 }
 
 }  // namespace torchvid

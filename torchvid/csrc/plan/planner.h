@@ -25,7 +25,8 @@ struct Slot {
 
 // All that one request wants of one video.
 struct Wanted {
-  Wanted(const Table& table, std::span<const Slot> slots, const Look& look);
+  // Frames outside `only` are left to other requests.
+  Wanted(const Table& table, std::span<const Slot> slots, const Look& look, std::optional<Range> only = {});
 
   // The writes whose views have programs.
   std::vector<PendingFrame> pending_frames() const;
@@ -55,12 +56,20 @@ struct Reading {
   int64_t threads = 1;
   int64_t likely_bytes = 0;
   std::shared_ptr<Continuation> continuation = {};
+  std::shared_ptr<Filling> filling = {};  // for its one group, all of which is then decoded
 };
 
 // Needs only the table. `cores` is how many the request has to itself, and `min_runs` how many engines it should keep
 // busy. With a continuation, the frames must be of its entry, and later than any that it has given.
 std::vector<Reading> lay_out(const Video& video, const Wanted& wanted, int64_t cores, int64_t min_runs,
                              std::shared_ptr<Continuation> continuation = {});
+
+// Takes from `wanted` what the cache holds, and the groups that it has room for.
+struct CachePlan {
+  std::vector<Run> recalls;
+  std::vector<Reading> fillings;
+};
+CachePlan consult(PictureCache& cache, const Video& video, Wanted& wanted);
 
 // Reads the packets, checks them against the table, and keeps those that are needed.
 std::vector<Run> read_runs(const Video& video, const Reading& reading, Counters& counters, const Abandoned& abandoned);

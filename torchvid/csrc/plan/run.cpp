@@ -18,6 +18,14 @@ Target Run::in_colour(Target target, const Colour& colour) const {
   return {&made->second, target.address};
 }
 
+void drop_filling(Run& run) {
+  run.filling = nullptr;
+  std::erase_if(run.packets, [&, stop = run.table->stop_after(run.writes.back().packet)](const RunPacket& packet) {
+    return packet.number >= stop ||
+           (packet.is_droppable && !std::ranges::binary_search(run.writes, packet.number, {}, &Write::packet));
+  });
+}
+
 std::vector<Run> split(Run run, int64_t count) {
   const std::vector<RunPacket>& packets = run.packets;
   std::vector<Run> parts;

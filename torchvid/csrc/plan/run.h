@@ -4,6 +4,7 @@
 #include <map>
 
 #include "plan/lookout.h"
+#include "plan/picture_cache.h"
 #include "plan/views.h"
 
 namespace torchvid {
@@ -37,8 +38,13 @@ struct Run {
   bool keeps_headers = false;  // its packets change none of the setup's
   bool is_suspect = false;     // of damage that NVDEC would not report
   std::shared_ptr<Continuation> continuation = {};
+  std::shared_ptr<Filling> filling = {};                                    // that keeps its pictures
+  std::vector<std::shared_ptr<const KeptPicture>> recalled = {};            // one for each write, in place of packets
   mutable std::map<std::pair<const View*, Colour>, View> other_views = {};  // those that in_colour has made
 };
+
+// Makes the run what it would have been without its filling.
+void drop_filling(Run& run);
 
 // At most `count` runs that end sooner side by side. Each decodes the references and a share of the rest.
 std::vector<Run> split(Run run, int64_t count);

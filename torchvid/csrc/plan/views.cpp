@@ -109,7 +109,7 @@ void set_geometry(View& view, const Table& table, const PictureFormat& picture, 
                   const std::array<int64_t, 3>& strides) {
   // For each chroma location, where the sample lies across and down the pixels that share it.
   constexpr double kChromaSites[][2] = {{0, 0.5}, {0.5, 0.5}, {0, 0}, {0.5, 0}, {0, 1}, {0.5, 1}};
-  const auto& [whole_box, bounds, size, flip, bicubic, border, program] = framing;
+  const auto& [whole_box, bounds, size, flip, bicubic, border, program, lookup] = framing;
   const auto [margins, fill] = border.value_or(Border());
   const auto box = within(margins, framing);
   for (int i = 0; i < 3; ++i) view.fill[i] = fill[i] / 255.0 * view.scale[i] + view.bias[i];
@@ -137,6 +137,19 @@ void set_geometry(View& view, const Table& table, const PictureFormat& picture, 
   }
 }
 
+void set_lookup(View& view, const PictureFormat& picture, const Lookup& lookup) {
+  if (picture.is_rgb)
+    throw Failure{Failure::kUnsuitable,
+                  "a lookup table needs grey or YUV pictures, but these are " + picture.pixel_format};
+  if (lookup.length < int64_t{1} << picture.depth) {
+    throw Failure{Failure::kUnsuitable, "its samples have " + std::to_string(picture.depth) +
+                                            " bits, so a lookup table needs " +
+                                            with_commas(int64_t{1} << picture.depth) + " values, but this one has " +
+                                            with_commas(lookup.length)};
+  }
+  view.output = Output::kLookup, view.lookup = lookup;
+}
+
 }  // namespace
 
 int64_t element_size(Output output) {
@@ -162,6 +175,7 @@ std::vector<View> make_views(const Table& table, const PictureFormat& picture, s
     } else {
       set_geometry(*view, table, picture, framing, strides);
     }
+    if (framing.lookup) set_lookup(*view, picture, *framing.lookup);
     view++->program = program.get();
   }
   return views;

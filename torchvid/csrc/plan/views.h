@@ -22,6 +22,7 @@ struct Framing {
   bool flip = false, bicubic = false;
   std::optional<Border> border;
   std::vector<std::vector<double>> program;  // each step's code and parameters
+  std::optional<Lookup> lookup = {};
 };
 
 // A framing, and how its frames lie in memory.

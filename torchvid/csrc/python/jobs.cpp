@@ -43,13 +43,19 @@ Handle<Counters> make_counters() { return std::make_shared<Counters>(); }
 
 auto read_counters(Handle<Counters> counters) {
   const Counters& c = *counters;
-  const std::map<std::string, int64_t> counts{
-      {"nvdec_pictures", c.nvdec_pictures}, {"cpu_pictures", c.cpu_pictures}, {"bytes_read", c.bytes_read}};
+  const std::map<std::string, int64_t> counts{{"nvdec_pictures", c.nvdec_pictures},
+                                              {"cpu_pictures", c.cpu_pictures},
+                                              {"bytes_read", c.bytes_read},
+                                              {"cached_frames", c.cached_frames}};
   const std::map<std::string, double> seconds{
       {"index_seconds", c.index_seconds}, {"read_seconds", c.read_seconds}, {"cpu_seconds", c.cpu_seconds}};
   const BriefLock lock;
   return std::tuple(counts, seconds, c.fallbacks);
 }
+
+Handle<PictureCache> make_picture_cache(int64_t capacity) { return std::make_shared<PictureCache>(capacity); }
+
+auto cache_usage(Handle<PictureCache> cache) { return std::tuple(cache->held_bytes(), cache->has_met_nameless.load()); }
 
 Handle<Bookmark> make_bookmark() { return std::make_shared<Bookmark>(); }
 
@@ -76,12 +82,12 @@ Handle<HeldJob> reopen(Handle<Video> video, OpeningRules rules, Handle<Counters>
 }
 
 Handle<HeldJob> submit(Handle<Route> route, std::vector<Request> requests, Look look, Object outputs,
-                       Handle<Counters> counters, bool is_hurried, int64_t sharers) {
+                       Handle<Counters> counters, bool is_hurried, int64_t sharers, Handle<PictureCache> cache) {
   const auto job = std::make_shared<Job>(requests.size(), std::move(counters));
   job->route = route.get(), job->is_hurried = is_hurried;
   if (const char* bits = std::getenv("TORCHVID_VECTOR_BITS")) job->max_vector_bits = std::atoi(bits);
   auto held = std::make_shared<HeldJob>(job, std::move(outputs));
-  scheduler().submit(job, requests, look, sharers);
+  scheduler().submit(job, requests, look, sharers, cache.get());
   return held;
 }
 
@@ -160,6 +166,8 @@ PyMethodDef job_functions[] = {method<adopt_ffmpeg, Gil::kHold>("adopt_ffmpeg"),
                                method<refusal, Gil::kHold>("refusal"),
                                method<make_counters, Gil::kHold>("make_counters"),
                                method<read_counters, Gil::kHold>("read_counters"),
+                               method<make_picture_cache, Gil::kHold>("make_picture_cache"),
+                               method<cache_usage, Gil::kHold>("cache_usage"),
                                method<make_bookmark, Gil::kHold>("make_bookmark"),
                                method<holds_decoder, Gil::kHold>("holds_decoder"),
                                method<open, Gil::kHold>("open"),

@@ -30,11 +30,12 @@ TORCHVID_RECORD(Shortfall, lacks_start, lacks_end, is_short, stated_end);
 TORCHVID_RECORD(Probe, claims, first, pixel_aspect, crop, period, is_intra_only, shortfall);
 TORCHVID_RECORD(Setup, first_packet, headers, format, palette, digest);
 TORCHVID_RECORD(Border, margins, fill);
-TORCHVID_RECORD(Framing, box, bounds, size, flip, bicubic, border, program);
+TORCHVID_RECORD(Framing, box, bounds, size, flip, bicubic, border, program, lookup);
+TORCHVID_RECORD(Lookup, address, length, element_size);
 TORCHVID_RECORD(Look, output, mean, deviation, tone_maps, keeps_yuv);
 TORCHVID_RECORD(Layout, shape, strides, frame_strides);
 TORCHVID_RECORD(Slot, frames, framings, address, layout);
-TORCHVID_RECORD(Request, video, slots, min_runs, bookmark, reads_on);
+TORCHVID_RECORD(Request, video, slots, min_runs, bookmark, reads_on, only);
 TORCHVID_RECORD(RouteSettings, gpu, uses_nvdec, cores, helpers);
 
 }  // namespace torchvid

@@ -1,0 +1,29 @@
+// What a core does with a run: decode it, keep its pictures too, or convert those that were kept before.
+#pragma once
+
+#include "ffmpeg/engine.h"
+
+namespace torchvid {
+
+// The converter may hold on to the run's views until it has finished.
+inline void work_on_cpu(Run& run, Converter& converter, Counters& counters, const Abandoned& abandoned) {
+  if (!run.recalled.empty()) {
+    for (size_t i = 0; i < run.writes.size(); ++i) {
+      const Target target = run.in_colour(run.target_of(run.writes[i]), run.recalled[i]->colour);
+      converter.convert(run.recalled[i]->picture, {&target, 1});
+    }
+    counters.cached_frames += run.writes.size();
+    return;
+  }
+  try {
+    decode_on_cpu(run, converter, counters, abandoned);
+    if (run.filling) run.filling->publish();
+  } catch (const Failure& failure) {
+    if (!run.filling || !(failure.is_damage() || failure.kind == Failure::kNotAVideo)) throw;
+    // The frames that are wanted may not depend on the damage.
+    run.filling->condemn(), drop_filling(run);
+    decode_on_cpu(run, converter, counters, abandoned);
+  }
+}
+
+}  // namespace torchvid

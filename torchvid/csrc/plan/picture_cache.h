@@ -1,0 +1,79 @@
+// Decoded pictures, kept in host memory as their decoder gave them, so that any transform can be made from them again.
+// It takes whole groups of pictures until it is full, and then keeps what it has: under shuffling, evicting gains
+// nothing.
+#pragma once
+
+#include <map>
+#include <unordered_map>
+
+#include "index/opening.h"
+#include "kernel/records.h"
+
+namespace torchvid {
+
+struct KeptPicture {
+  Picture picture;
+  Colour colour;
+};
+
+// The pictures that decode from one entry. It never changes once it is in the cache.
+struct KeptGroup {
+  std::unique_ptr<uint8_t[]> memory;
+  std::map<int64_t, KeptPicture> pictures;  // by packet
+};
+
+class Filling;
+
+// Any thread may call it.
+class PictureCache : public std::enable_shared_from_this<PictureCache> {
+ public:
+  explicit PictureCache(int64_t capacity) : capacity_(capacity) {}
+
+  // At most one of the two is set. With neither, the group is to be decoded as if there were no cache.
+  struct Found {
+    std::shared_ptr<const KeptGroup> kept;
+    std::shared_ptr<Filling> filling;
+  };
+  Found find(const Video& video, int64_t entry);
+
+  // With what has been set aside for the groups that are being decoded.
+  int64_t held_bytes() const;
+
+  // Whether it was asked for a source in which no change would show, and which it therefore cannot keep.
+  std::atomic<bool> has_met_nameless = false;
+
+ private:
+  friend class Filling;
+
+  const int64_t capacity_;
+  // Under BriefLock. A group is null while it is being decoded, and for good if it is damaged.
+  std::unordered_map<std::string, std::shared_ptr<const KeptGroup>> groups_;
+  int64_t held_bytes_ = 0;
+};
+
+// The room that has been set aside for one group. It is given back unless the group is published.
+class Filling {
+ public:
+  Filling(std::shared_ptr<PictureCache> cache, std::string key, Numbers packets, int64_t pixel_bytes, int64_t charge);
+  ~Filling();
+
+  // Copies the picture, if it is one of the group's.
+  void keep(int64_t packet, const Picture& picture, const Colour& colour);
+  // Once the whole run has decoded without damage.
+  void publish();
+  // So that nobody tries again.
+  void condemn() { is_condemned_ = true; }
+
+  const Numbers packets;  // those that show the group's frames, in ascending order
+
+ private:
+  const std::shared_ptr<PictureCache> cache_;
+  const std::string key_;
+  const int64_t pixel_bytes_;
+  int64_t charge_;
+  std::shared_ptr<KeptGroup> group_ = std::make_shared<KeptGroup>();
+  int64_t used_ = 0;
+  bool is_condemned_ = false;
+};
+
+}  // namespace torchvid
