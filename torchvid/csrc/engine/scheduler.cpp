@@ -126,7 +126,9 @@ void Scheduler::submit(const std::shared_ptr<Job>& job, std::span<const Request>
       }
       std::shared_ptr<Continuation> onward;
       if (request.bookmark) {
-        onward = request.bookmark->follow(video.table, wanted.frames, wanted.writes.size(), request.reads_on);
+        // Whoever cuts a stream into stretches has already chosen to carry on, however many frames they have.
+        const int64_t count = request.only ? 0 : wanted.writes.size();
+        onward = request.bookmark->follow(video.table, wanted.frames, count, request.reads_on);
       }
       // A decoder that carries on outlasts whatever keeps the cores busy now.
       std::ranges::for_each(lay_out(video, wanted, onward ? all_cores : cores, request.min_runs, onward), queue);
