@@ -67,6 +67,7 @@ def _warm_up(batches: Batches, job: Job) -> list[Sample]:
         for request in job.workload.requests(job.videos, job.workload.shortest_run(job.device))
     ]
     checked = set(range(min(4, len(job.videos) + 1))) | {*{r.shape: n for n, r in enumerate(requests)}.values()}
+    requests = [replace(r, seed=None) if n in checked else r for n, r in enumerate(requests)]  # PyAV cannot augment
     with _on_unopened_files(requests, job) as fresh:
         numbered = enumerate(zip(requests, itertools.chain.from_iterable(batches(fresh)), strict=True))
         return [Sample(r.path, r.indices, r.box, shrink(_levels(clip))) for n, (r, clip) in numbered if n in checked]

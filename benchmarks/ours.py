@@ -17,13 +17,14 @@ from torch.utils.data import DataLoader, IterableDataset
 import torchvid as tv
 from benchmarks.videos import CORES, describe
 from benchmarks.workers import Batches, frame_reader, in_threads, normalized
-from benchmarks.workloads import MEAN, SIZE, STD, Box, Bucketed, Job, Request, Workload
+from benchmarks.workloads import MEAN, RECIPES, SIZE, STD, Box, Bucketed, Job, Request, Workload
 from torchvid.samplers import RandomIndexClips
 from torchvid.transforms import RandomResizedCrop, Transform
 from torchvid.transforms.framing import Canvas
 
 PICTURES: Counter[str] = Counter()
 """The pictures that this process's finished loaders have decoded, by engine."""
+_AUGMENTATION = RECIPES["both"](tv.transforms)
 
 
 @dataclass(frozen=True)
@@ -81,7 +82,7 @@ def video_decoder(job: Job) -> AbstractContextManager[Batches]:
     """``tv.VideoDecoder`` in threads, as a program written for TorchCodec would have it."""
 
     def open_decoder(request: Request) -> tv.VideoDecoder:
-        return tv.VideoDecoder(request.path, device=job.device, transforms=[_ResizedCrop(request.box, request.size)])
+        return tv.VideoDecoder(request.path, device=job.device, transforms=_transforms(request))
 
     frames_of = frame_reader(open_decoder, job)
     return in_threads(lambda request: normalized(frames_of(request)), job)
@@ -143,7 +144,11 @@ def _videos(batches: Iterable[Any], workload: Workload, requests: Sequence[Reque
 def _row(row: dict[str, Request]) -> dict[str, Any]:
     request = row["request"]
     clip = tv.Clip(request.path, times=request.times) if request.times else tv.Clip(request.path, request.indices)
-    return {"video": clip.with_transforms([_ResizedCrop(request.box, request.size)], seed=())}
+    return {"video": clip.with_transforms(_transforms(request), seed=() if request.seed is None else (request.seed,))}
+
+
+def _transforms(request: Request) -> list[Transform]:
+    return [_ResizedCrop(request.box, request.size), *([] if request.seed is None else _AUGMENTATION)]
 
 
 def _output(device: str) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 import ctypes
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ from torch.utils.dlpack import from_dlpack
 
 from benchmarks.videos import Video
 from benchmarks.workers import Batches, PerThread, frame_reader, in_processes, in_threads, normalized, resize
-from benchmarks.workloads import Job, Request
+from benchmarks.workloads import RECIPES, Job, Request
 
 _NVDEC_CACHE_CAPACITY = 256
 """Enough that TorchCodec, which reuses a decoder only at the same size, never has to make one twice."""
@@ -32,7 +33,7 @@ def torchcodec(job: Job, decoder_transforms: bool = False) -> AbstractContextMan
 
     def read(request: Request) -> torch.Tensor:
         frames = frames_of(request)
-        return frames if decoder_transforms else normalized(resize(request.box.crop(frames), request.size))
+        return _finished(frames if decoder_transforms else resize(request.box.crop(frames), request.size), request)
 
     if job.device == "cpu":
         return in_processes(read, job)
@@ -51,7 +52,7 @@ def pynvvideocodec(job: Job) -> AbstractContextManager[Batches]:
         elif not job.workload.cameras:
             kept.decoders[key].reconfigure_decoder(str(request.path))
         frames = stacked(kept.decoders[key].get_batch_frames_by_index(request.indices))
-        return normalized(resize(request.box.crop(frames), request.size))
+        return _finished(resize(request.box.crop(frames), request.size), request)
 
     return in_threads(read, job)
 
@@ -80,6 +81,18 @@ def stacked(frames: Sequence[Any]) -> torch.Tensor:
     """PyNvVideoCodec's planar frames, which its decoder owns, as a ``[T, 3, H, W]`` tensor."""
     planes = torch.stack([from_dlpack(frame) for frame in frames])
     return planes.view(len(frames), 3, -1, planes.shape[-1])
+
+
+def _finished(frames: torch.Tensor, request: Request) -> torch.Tensor:
+    """Resized frames, after torchvision's transforms if the request has any."""
+    return normalized(frames if request.seed is None else _augmentation()(frames.byte()))
+
+
+@cache
+def _augmentation() -> Any:
+    from torchvision.transforms import v2
+
+    return v2.Compose(RECIPES["both"](v2))
 
 
 def _filters(request: Request, crop: bool) -> list[Any]:

@@ -4,7 +4,7 @@ import bisect
 import itertools
 import math
 import random
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -22,6 +22,14 @@ MEAN = (0.45, 0.45, 0.45)
 STD = (0.225, 0.225, 0.225)
 GPU_THREADS = 16
 """A little over two per NVDEC engine of an H100, which is where the peers are fastest."""
+RECIPES: dict[str, Callable[[Any], list[Any]]] = {
+    "randaugment": lambda module: [module.RandAugment(4, 7), module.RandomErasing(0.25)],
+    "jitter": lambda module: [module.ColorJitter(0.4, 0.4, 0.4, 0.1), module.RandomErasing(0.25)],
+    "both": lambda module: [module.RandAugment(4, 7), *RECIPES["jitter"](module)],
+    "blur": lambda module: [module.GaussianBlur(23)],
+    "timm": lambda module: [module.RandAugment.from_timm("rand-m7-n4-mstd0.5-inc1"), module.RandomErasing(0.25)],
+}
+"""Pixel transforms, from ``torchvid.transforms`` or, but for the last, from ``torchvision.transforms.v2``."""
 
 
 class Box(NamedTuple):
@@ -50,6 +58,8 @@ class Request:
     step: int = 0
     """With ``row``, where buckets put the clip: its batch, and its position in the dataset."""
     row: int = 0
+    seed: int | None = None
+    """For the draws of the recipe ``both``, if the clip is to go through it."""
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -73,6 +83,7 @@ class Workload:
     """The files are one recording: they stay open, and are read whole-frame at the same timestamps."""
     training: bool = False
     prepared: bool = False
+    augmented: bool = False
 
     @property
     def batch_size(self) -> int:
@@ -111,7 +122,8 @@ class Workload:
             start = round(fraction * (last - self.stride * (self.num_frames - 1)))
             indices = [start + self.stride * i for i in range(self.num_frames)]
         if not self.cameras:
-            return Request(video.path, indices, _random_resized_box(video, random.Random(number)))
+            box = _random_resized_box(video, random.Random(number))
+            return Request(video.path, indices, box, seed=number if self.augmented else None)
         # Just after a frame's start, the nearest frame and the frame on screen are the same.
         times = [video.times[i] + (video.times[1] - video.times[0]) / 4 for i in indices]
         return Request(video.path, indices, Box(0, 0, video.height, video.width), times)
@@ -206,6 +218,7 @@ _LENGTHS = (300, 60, 150, 24, 80)
 
 CLIPS = {
     "clips-256p": Workload(KINETICS),
+    "augmented": Workload(KINETICS, augmented=True),
     "clips-mixed": Workload([_mixed(number) for number in range(24)]),
     "buckets": Bucketed(
         [replace(_mixed(number), frames=_LENGTHS[number % 5]) for number in range(24)],

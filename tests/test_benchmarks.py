@@ -138,6 +138,20 @@ def test_peers_are_asked_for_the_batches_that_bucket_clips_makes(host, work):
     assert max(error for _, error in errors) < 4
 
 
+def test_the_augmented_workload_asks_for_the_same_clips_and_changes_them(work):
+    videos = make([TINY], None, work)
+    plain, augmented = (CLIPS[name].requests(videos, 2) for name in ("clips-256p", "augmented"))
+    assert [replace(request, seed=None) for request in augmented] == plain
+    with ours.loader(Job(CLIPS["augmented"], videos, "cpu", work)) as batches:
+        (before,), (after,) = batches(plain), batches(augmented)
+    assert not any(map(torch.equal, before, after))
+
+
+def test_augmenting(run):
+    (row,) = run("benchmarks.augmenting", "--recipes", "timm", "--batch-size", "2", "--batches", "1")
+    assert row["workload"] == "augmenting timm" and "cpu_ms/clip" in row
+
+
 def test_overhead(run):
     (row,) = run("benchmarks.overhead", "--clips", "32")
     assert row["calls/clip"] > 1

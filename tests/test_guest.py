@@ -73,6 +73,21 @@ for batch in pipe:
     assert frame_numbers(batch["video"]) == batch["video_indices"].tolist()
 """
 
+AUGMENTING = """
+# The frames grow, so the programs' working memory has to as well.
+rows = [tv.Clip(paths[0], [n], transforms=[tv.transforms.Resize(64 * n)]) for n in range(1, 13)]
+solarized = [clip.with_transforms([tv.transforms.RandomSolarize(0, p=1)], ()) for clip in rows]
+expected = [255 - tv.decode([clip], device="cuda")["video"] for clip in rows]
+ones = torch.ones(4, device="cuda")
+for batch, frames in zip(tv.videos(solarized).batch(1).decode_clips(device="cuda", prefetch=3), expected, strict=True):
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        twos = ones + ones
+        time.sleep(0.04)
+    graph.replay()
+    assert twos.tolist() == 4 * [2] and torch.equal(batch["video"], frames)
+"""
+
 COMPILING = """
 from torch._dynamo.utils import counters
 step = torch.compile(lambda frames: (frames * 2).sum(), mode="reduce-overhead", dynamic=True)
@@ -135,6 +150,10 @@ def test_a_graph_can_be_captured_at_every_step_while_new_kinds_of_video_turn_up(
 
 def test_a_graph_can_be_captured_while_the_gpu_finds_thumbnails_for_a_cpu_batch(python):
     python(SEARCHING)
+
+
+def test_a_graph_can_be_captured_while_pixel_transforms_run(python):
+    python(AUGMENTING)
 
 
 def test_torch_compile_can_capture_at_every_step(python):

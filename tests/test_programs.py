@@ -302,6 +302,17 @@ def test_a_decoder_that_carries_on_runs_the_program_on_each_frame(h264, device):
 
 
 @pytest.mark.gpu
+@pytest.mark.filterwarnings("ignore:.*Profiler clears events")
+@pytest.mark.parametrize(("steps", "launches"), [([], 0), (LONG_PROGRAM, 1)])
+def test_the_programs_of_a_batch_take_one_launch(h264, steps, launches):
+    clips = [clip_of(h264, steps[n % 3 :], [n, 39 - n]) for n in range(20)]
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profiler:
+        tv.decode(clips, device="cuda")
+    names = [event.name for event in profiler.events()]
+    assert any("convert" in name for name in names) and sum("run_programs" in name for name in names) == launches
+
+
+@pytest.mark.gpu
 def test_working_memory_grows_and_can_be_freed(video, frames):
     for side in 16, 2100, 16:
         plain, inverted = (clip_of(video, steps, [1] * 10, [Resize((side, side))]) for steps in ([], [(op.INVERT,)]))
