@@ -171,7 +171,10 @@ class PretendGpu : public Gpu {
       require(onward->on_nvdec || onward->next_packet == onward->entry, "a new session starts at an entry");
       own.continuation = std::static_pointer_cast<Continuation>(std::exchange(onward->on_nvdec, nullptr));
       if (own.continuation) tally("carried on on the GPU");
-      if (!own.continuation) own.continuation.reset(new Continuation{onward->entry, onward->entry});
+      if (!own.continuation) {
+        own.continuation.reset(
+            new Continuation{onward->entry, onward->entry, {}, Lookout(run.table->stream, run.setup->headers, true)});
+      }
     }
     Counters counters;
     HostConverter converter(kWidestVectors);
