@@ -8,7 +8,6 @@ from functools import partial
 from typing import Any
 
 import torch
-from torch.autograd import DeviceType
 from torch.profiler import ProfilerActivity, profile
 
 import torchvid as tv
@@ -32,7 +31,9 @@ def main() -> None:
     # Small pictures, so that decoding adds little noise. The transforms see only the resized frames.
     (video,) = make([TINY], options.footage, options.work)
     measure = _on_gpu if options.device == "cuda" else partial(_on_cpu, clips=options.batch_size)
-    output = {"dtype": torch.bfloat16, "mean": MEAN, "std": STD} if options.device == "cuda" else {"num_threads": 1}
+    output: dict[str, Any] = {"num_threads": 1}
+    if options.device == "cuda":
+        output = {"dtype": torch.bfloat16, "mean": MEAN, "std": STD}
 
     def decoding(transforms: list[Any], batch: int, **settings: Any) -> Callable[[], torch.Tensor]:
         chain = [tv.transforms.Resize((SIZE, SIZE)), *transforms]
@@ -88,7 +89,7 @@ def _on_gpu(work: Callable[[], object]) -> Figures:
     with profile(activities=[ProfilerActivity.CUDA]) as profiler:
         work()
         torch.cuda.synchronize()
-    events = [event for event in profiler.events() or [] if event.device_type == DeviceType.CUDA]
+    events = [event for event in profiler.events() or [] if event.device_type.name == "CUDA"]
     busy = sum(event.device_time for event in events)
     return {"elapsed_ms/batch": 1000 * elapsed, "gpu_ms/batch": busy / 1000, "launches/batch": float(len(events))}
 
