@@ -151,7 +151,7 @@ class Bucketed(Workload):
         for step, batch in enumerate(self.pipe(rows)):
             for row in (row for row in batch if row.ticket.valid):
                 video, timeline = videos[row.ticket.row % len(videos)], timelines[row.ticket.row % len(videos)]
-                (indices,), _, ((framing,),), _ = resolve(row["video"], "", timeline, video.height, video.width, 1)
+                (indices,), _, ((framing,),), *_ = resolve(row["video"], "", timeline, video.height, video.width, 1)
                 box = Box(*map(round, framing.box))
                 requests.append(Request(video.path, indices.tolist(), box, None, framing.size, step, row.ticket.row))
         return requests

@@ -148,7 +148,7 @@ def test_what_the_video_cannot_give_is_an_error_that_names_it(fields, error, mes
         ({"indices": [True]}, TypeError, "integers"),
         ({"indices": [2**70]}, TypeError, "integers"),
         ({"indices": []}, ValueError, "not be empty"),
-        ({"indices": 3}, ValueError, "must have shape"),
+        ({"indices": [[[3]]]}, ValueError, "must have shape"),
         ({"indices": [[0], [0, 1]]}, ValueError, "same length"),
         ({"indices": range(10**12)}, ValueError, "over the limit"),
         ({"indices": [range(10**6)] * 10**3}, ValueError, "over the limit"),

@@ -22,7 +22,7 @@ class Strip(NamedTuple):
 
     title: str
     frames: Sequence[Tensor] | Tensor
-    """Each is ``[3, H, W]`` or ``[H, W, 3]``, and all have one shape."""
+    """Each is ``[C, H, W]`` or ``[H, W, C]``, with 3 channels or 1, and all have one shape."""
     captions: Sequence[str]
 
 
@@ -63,14 +63,16 @@ def _as_bytes(frames: Sequence[Tensor] | Tensor) -> Sequence[Tensor]:
     """Floats count from 0 to 1. Normalised ones, which reach beyond, are stretched so that all of them show."""
     if not len(frames) or frames[0].dtype is torch.uint8:
         return list(frames)
-    low = min(0.0, *(float(frame.detach().min()) for frame in frames))
-    high = max(1.0, *(float(frame.detach().max()) for frame in frames))
+    low = min(0.0, *(float(frame.detach().float().min()) for frame in frames))
+    high = max(1.0, *(float(frame.detach().float().max()) for frame in frames))
     return [((frame.detach().float() - low) * (255 / (high - low))).round().to(torch.uint8) for frame in frames]
 
 
 def _tile(frame: Tensor) -> "Image":
     from PIL import Image
 
+    if 3 not in (frame.shape[0], frame.shape[-1]) and 1 in (frame.shape[0], frame.shape[-1]):
+        frame = frame.squeeze(0 if frame.shape[0] == 1 else -1).expand(3, -1, -1)
     if 3 not in (frame.shape[0], frame.shape[-1]):
         raise ValueError(f"a frame to draw must be [3, H, W] or [H, W, 3], got {list(frame.shape)}")
     tile = Image.fromarray((frame.permute(1, 2, 0) if frame.shape[0] == 3 else frame).cpu().numpy())

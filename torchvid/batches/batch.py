@@ -190,7 +190,8 @@ class BatchJob:
         outs = {} if out is None else dict(out) if isinstance(out, Mapping) else {keys[0]: out}
         if outs and (options.ragged or set(outs) != set(keys)):
             raise ValueError(f"out must be a tensor, or a dict of one for each of {keys}, and ragged must be False")
-        outs = {key: check_out(tensor, options.look.dtype, options.device) for key, tensor in outs.items()}
+        dtypes = {key: (self._rows[0][key].lookup or options.look).dtype for key in outs}
+        outs = {key: check_out(tensor, dtypes[key], options.device) for key, tensor in outs.items()}
         if outs:
             self._route.device.claim()
         lenders = {key: None if spares is None else spares[key] for key in keys}
@@ -252,7 +253,8 @@ class BatchJob:
         runs = self._min_runs(self._groups)
         requests: list[Request] = [(*each, count, None, False, None) for each, count in zip(filled, runs, strict=True)]
         sources = [group[0][3].source for group in self._groups]
-        outputs, look = [field.tensors.copy() for field in self._fields], self._options.look
+        tables = {member[3].lookup for group in self._groups for member in group}
+        outputs, look = ([field.tensors.copy() for field in self._fields], tables), self._options.look
         pace = self._hurry, self._sharers
         self._watch(self._route.submit(requests, sources, look, outputs, self._stats, *pace, self._options.cache))
 

@@ -14,6 +14,7 @@ from numpy.random.bit_generator import ISeedSequence
 from numpy.typing import DTypeLike, NDArray
 
 from torchvid.arguments import real
+from torchvid.batches.lookups import Lookup, check_alignment
 from torchvid.errors import SamplingError, VideoLimitError, shown_location
 from torchvid.samplers import (
     RandomIndexClips,
@@ -33,6 +34,8 @@ Seed = tuple[int, ...]
 
 _OWN_TRANSFORMS = -1  # added to a clip's seed, so that they draw apart from its sampler
 
+_FEW_TIMES = 16
+
 # What these choose needs no checking.
 _OWN_SAMPLERS = {RandomIndexClips, RandomTimeClips, RegularIndexClips, RegularTimeClips, UniformFrames}
 
@@ -45,9 +48,13 @@ class Clip:
     from its end if negative. ``times`` count from ``start`` and take the nearest frame; one outside the window is
     clamped and marked as padding, and any other that misses its frame by more than ``tolerance`` seconds is an error.
     Both take a sequence, array or tensor, and are kept as tuples. With two dimensions, each row is a view.
+    A bare number gives a frame with no time axis.
 
     ``sampler`` and ``transforms`` are this clip's own choices; the transforms come before those of any stage. In a
     pipeline they draw from the row's ticket, and otherwise from torch's generator.
+
+    ``lookup`` is a 1-D table, for depth and masks. The frames then have one channel and the table's dtype, and each
+    pixel is the entry for the nearest stored luma code. Colour, ``mean`` and pixel transforms do not apply.
     """
 
     source: Any
@@ -59,6 +66,9 @@ class Clip:
     _: KW_ONLY
     sampler: Sampler | None = None
     transforms: Any = ()
+    lookup: Any = None
+    is_squeezed: bool = False
+    """The pixels of a list of one frame have no time axis, while the facts beside them keep theirs, as in LeRobot."""
     seed: Seed | None = None
     """The entropy of ``sampler`` and ``transforms``. None until a stage or the batch supplies it."""
     stages: tuple[tuple[Seed, tuple[Transform, ...], int | None], ...] = ()
@@ -67,9 +77,9 @@ class Clip:
     def __post_init__(self) -> None:
         fields = self.__dict__
         if self.indices is not None:
-            fields["indices"] = _as_tuples(_frame_array("indices", self.indices, np.int64))
+            fields["indices"] = _as_choice("indices", self.indices, np.int64)
         if self.times is not None:
-            fields["times"] = _as_tuples(_frame_array("times", self.times, np.float64))
+            fields["times"] = _as_choice("times", self.times, np.float64)
         for name in ("start", "end", "tolerance"):
             if fields[name] is not None:
                 fields[name] = real(name, fields[name])
@@ -77,6 +87,8 @@ class Clip:
             check_sampler(self.sampler, "Clip")
         if self.transforms != ():
             fields["transforms"] = chain_of(self.transforms)
+        if self.lookup is not None:
+            fields["lookup"] = Lookup.of(self.lookup)
         if self.tolerance is not None and (self.times is None or self.tolerance < 0):
             raise ValueError(f"tolerance goes with times and must be 0 or more seconds, got {self!r}")
         if (self.indices is not None) + (self.times is not None) + (self.sampler is not None) > 1:
@@ -87,7 +99,7 @@ class Clip:
         source = shown_location(os.fsdecode(self.source)) if isinstance(self.source, str | os.PathLike) else self.source
         parts = [f"<{len(source)} bytes>" if is_encoded else repr(source)]
         for name, value in vars(self).items():
-            if name != "source" and value not in (None, ()):
+            if name != "source" and value not in (None, ()) and value is not False:
                 parts.append(f"{name}={reprlib.repr(value) if name in ('indices', 'times') else repr(value)}")
         return f"Clip({', '.join(parts)})"
 
@@ -97,6 +109,10 @@ class Clip:
         if is_free and ("start" in row or "end" in row):
             return replace(self, start=row.get("start"), end=row.get("end"))
         return self
+
+    def at(self, source: Any, times: float | tuple[float, ...], start: float, end: float) -> "Clip":
+        """A clip like this one of other frames. The values are not checked, which saves most of a new clip's cost."""
+        return self._with(source=source, times=times, start=start, end=end)
 
     def with_seed(self, seed: Seed) -> "Clip":
         """This clip with the entropy of its own choices."""
@@ -151,6 +167,11 @@ class Resolved(NamedTuple):
     """For each clip, its crops."""
     has_views: bool
     """Whether the output has a view axis, of C x crops entries, clip by clip."""
+    lookup: Lookup | None = None
+    has_time: bool = True
+    """Whether the pixels have a time axis."""
+    is_bare: bool = False
+    """Whether the frame was a bare number, so that the facts have no time axis either."""
 
 
 def resolve(clip: Clip, name: str, timeline: Timeline, height: int, width: int, pixel_aspect: float) -> Resolved:
@@ -172,6 +193,8 @@ def resolve(clip: Clip, name: str, timeline: Timeline, height: int, width: int, 
             if num_views is not None:
                 check_count(len(canvases) * num_views * num_frames)
                 canvases, has_views = [copy.copy(canvas) for canvas in canvases for _ in range(num_views)], True
+            if clip.lookup is not None:
+                check_alignment(chain)
             rng = _generator(seed)
             for canvas in canvases:
                 for transform in chain:
@@ -181,7 +204,9 @@ def resolve(clip: Clip, name: str, timeline: Timeline, height: int, width: int, 
             framings = _by_clip(framings, num_clips, name)
     except (SamplingError, VideoLimitError) as error:
         raise type(error)(name, error.cause or error.source) from None
-    return Resolved(indices, is_pad, framings, has_views or len(framings[0]) > 1)
+    is_bare = type(clip.times) is float or type(clip.indices) is int
+    has_time = not (is_bare or (clip.is_squeezed and num_frames == 1))
+    return Resolved(indices, is_pad, framings, has_views or len(framings[0]) > 1, clip.lookup, has_time, is_bare)
 
 
 def _by_clip(of_views: list[list[Framing]], num_clips: int, name: str) -> list[list[Framing]]:
@@ -198,6 +223,8 @@ def _by_clip(of_views: list[list[Framing]], num_clips: int, name: str) -> list[l
 
 
 def _select(clip: Clip, timeline: Timeline) -> Selection:
+    if clip.tolerance is not None and (selection := _on_their_frames(clip, clip.tolerance, timeline)):
+        return selection
     first, window = 0, timeline
     if clip.start is not None or clip.end is not None:
         if not (frames := timeline.window(clip.start, clip.end)):
@@ -211,7 +238,7 @@ def _select(clip: Clip, timeline: Timeline) -> Selection:
     elif clip.times is not None:
         selection = _at_times(clip, timeline, window)
     elif clip.indices is not None:
-        selection = _at_indices(np.array(clip.indices, np.int64), len(window))
+        selection = _at_indices(np.array(clip.indices, np.int64, ndmin=1), len(window))
     else:
         selection = Selection(np.arange(len(window)), np.zeros(len(window), np.bool_))
     return Selection(selection.indices + first, selection.is_pad) if first else selection
@@ -238,10 +265,32 @@ def _at_indices(indices: NDArray[np.int64], length: int) -> Selection:
     return Selection(indices % length, np.zeros(indices.shape, np.bool_))
 
 
+def _on_their_frames(clip: Clip, tolerance: float, timeline: Timeline) -> Selection | None:
+    """``_at_times`` for a few times that each have just one frame within ``tolerance``, well inside the window.
+
+    That is nearly every clip of a robot dataset, and takes a tenth of the time without arrays. None for any other.
+    """
+    times = clip.times if type(clip.times) is tuple else (clip.times,)
+    if len(times) > _FEW_TIMES or type(times[0]) is not float:
+        return None
+    pts, begin, start = timeline.pts, timeline.begin, clip.start or 0.0
+    end = timeline.end - begin if clip.end is None else min(clip.end, timeline.end - begin)
+    latest, indices = end - timeline.slack(end), []
+    for time in times:
+        target = begin + (offset := start + time)
+        index = int(pts.searchsorted(target - tolerance))
+        near = pts[index : index + 2].tolist()
+        is_alone = near and near[0] <= target + tolerance and (len(near) == 1 or near[1] > target + 3 * tolerance)
+        if not (is_alone and time >= 0 and 0 <= offset < latest and start <= near[0] - begin < latest):
+            return None
+        indices.append(index)
+    return Selection(np.array(indices, np.int64), np.zeros(len(indices), np.bool_))
+
+
 def _at_times(clip: Clip, timeline: Timeline, window: Timeline) -> Selection:
     start = clip.start or 0.0
     end = timeline.duration if clip.end is None else min(clip.end, timeline.duration)
-    times = np.array(clip.times, np.float64)
+    times = np.array(clip.times, np.float64, ndmin=1)
     offsets = start + times
     slack = timeline.slack(end)
     is_early, is_late = offsets < max(start, 0.0) - slack, offsets >= end - slack
@@ -286,7 +335,11 @@ def _to_numpy(name: str, values: Any) -> NDArray[Any]:
         raise ValueError(f"every view of {name} must have the same length, got {reprlib.repr(values)}") from None
 
 
-def _as_tuples(array: NDArray[Any]) -> tuple[Any, ...]:
+def _as_choice(name: str, values: Any, dtype: DTypeLike) -> Any:
+    """Indices or times as one of Python's numbers, a tuple of them, or a tuple of such tuples."""
+    if isinstance(values, int | float) or getattr(values, "ndim", None) == 0:
+        return _frame_array(name, _to_numpy(name, values).reshape(1), dtype).item()
+    array = _frame_array(name, values, dtype)
     return tuple(map(tuple, array.tolist()) if array.ndim == 2 else array.tolist())
 
 

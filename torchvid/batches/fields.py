@@ -50,14 +50,16 @@ class ClipField:
 
     def place(self, position: int, name: str, clip: Resolved, timeline: Timeline) -> Slot:
         """The slot that a row's clip is to fill."""
-        indices, _, crops_of_clips, has_views = clip
+        indices, _, crops_of_clips, has_views, lookup, has_time, _ = clip
         framings = [framing for crops in crops_of_clips for framing in crops] if has_views else crops_of_clips[0]
-        form = indices.shape, framings[0].size, has_views and len(framings)
+        form = indices.shape, framings[0].size, has_views and len(framings), lookup, has_time
         if form != self._form or self._options.ragged:
-            self._find_memory(position, name, self._shape_of(clip))
+            self._find_memory(position, name, clip)
             self._form = form
         self._facts[position], self._example = _facts(clip, framings, timeline.pts[indices]), clip
         self._timelines[position] = timeline
+        if lookup is not None:
+            framings = [lookup.applied(framing, self._device) for framing in framings]
         return indices, framings, self._address + position * self._row_bytes, self._layout
 
     def mask(self, position: int, clip: Clip) -> None:
@@ -66,9 +68,10 @@ class ClipField:
         known = _typical(clip) if ragged or self._example is None else self._example
         blank = Framing((0, 0, 0, 0), (0, 0, 0, 0), known.framings[0][0].size, False, False)
         zeros = np.zeros_like(known.indices)
-        masked = Resolved(zeros, zeros == 0, [[blank] * len(crops) for crops in known.framings], known.has_views)
+        blanks = [[blank] * len(crops) for crops in known.framings]
+        masked = known._replace(indices=zeros, is_pad=zeros == 0, framings=blanks)
         if not self._is_callers:
-            self._find_memory(position, "a masked row", self._shape_of(masked))
+            self._find_memory(position, "a masked row", masked)
         framings = [framing for crops in masked.framings for framing in crops]
         self._facts[position], self._example = _facts(masked, framings, zeros.astype(np.float64)), masked
         self._timelines[position] = None
@@ -88,34 +91,41 @@ class ClipField:
             fields[f"{self.key}_{name}"] = torch.from_numpy(array)
         return fields
 
-    def _shape_of(self, clip: Resolved) -> tuple[int, ...]:
+    def _shape_of(self, clip: Resolved, axes: str) -> tuple[int, ...]:
         clips, frames = clip.indices.shape
         height, width = clip.framings[0][0].size
-        sides = {"T": frames, "C": 3, "H": height, "W": width}
-        shape = tuple(map(sides.__getitem__, self._options.layout))
+        sides = {"T": frames, "C": 3 if clip.lookup is None else 1, "H": height, "W": width}
+        shape = tuple(map(sides.__getitem__, axes))
         return (clips * len(clip.framings[0]), *shape) if clip.has_views else shape
 
-    def _find_memory(self, position: int, name: str, shape: tuple[int, ...]) -> None:
+    def _find_memory(self, position: int, name: str, clip: Resolved) -> None:
+        axes = self._options.layout if clip.has_time else self._options.layout.replace("T", "")
+        shape, dtype = self._shape_of(clip, axes), (clip.lookup or self._options.look).dtype
         if self._options.ragged:
-            tensor = self.tensors[position] = self._allocate(name, shape)
+            tensor = self.tensors[position] = self._allocate(name, shape, dtype)
             row_stride, strides = 0, tensor.stride()
         else:
-            tensor = self._shared_tensor(name, shape)
+            tensor = self._shared_tensor(name, shape, dtype)
             row_stride, strides = tensor.stride(0), tensor.stride()[1:]
         self._address, self._row_bytes = tensor.data_ptr(), row_stride * tensor.itemsize
-        self._layout = layout_of(shape, strides, self._options.layout)
+        self._layout = layout_of(shape, strides, axes)
 
-    def _allocate(self, name: str, shape: tuple[int, ...]) -> torch.Tensor:
-        check_output_size(name, shape, self._options.look.dtype)
-        return self._device.allocate(shape, self._options.look.dtype, self._spares)
+    def _allocate(self, name: str, shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
+        check_output_size(name, shape, dtype)
+        return self._device.allocate(shape, dtype, self._spares)
 
-    def _shared_tensor(self, name: str, shape: tuple[int, ...]) -> torch.Tensor:
+    def _shared_tensor(self, name: str, shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
         tensor: torch.Tensor | None = self.tensors[0]
         whole = (len(self._facts), *shape)
         # A lone row is placed again if its frame table was corrected, perhaps with another number of frames.
         if tensor is None or (whole[0] == 1 and tensor.shape != whole and not self._is_callers):
-            tensor = self.tensors[0] = self._allocate(name, whole)
+            tensor = self.tensors[0] = self._allocate(name, whole, dtype)
             self._first_name = name
+        if tensor.dtype != dtype:
+            raise ValueError(
+                f"the clips of a batch must have one dtype, but {name} gives {dtype} and the first gives "
+                f"{tensor.dtype}. Give them lookup tables of one dtype, or pass ragged=True for a list of clips."
+            )
         if self._is_callers:
             check_out_shape(tensor, whole)
         elif tensor.shape != whole:
@@ -129,9 +139,12 @@ class ClipField:
 
 def _facts(clip: Resolved, framings: list[Framing], pts: NDArray[np.float64]) -> tuple[Any, ...]:
     """In the order of FACTS, with a view axis if the pixels have one."""
+    indices, is_pad = clip.indices, clip.is_pad
+    if clip.is_bare:
+        pts, indices, is_pad = pts[0], indices[0], is_pad[0]
     if not clip.has_views:
-        return pts[0], clip.indices[0], clip.is_pad[0], framings[0].box, framings[0].flip
-    per_frame = (values.repeat(len(clip.framings[0]), axis=0) for values in (pts, clip.indices, clip.is_pad))
+        return pts[0], indices[0], is_pad[0], framings[0].box, framings[0].flip
+    per_frame = (values.repeat(len(clip.framings[0]), axis=0) for values in (pts, indices, is_pad))
     return *per_frame, np.array([each.box for each in framings]), np.array([each.flip for each in framings])
 
 
@@ -143,10 +156,15 @@ def _source_facts(timelines: list[Timeline | None]) -> tuple[NDArray[Any], ...]:
 
 
 def _typical(clip: Clip) -> Resolved:
-    chosen = clip.indices or clip.times
+    chosen = clip.times if clip.indices is None else clip.indices
     indices = None if chosen is None else np.zeros(np.shape(chosen), np.int64)
     typical = replace(clip, indices=indices, times=None, start=None, end=None, tolerance=None)
     try:
         return resolve(typical, "", _TYPICAL_TIMELINE, *_TYPICAL_SHAPE)
     except VideoError:
-        return resolve(Clip(clip.source, [0]), "", _TYPICAL_TIMELINE, *_TYPICAL_SHAPE)
+        return resolve(
+            replace(typical, indices=0 if np.isscalar(chosen) else [0], sampler=None, transforms=(), stages=()),
+            "",
+            _TYPICAL_TIMELINE,
+            *_TYPICAL_SHAPE,
+        )

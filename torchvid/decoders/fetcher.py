@@ -5,6 +5,7 @@ import os
 import numpy as np
 import torch
 
+from torchvid.batches.lookups import Lookup
 from torchvid.batches.options import DecodeOptions
 from torchvid.batches.outputs import check_out, check_out_shape, check_output_size
 from torchvid.engine import Indices, Job, Route, Slot, Spares, Stats, Video, layout_of
@@ -15,10 +16,18 @@ from torchvid.transforms import Framing
 class Fetcher:
     """One request at a time: ``finish`` or drop each before starting the next."""
 
-    def __init__(self, video: Video, options: DecodeOptions, framing: Framing, stats: Stats | None = None) -> None:
+    def __init__(
+        self,
+        video: Video,
+        options: DecodeOptions,
+        framing: Framing,
+        stats: Stats | None = None,
+        lookup: Lookup | None = None,
+    ) -> None:
         self.video, self.options, self.stats = video, options, stats or Stats()
-        self.framing = framing
-        self.frame_shape = (*framing.size, 3) if options.layout == "THWC" else (3, *framing.size)
+        self.framing, self.lookup = framing, lookup
+        self.dtype, channels = (options.look.dtype, 3) if lookup is None else (lookup.dtype, 1)
+        self.frame_shape = (*framing.size, channels) if options.layout == "THWC" else (channels, *framing.size)
         self.bookmark = cpu.make_bookmark()
         self._route, self._pid = options.route(), os.getpid()
 
@@ -31,7 +40,7 @@ class Fetcher:
 
     def fetch(self, frames: Indices, out: torch.Tensor | None = None) -> torch.Tensor:
         """A tensor of shape ``frames.shape + frame_shape``."""
-        device, dtype = self.route.device, self.options.look.dtype
+        device, dtype = self.route.device, self.dtype
         shape = (*frames.shape, *self.frame_shape)
         if out is None:
             check_output_size(self.video.name, shape, dtype)
@@ -47,7 +56,7 @@ class Fetcher:
 
         The tensors have yet to be handed over.
         """
-        tensors = [self.route.device.allocate(self.frame_shape, self.options.look.dtype, spares) for _ in frames]
+        tensors = [self.route.device.allocate(self.frame_shape, self.dtype, spares) for _ in frames]
         slots = list(map(self._slot, np.arange(frames.start, frames.stop)[:, None], tensors))
         return tensors, self._submit(slots, tensors, reads_on=True)
 
@@ -58,8 +67,9 @@ class Fetcher:
 
     def _slot(self, frames: Indices, tensor: torch.Tensor) -> Slot:
         layout = layout_of(tensor.shape, tensor.stride(), self.options.layout[1:])
-        return frames, [self.framing], tensor.data_ptr(), layout
+        framing = self.framing if self.lookup is None else self.lookup.applied(self.framing, self._route.device)
+        return frames, [framing], tensor.data_ptr(), layout
 
     def _submit(self, slots: list[Slot], tensors: list[torch.Tensor], reads_on: bool) -> Job:
         request = self.video.table.handle, slots, 1, self.bookmark, reads_on, None
-        return self._route.submit([request], [self.video.source], self.options.look, tensors, self.stats)
+        return self._route.submit([request], [self.video.source], self.options.look, (tensors, self.lookup), self.stats)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from torchvid.batches.lookups import check_alignment
 from torchvid.engine import Video
 from torchvid.errors import SamplingError, VideoLimitError, printable
 from torchvid.transforms import Framing, adopt, fold
@@ -25,10 +26,12 @@ class _TorchDraws(np.random.Generator):
         return torch.randn(size or (), dtype=torch.float64, device="cpu").numpy()[()]
 
 
-def choose_framing(video: Video, transforms: Sequence[object]) -> Framing:
+def choose_framing(video: Video, transforms: Sequence[object], looks_up: bool = False) -> Framing:
     if not isinstance(transforms, Sequence):
         raise TypeError(f"transforms must be a list of transforms, got a {type(transforms).__name__}")
     table, chain = video.table, [adopt(transform) for transform in transforms]
+    if looks_up:
+        check_alignment(chain)
     try:
         framing, *others = fold(chain, *table.upright_shape, len(table), _TorchDraws(np.random.PCG64(0)))
     except SamplingError as error:

@@ -32,7 +32,7 @@ class ReadAhead:
 
     def __init__(self, fetcher: Fetcher) -> None:
         self._fetcher = fetcher
-        self._scout = Fetcher(fetcher.video, fetcher.options, fetcher.framing, fetcher.stats)
+        self._scout = Fetcher(fetcher.video, fetcher.options, fetcher.framing, fetcher.stats, fetcher.lookup)
         self._ready: deque[torch.Tensor] = deque()
         self._next: _Chunk | None = None
         self._head_start: _Chunk | None = None
@@ -71,8 +71,7 @@ class ReadAhead:
 
     @property
     def _max_frames(self) -> int:
-        options = self._fetcher.options
-        frame_bytes = math.prod(self._fetcher.frame_shape) * options.look.dtype.itemsize
+        frame_bytes = math.prod(self._fetcher.frame_shape) * self._fetcher.dtype.itemsize
         chunk_bytes = min(_MAX_BYTES, _BYTES_PER_LANE * self._fetcher.route.lanes)
         return max(1, min(_MAX_FRAMES, chunk_bytes // frame_bytes))
 

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 
+from torchvid.batches.lookups import Lookup
 from torchvid.batches.options import DecodeOptions, Hdr, one_of
 from torchvid.decoders import lookup
 from torchvid.decoders.fetcher import Fetcher
@@ -53,6 +54,8 @@ class VideoDecoder:
         output_dtype: uint8, a float type for 0..1, or ``"auto"``: float32 for video deeper than 8 bits.
         engine: Who decodes the bitstream for a CUDA device: ``"nvdec"``, ``"cpu"``, or both with ``"auto"``.
         hdr: ``"tone_map"`` turns PQ and HLG video into SDR, and ``"keep"`` leaves its signal as it is.
+        lookup: A 1-D table, for depth and masks. Frames then have one channel and the table's dtype, and each pixel is
+            the entry for the nearest stored luma code.
     """
 
     def __init__(
@@ -68,6 +71,7 @@ class VideoDecoder:
         output_dtype: torch.dtype | Literal["auto"] = torch.uint8,
         engine: Engine = "auto",
         hdr: Hdr = "tone_map",
+        lookup: ArrayLike | None = None,
     ) -> None:
         one_of("seek_mode", seek_mode, ("exact", "approximate"))
         one_of("dimension_order", dimension_order, ("NCHW", "NHWC"))
@@ -80,26 +84,27 @@ class VideoDecoder:
             num_threads=num_ffmpeg_threads or None,
         )
         options = make_options(dtype=torch.uint8 if output_dtype == "auto" else output_dtype)
+        table = None if lookup is None else Lookup.of(lookup)
         video = Video(source, stream_index)
         if output_dtype == "auto" and video.table.description.setups[0].format.depth > 8:
             options = make_options(dtype=torch.float32)
         options.check_process()
-        self._attach(video, options, choose_framing(video, transforms or ()))
+        self._attach(video, options, choose_framing(video, transforms or (), table is not None), table)
 
-    def _attach(self, video: Video, options: DecodeOptions, framing: Framing) -> None:
+    def _attach(self, video: Video, options: DecodeOptions, framing: Framing, table: Lookup | None = None) -> None:
         self._video = video
-        self._fetcher = Fetcher(video, options, framing)
+        self._fetcher = Fetcher(video, options, framing, lookup=table)
         self._read_ahead = ReadAhead(self._fetcher)
         self._metadata: VideoMetadata | None = None
         self._locks: dict[int, threading.Lock] = {}  # by process: a fork may copy one that is held
 
-    def __getstate__(self) -> tuple[Source, int, DecodeOptions, Framing]:
-        return self._video.source, self.stream_index, self._fetcher.options, self._fetcher.framing
+    def __getstate__(self) -> tuple[Source, int, DecodeOptions, Framing, Lookup | None]:
+        return self._video.source, self.stream_index, self._fetcher.options, self._fetcher.framing, self._fetcher.lookup
 
-    def __setstate__(self, state: tuple[Source, int, DecodeOptions, Framing]) -> None:
-        source, stream_index, options, framing = state
+    def __setstate__(self, state: tuple[Source, int, DecodeOptions, Framing, Lookup | None]) -> None:
+        source, stream_index, options, framing, table = state
         options.check_process()
-        self._attach(Video(source, stream_index), options, framing)
+        self._attach(Video(source, stream_index), options, framing, table)
 
     @property
     def metadata(self) -> VideoMetadata:

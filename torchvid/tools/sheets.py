@@ -61,6 +61,8 @@ def preview(
         title = source_name(row["video"].source)
         if isinstance(label := row.get("label"), int):
             title += f"   label {rows.classes[label] if 0 <= label < len(rows.classes) else label}"
+        if "episode_index" in row and "task" in row:
+            title += f"   episode {row['episode_index']}   {row['task']}"
         try:
             strips += _strips(decode([{"video": row["video"]}]), "video", 0, title)
         except VideoError as error:
@@ -74,10 +76,12 @@ def preview(
 
 def _strips(batch: Mapping[str, Any], key: str, row: int, title: str) -> Iterator[Strip]:
     fields = [batch[key + suffix][row] for suffix in ("", "_pts", "_indices", "_is_pad", "_box", "_flip")]
-    has_views = fields[0].ndim == 5
+    has_views = fields[-1].ndim == 1
     views = zip(*fields, strict=True) if has_views else [tuple(fields)]
     for view, (clip, times, indices, is_pad, box, flip) in enumerate(views):
-        is_channels_first = clip.shape[0] != len(times) or 3 not in (clip.shape[1], clip.shape[3])
+        if clip.ndim == 3:  # A frame with no time axis.
+            clip, times, indices, is_pad = clip[None], times.view(1), indices.view(1), is_pad.view(1)
+        is_channels_first = clip.shape[0] != len(times) or not {1, 3} & {clip.shape[1], clip.shape[3]}
         top, left, height, width = torch.round(box).long().tolist()
         notes = [title, f"view {view}" * has_views, f"box {width}x{height} at ({left}, {top})", "flipped" * bool(flip)]
         yield Strip(
