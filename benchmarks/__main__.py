@@ -14,7 +14,9 @@ def main() -> None:
     """Runs the workloads named on the command line."""
     options = _options()
     specs = {name: CLIPS[name].specs if name in CLIPS else [DENSE[name]] for name in options.workloads}
-    with open_arena(options, options.contenders) as arena:
+    has_images = [name in CLIPS and CLIPS[name].as_images for name in options.workloads]
+    contenders = options.for_images * any(has_images) + options.contenders * (not all(has_images))
+    with open_arena(options, contenders) as arena:
         make([spec for group in specs.values() for spec in group], options.footage, options.work)
         for name, group in specs.items():
             compare = _compare_clips if name in CLIPS else _compare_dense
@@ -35,6 +37,7 @@ def _options() -> argparse.Namespace:
         if not matches:
             parser.error(f"no workload on the {options.device} starts with {start!r}; there are {', '.join(names)}")
     options.workloads = [name for matches in chosen.values() for name in matches]
+    options.for_images = options.contenders or installed(clips.DEFAULTS_FOR_IMAGES[options.device])
     options.contenders = options.contenders or installed(clips.DEFAULTS[options.device])
     return options
 
@@ -47,7 +50,8 @@ def _compare_clips(arena: Arena, name: str, videos: list[Video], options: argpar
         except Exception:
             arena.fail({"workload": name, "contender": "torchvid.prepare"}, traceback.format_exc())
             return
-    entries = {each: partial(clips.measure, each, job, options.runs, options.seconds) for each in options.contenders}
+    contenders = options.for_images if job.workload.as_images else options.contenders
+    entries = {each: partial(clips.measure, each, job, options.runs, options.seconds) for each in contenders}
     arena.compare(name, "clips/s", entries)
 
 

@@ -10,7 +10,7 @@ from functools import cache, partial
 
 import torch
 
-from benchmarks import ours, peers
+from benchmarks import frames, ours, peers
 from benchmarks.checking import Sample, shrink
 from benchmarks.timing import Outcome, Tally, clock, total
 from benchmarks.training import Trainer, in_background
@@ -28,7 +28,10 @@ CONTENDERS: dict[str, Callable[[Job], AbstractContextManager[Batches]]] = {
     "torchcodec": peers.torchcodec,
     "torchcodec-filters": partial(peers.torchcodec, decoder_transforms=True),
     "pynvvideocodec": peers.pynvvideocodec,
+    "torchvision": frames.by_clip,
+    "torchvision-batched": frames.by_batch,
 }
+DEFAULTS_FOR_IMAGES = {"cpu": ["torchvid", "torchvision"], "cuda": ["torchvid", "torchvision", "torchvision-batched"]}
 DEFAULTS = {
     "cpu": ["torchvid", "torchcodec", "torchcodec-filters"],
     "cuda": ["torchvid", "torchvid-nvdec", "torchcodec", "pynvvideocodec"],
@@ -90,6 +93,10 @@ def _timed_pass(batches: Batches, job: Job, count: int, counters: Callable[[], T
 def _on_unopened_files(requests: Sequence[Request], job: Job) -> Iterator[Sequence[Request]]:
     if job.workload.cameras:
         yield requests
+        return
+    if job.workload.as_images:
+        with frames.in_own_folders(requests, job.work) as moved:
+            yield moved
         return
     with unopened([request.path for request in requests], job.work) as copies:
         yield [replace(request, path=copy) for request, copy in zip(requests, copies, strict=True)]

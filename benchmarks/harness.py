@@ -22,7 +22,13 @@ from benchmarks.checking import mismatch
 from benchmarks.timing import Outcome, finish
 from benchmarks.videos import CORES
 
-_MODULES = {"torchvid": "torchvid", "torchcodec": "torchcodec", "pynvvideocodec": "PyNvVideoCodec", "ffmpeg": "av"}
+_MODULES = {
+    "torchvid": "torchvid",
+    "torchvision": "torchvision",
+    "torchcodec": "torchcodec",
+    "pynvvideocodec": "PyNvVideoCodec",
+    "ffmpeg": "av",
+}
 
 
 def common_options(description: str | None) -> argparse.ArgumentParser:

@@ -17,7 +17,7 @@ from torch.utils.data import DataLoader, IterableDataset
 import torchvid as tv
 from benchmarks.videos import CORES, describe
 from benchmarks.workers import Batches, frame_reader, in_threads, normalized
-from benchmarks.workloads import MEAN, RECIPES, SIZE, STD, Box, Bucketed, Job, Request, Workload
+from benchmarks.workloads import FRAME_TEMPLATE, MEAN, RECIPES, SIZE, STD, Box, Bucketed, Job, Request, Workload
 from torchvid.samplers import RandomIndexClips
 from torchvid.transforms import RandomResizedCrop, Transform
 from torchvid.transforms.framing import Canvas
@@ -82,7 +82,7 @@ def video_decoder(job: Job) -> AbstractContextManager[Batches]:
     """``tv.VideoDecoder`` in threads, as a program written for TorchCodec would have it."""
 
     def open_decoder(request: Request) -> tv.VideoDecoder:
-        return tv.VideoDecoder(request.path, device=job.device, transforms=_transforms(request))
+        return tv.VideoDecoder(_source(request), device=job.device, transforms=_transforms(request))
 
     frames_of = frame_reader(open_decoder, job)
     return in_threads(lambda request: normalized(frames_of(request)), job)
@@ -143,12 +143,18 @@ def _videos(batches: Iterable[Any], workload: Workload, requests: Sequence[Reque
 
 def _row(row: dict[str, Request]) -> dict[str, Any]:
     request = row["request"]
-    clip = tv.Clip(request.path, times=request.times) if request.times else tv.Clip(request.path, request.indices)
+    clip = tv.Clip(request.path, times=request.times) if request.times else tv.Clip(_source(request), request.indices)
     return {"video": clip.with_transforms(_transforms(request), seed=() if request.seed is None else (request.seed,))}
 
 
 def _transforms(request: Request) -> list[Transform]:
     return [_ResizedCrop(request.box, request.size), *([] if request.seed is None else _AUGMENTATION)]
+
+
+def _source(request: Request) -> Path | tv.ImageSequence:
+    if not request.num_images:
+        return request.path
+    return tv.ImageSequence(request.path, template=FRAME_TEMPLATE, count=request.num_images)
 
 
 def _output(device: str) -> dict[str, Any]:

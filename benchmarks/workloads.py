@@ -20,6 +20,7 @@ from torchvid.timeline import Timeline
 SIZE = 224
 MEAN = (0.45, 0.45, 0.45)
 STD = (0.225, 0.225, 0.225)
+FRAME_TEMPLATE = "img_{:05}.jpg"
 GPU_THREADS = 16
 """A little over two per NVDEC engine of an H100, which is where the peers are fastest."""
 RECIPES: dict[str, Callable[[Any], list[Any]]] = {
@@ -60,6 +61,8 @@ class Request:
     row: int = 0
     seed: int | None = None
     """For the draws of the recipe ``both``, if the clip is to go through it."""
+    num_images: int = 0
+    """If ``path`` is a folder of frames, how many it holds."""
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -84,6 +87,8 @@ class Workload:
     training: bool = False
     prepared: bool = False
     augmented: bool = False
+    as_images: bool = False
+    """The contenders get each video as a folder of JPEGs."""
 
     @property
     def batch_size(self) -> int:
@@ -236,6 +241,7 @@ CLIPS = {
     "clips-vp9": Workload([replace(_SD, codec="vp9", container="webm", fps=25)]),
     "ucf101": Workload([Spec(320, 240, 400, 240, 12, "mpeg4", "avi", fps=25, scene=_SD.scene)]),
     "ssv2": Workload([Spec(427, 240, 138, 47, 47, "vp9", "webm", fps=12, scene=_SD.scene)], stride=None, jitter=True),
+    "frames": Workload(KINETICS[:2], as_images=True),
     "clips-tiny": Workload([TINY]),
     "clips-4k": Workload([Spec(3840, 2160, 15000, frames=240, group=120)], clips_per_worker=1),
 }

@@ -152,6 +152,11 @@ def test_augmenting(run):
     assert row["workload"] == "augmenting timm" and "cpu_ms/clip" in row
 
 
+def test_frames(run):
+    (row,) = run("benchmarks", "frames", "--contenders", "torchvid", *QUICK)
+    assert (row["mismatch"], row["pictures/clip"]) == (None, 16)
+
+
 def test_overhead(run):
     (row,) = run("benchmarks.overhead", "--clips", "32")
     assert row["calls/clip"] > 1

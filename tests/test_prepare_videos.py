@@ -315,5 +315,5 @@ def test_sound_carries_on_where_times_restart(tmp_path, ffmpeg, codec, second_ra
 @pytest.mark.parametrize("name", [name for name in KINDS if name.startswith("palette")])
 def test_pictures_follow_the_palette(tmp_path, name):
     path = KINDS[name].make(tmp_path / name)
-    ours = [picture.to_ndarray(format="rgb24") for picture, _ in all_pictures(Video(path), threads=2)]
+    ours = [picture.to_ndarray(format="rgb24") for picture, *_ in all_pictures(Video(path), threads=2)]
     assert np.array_equal(ours, [picture.to_ndarray(format="rgb24") for picture in decode_sequentially(path)])

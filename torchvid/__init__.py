@@ -9,6 +9,7 @@ from torchvid.annotations import (
     read_kinetics,
     read_list,
     read_parquet,
+    read_rawframes,
     read_ssv2,
     read_tars,
     read_ucf101,
@@ -34,7 +35,7 @@ from torchvid.errors import (
 )
 from torchvid.frames import Frame, FrameBatch
 from torchvid.loader import Loader
-from torchvid.sources import TarMember
+from torchvid.sources import ImageSequence, TarMember
 from torchvid.tools import bench, check, contact_sheet, prepare, preview
 
 __all__ = [
@@ -45,6 +46,7 @@ __all__ = [
     "DamagedVideoError",
     "Frame",
     "FrameBatch",
+    "ImageSequence",
     "Loader",
     "MissingVideoError",
     "NoVideoStreamError",
@@ -75,6 +77,7 @@ __all__ = [
     "read_kinetics",
     "read_list",
     "read_parquet",
+    "read_rawframes",
     "read_ssv2",
     "read_tars",
     "read_ucf101",

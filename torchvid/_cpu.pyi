@@ -99,9 +99,12 @@ def arrays(video: Video, /) -> tuple[Array, ...]:
     """The table's durations, packet_of_frame, ranks, entries and spans."""
 
 def reader(video: Video, /) -> Reader: ...
+def image_names(video: Video, /) -> list[bytes]:
+    """What csrc/storage/sequence.h calls each frame of a sequence."""
+
 def plan(video: Video, frames: Buffer, cores: int, /) -> list[Reading]: ...
-def read(video: Video, reading: Reading, parts: int, /) -> list[tuple[int, Array, Array, Array]]:
-    """For each run: the position of its setup, its payload, its packets and its writes."""
+def read(video: Video, reading: Reading, parts: int, /) -> list[tuple[Video | None, int, Array, Array, Array]]:
+    """For each run: its own table if it has one, the position of its setup, its payload, its packets and its writes."""
 
 def decoder_settings(video: Video, width: int, height: int, threads: int, /) -> tuple[str, bytes, dict[str, str]]:
     """The decoder's name, its extradata and its options."""
@@ -115,7 +118,7 @@ def stamp_files(paths: Sequence[str], /) -> Array:
     """The size and the time of writing of each, in nanoseconds, by turns. Both are -1 where there is no answer."""
 
 # errands.cpp
-def take_errand() -> tuple[Errand, int, list[Any], list[int], bool] | None: ...
+def take_errand() -> tuple[Errand, int, list[Any], list[int], bytes, bool] | None: ...
 def answer_with_file(errand: Errand, file: Record, /) -> None: ...
 def answer_with_pieces(errand: Errand, pieces: Sequence[Buffer], /) -> None: ...
 def answer_with_survey(errand: Errand, survey: Survey, /) -> None: ...

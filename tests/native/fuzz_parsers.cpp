@@ -13,6 +13,7 @@
 
 #include "mutate.h"
 #include "parse/audit.h"
+#include "parse/images.h"
 #include "parse/inspector.h"
 #include "parse/listing.h"
 #include "parse/mp4.h"
@@ -112,6 +113,17 @@ void audit_framing(Bytes file) {
   }
 }
 
+void parse_image(Bytes file) {
+  const auto image = read_image(file);
+  if (!image) return;
+  require(image->end > 0 && image->end <= file.size(), "an image ends within its file");
+  require(image->state != Image::kWhole || (image->kind.width > 0 && image->kind.height > 0), "an image has a size");
+  require(image->kind.exif_orientation >= 1 && image->kind.exif_orientation <= 8, "an orientation is one of eight");
+  Buffer payload;
+  for (const Bytes part : image->parts) append(payload, part);
+  starts_stream(*image, file);
+}
+
 void inspect_packets(const Input& input) {
   Configuration configuration{input.length_size, input.pieces[0], {}};
   if (input.codec == Codec::kH264 || input.codec == Codec::kHevc) {
@@ -145,6 +157,7 @@ int main(int count, char** arguments) {
     if (input.codec == Codec::kOther) {
       parse_box(input.pieces[0]);
       list_packets(input.pieces[0]);
+      parse_image(input.pieces[0]);
       if (below(8) == 0) audit_framing(input.pieces[0]);
     } else {
       inspect_packets(input);

@@ -8,6 +8,7 @@ from torchvid.annotations.folders import read_folder
 from torchvid.annotations.jsonl import read_jsonl
 from torchvid.annotations.lists import read_list
 from torchvid.annotations.parquet import read_parquet
+from torchvid.annotations.rawframes import read_rawframes
 from torchvid.annotations.tars import read_tars
 
 __all__ = [
@@ -20,6 +21,7 @@ __all__ = [
     "read_kinetics",
     "read_list",
     "read_parquet",
+    "read_rawframes",
     "read_ssv2",
     "read_tars",
     "read_ucf101",

@@ -25,15 +25,17 @@ from torchvid.annotations.lines import is_row, rename_in_list, scan_list, unquot
 from torchvid.annotations.lists import SeveralFieldsError, read_list
 from torchvid.annotations.parquet import copy_parquet, read_parquet, read_parquet_file
 from torchvid.annotations.patterns import is_pattern
+from torchvid.annotations.rawframes import as_video_line, find_numbering, lists_frames, read_rawframes, scan_rawframes
 from torchvid.annotations.records import rename_in_csv, scan_csv
 from torchvid.annotations.tars import read_tars, rows_of_tars
 from torchvid.annotations.typed import TableFile, video_column_of
 from torchvid.annotations.windows import ColumnChoice, UnclearWindowError
 from torchvid.datasets import Rows
-from torchvid.sources import source_name
+from torchvid.sources import ImageSequence, source_name
 from torchvid.sources.browsing import is_folder_url
 from torchvid.sources.chains import split_chain
 from torchvid.sources.kinds import Cell, Location, is_url
+from torchvid.sources.sequences import is_image_name
 
 UNREAD_FIELDS = "unread_fields"
 """The field that holds what follows a list's path, where that is more than a label."""
@@ -54,6 +56,7 @@ class Kind(Enum):
     TARS = auto()
     FOLDER = auto()
     VIDEO = auto()
+    """One video, one image, or a local folder of frames."""
     LIST = auto()
     """One list, CSV, JSON Lines or Parquet file."""
     TABLES = auto()
@@ -68,8 +71,21 @@ def kind_of(location: str) -> Kind:
     if name.lower().endswith((".tar", ".tar.gz", ".tgz")):
         return Kind.TARS
     if is_folder_url(location) if is_url(location) else os.path.isdir(location):
-        return Kind.FOLDER
-    return Kind.VIDEO if is_video_name(name) else Kind.LIST
+        return Kind.VIDEO if _holds_frames(location) else Kind.FOLDER
+    return Kind.VIDEO if is_video_name(name) or is_image_name(name) else Kind.LIST
+
+
+def _holds_frames(location: str) -> bool:
+    """Whether it is a local folder with images, and with no video and no other folder."""
+    if not os.path.isdir(location):
+        return False
+    has_images = False
+    with os.scandir(location) as entries:
+        for entry in entries:
+            if is_video_name(entry.name) or (entry.is_dir() and not entry.name.startswith(".")):
+                return False
+            has_images |= is_image_name(entry.name)
+    return has_images
 
 
 def _bare_name(location: Location) -> str:
@@ -94,7 +110,7 @@ def require_same_format(path: Location, copy: Location) -> None:
 
 
 def read_dataset(path: Location, root: Location | None = None) -> Rows:
-    """Rows from a folder, tar shards, Parquet or JSON Lines files, a CSV file, a list or one video.
+    """Rows from a folder, tar shards, Parquet or JSON Lines files, a CSV file, a list (of frames too) or one video.
 
     Where labels are unclear, partly missing or no classes, the rows come without ``label``. ``root`` is where the
     relative paths in a file start.
@@ -125,10 +141,13 @@ def _read(path: Location, root: Location | None, has_windows: bool) -> tuple[Row
         has_classes = all("/" in video for video in videos)
         return rows_of_folder(path, videos, None) if has_classes else Rows({"video": paths_under(path, videos)}), []
     if kind is Kind.VIDEO:
-        return Rows({"video": [location]}), []
+        return Rows({"video": [ImageSequence(location) if os.path.isdir(location) else location]}), []
     if kind is Kind.TARS:
         return _with_classes_or_text(partial(read_tars, path), partial(rows_of_tars, path, None, None, None))
     with open_text(path) as text:
+        if lists_frames(text):
+            read = partial(read_rawframes, path, root, *find_numbering(path, root))
+            return _with_classes_or_text(read, partial(read, label_separator=" "))
         table = _csv_layout(path, text)
     if table:
         header, column = table
@@ -235,6 +254,8 @@ def _scan(path: Location, text: TextIO) -> Iterator[_Row]:
         file, key, videos = _typed_videos(_JSONL, path)
         assert file.lines is not None
         yield from map(_Row, file.lines, file.lines, videos, repeat(partial(rename_in_jsonl, key)))
+    elif lists_frames(text):
+        yield from (_Row(line, line, folder, as_video_line) for line, folder in scan_rawframes(path, text))
     elif table := _csv_layout(path, text):
         header, column = table
         rename = partial(rename_in_csv, header, column)

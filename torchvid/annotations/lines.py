@@ -70,7 +70,7 @@ def scan_list(path: Location, text: TextIO, skip_lines: int = 0) -> Iterator[Lin
             if match := _PATH.match(line):
                 paths.append(match[1])
                 rests.append(match[2])
-            elif _says_nothing(line) or is_list_header(line):
+            elif says_nothing(line) or is_list_header(line):
                 others.add(number)
             else:
                 raise _not_a_row(path, number, line)
@@ -89,7 +89,8 @@ def _lines_above_header(text: TextIO, skip_lines: int) -> int:
     return skip_lines
 
 
-def _says_nothing(line: str) -> bool:
+def says_nothing(line: str) -> bool:
+    """Whether a line is empty or a comment."""
     # DOS ends a file with Ctrl-Z, and "sep=;" tells Excel the delimiter.
     return line.strip(f'{SEPARATORS}"{BOM}\x1a') in ("", "sep=") or is_comment(line)
 

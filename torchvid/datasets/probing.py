@@ -21,7 +21,7 @@ from torchvid.decoders.metadata import metadata_of
 from torchvid.engine import FrameTable, Job, Stats, start_opening
 from torchvid.errors import VideoError
 from torchvid.rows import Indexable, as_row
-from torchvid.sources import Source, TarMember
+from torchvid.sources import ImageSequence, Source, TarMember
 from torchvid.sources.kinds import Location
 from torchvid.sources.parquet import ParquetCell
 
@@ -60,7 +60,7 @@ class _Probing:
             source = self._source_of(row)
             source = os.fsdecode(source) if isinstance(source, os.PathLike) else source
             # A dataset may make each video's bytes on demand, more than memory holds. Those go by their row's number.
-            places[row] = source if isinstance(source, str | TarMember | ParquetCell) else row
+            places[row] = source if isinstance(source, str | TarMember | ParquetCell | ImageSequence) else row
         self._places, self._video_of_row = grouped(places)
         count = len(self._places)
         self._found = {name: np.full(count, 0 if kind is np.int64 else math.nan) for name, kind in NUMBERS.items()}

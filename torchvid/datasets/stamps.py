@@ -13,7 +13,8 @@ from tqdm import tqdm
 from torchvid.datasets.columns import encoded
 from torchvid.engine.native import cpu
 from torchvid.errors import VideoError
-from torchvid.sources import TarMember, open_source, source_name
+from torchvid.sources import ImageSequence, TarMember, open_source, source_name
+from torchvid.sources.frame_files import frame_location
 from torchvid.sources.kinds import is_url
 from torchvid.sources.parquet import ParquetCell
 from torchvid.sources.waiting import in_threads
@@ -66,6 +67,11 @@ def _name_and_location(source: object) -> tuple[str, str]:
     if isinstance(source, ParquetCell):
         name, location = _name_and_location(source.chunk.file)
         return f"{name}\0{source.chunk.place[0]}#{source.row}", location
+    # Its metadata follows from its arguments and its first file. That of a folder to be listed is never kept.
+    if isinstance(source, ImageSequence) and (source.numbering or source.paths):
+        first_name = source.numbering.name_of(0) if source.numbering else ""
+        name, location = _name_and_location(frame_location(source, 0, first_name))
+        return f"{name}\0{source!r}", location
     if not isinstance(source, str | os.PathLike):
         return "", ""
     location = os.fsdecode(source)

@@ -79,7 +79,7 @@ class BlockFile(io.RawIOBase):
 def open_stream(name: str, file: BlockFile, stream_index: int | None) -> Iterator[av.VideoStream]:
     """Open the container, with every stream switched off but the chosen video. A failed read outranks any outcome."""
     try:
-        with _open_video(name, file) as container:
+        with _open_video(name, file, stream_index) as container:
             chosen = _choose_stream(name, container, stream_index)
             if chosen.codec_context is None:
                 raise NotAVideoError(name, "FFmpeg has no decoder for its video stream")
@@ -92,15 +92,14 @@ def open_stream(name: str, file: BlockFile, stream_index: int | None) -> Iterato
             raise file.failure from file.failure.__cause__
 
 
-def _open_video(name: str, file: BlockFile) -> InputContainer:
+def _open_video(name: str, file: BlockFile, stream_index: int | None) -> InputContainer:
     """The container at its first packet, unless it is a still image."""
     container = _open_container(name, file)
     if container.format.name not in containers.PICTURES:
         return container
     with container:
-        stream = container.streams.video[0]
-        stream.codec_context.options.update(PIXEL_LIMIT)
-        stills.require_motion(name, stream.codec_context, packets_of(stream, file))
+        stream = _choose_stream(name, container, stream_index)
+        stills.require_motion(name, stream.codec_context.name, packets_of(stream, file))
     return _open_container(name, file)
 
 

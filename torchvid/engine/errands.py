@@ -10,7 +10,9 @@ from torchvid.engine.failures import failure_of
 from torchvid.engine.native import cpu
 from torchvid.engine.scan import scan
 from torchvid.engine.scattered import ScatteredPackets
-from torchvid.sources import Reader, Source, open_source
+from torchvid.errors import VideoError, VideoLimitError
+from torchvid.sources import ImageSequence, Reader, Source, open_source
+from torchvid.sources.frame_files import files_in, frame_location
 from torchvid.sources.views import BufferReader
 
 _MAX_PRELOAD = 2 << 20  # one read of a file this small costs less than several of its parts
@@ -44,15 +46,15 @@ def _serve() -> None:
     _threads.discard(threading.current_thread())
 
 
-def _run(taken: "tuple[cpu.Errand, int, list[Any], list[int], bool] | None") -> bool:
+def _run(taken: "tuple[cpu.Errand, int, list[Any], list[int], bytes, bool] | None") -> bool:
     if taken is None:
         return False
-    errand, kind, objects, numbers, was_last_to_wait = taken
+    errand, kind, objects, numbers, name, was_last_to_wait = taken
     try:
         with suppress(RuntimeError):  # no thread can be started, so errands take turns
             if was_last_to_wait:
                 _start_thread()
-        _KINDS[kind](errand, numbers, *objects)
+        _KINDS[kind](errand, numbers, *objects, *[os.fsdecode(name)] * bool(name))
     except cpu.Failure as failure:
         cpu.answer_with_failure(errand, failure.args)
     except BaseException as error:
@@ -81,4 +83,18 @@ def _demux(errand: "cpu.Errand", numbers: list[int], reader: Reader, packets: Sc
     cpu.answer_with_pieces(errand, packets.read(reader, list(map(range, numbers[::2], numbers[1::2]))))
 
 
-_KINDS: tuple[Any, ...] = _open, _read, _scan, _demux
+def _list(errand: "cpu.Errand", numbers: list[int], sequence: ImageSequence) -> None:
+    cpu.answer_with_pieces(errand, list(map(os.fsencode, files_in(sequence.folder or ""))))
+
+
+def _fetch(errand: "cpu.Errand", numbers: list[int], sequence: ImageSequence, name: str = "") -> None:
+    index, may_lack, max_size = numbers
+    pieces = []
+    with suppress(*[VideoError] * may_lack), open_source(frame_location(sequence, index, name)) as reader:
+        if reader.size > max_size:
+            raise VideoLimitError(reader.name, "it is an image file of 1 GiB or more")
+        pieces.append(reader.read(0, reader.size))
+    cpu.answer_with_pieces(errand, pieces)
+
+
+_KINDS: tuple[Any, ...] = _open, _read, _scan, _demux, _list, _fetch

@@ -99,6 +99,7 @@ class Description(NamedTuple):
     faults: list[Failure]
     """What is known to be wrong with the file without decoding it."""
     file_size: int
+    """For an ``ImageSequence``, an estimate from its first file."""
     is_claimed: bool
     """Whether the table is the container's word, which is confirmed as packets are read."""
     is_demuxed: bool
@@ -107,6 +108,8 @@ class Description(NamedTuple):
     """Whether packets and pictures fail to pair up, so that only FFmpeg knows how to decode them."""
     packets_decoded: int
     """To find out their order."""
+    holds_images: bool
+    """Whether it is a still image, or a sequence of them."""
 
     @classmethod
     def from_native(cls, fields: tuple[Any, ...]) -> "Description":

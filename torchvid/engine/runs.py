@@ -10,8 +10,8 @@ import numpy as np
 from torchvid.engine import errands
 from torchvid.engine.failures import error_of
 from torchvid.engine.native import cpu
-from torchvid.engine.records import Colour, Setup, tags_of
-from torchvid.engine.video import Indices, Video
+from torchvid.engine.records import Colour, Description, Orientation, Setup, tags_of
+from torchvid.engine.video import FrameTable, Indices, Video
 from torchvid.sources import Reader
 
 NUMBER, OFFSET, SIZE, IS_SHOWN, MAY_FAIL, IS_DROPPABLE = range(6)
@@ -21,6 +21,9 @@ NUMBER, OFFSET, SIZE, IS_SHOWN, MAY_FAIL, IS_DROPPABLE = range(6)
 class Run(NamedTuple):
     """Packets that decode alone, in decoding order."""
 
+    handle: "cpu.Video"
+    """The video's, or that of a table for images that are unlike the first of their sequence."""
+    orientation: Orientation
     setup: Setup
     payload: memoryview
     packets: Indices
@@ -33,27 +36,31 @@ def plan(video: Video, frames: Sequence[int], cores: int = 1, parts: int = 1) ->
     table = video.table
     with _as_errors(video):
         for reading in cpu.plan(table.handle, np.asarray(frames, np.int64), cores):
-            yield [_run(table.description.setups, *fields) for fields in cpu.read(table.handle, reading, parts)]
+            yield [_run(table, *fields) for fields in cpu.read(table.handle, reading, parts)]
 
 
-def _run(setups: list[Setup], setup: int, payload: memoryview, packets: memoryview, writes: memoryview) -> Run:
+def _run(
+    table: FrameTable, own: "cpu.Video | None", setup: int, payload: memoryview, packets: memoryview, writes: memoryview
+) -> Run:
+    about = table.description if own is None else Description.from_native(cpu.describe(own))
     wanted = sorted((place, packet) for packet, _, place in np.frombuffer(writes, np.int64).reshape(-1, 3).tolist())
-    return Run(setups[setup], memoryview(payload), np.frombuffer(packets, np.int64).reshape(-1, 6), wanted)
+    rows = np.frombuffer(packets, np.int64).reshape(-1, 6)
+    return Run(own or table.handle, about.orientation, about.setups[setup], memoryview(payload), rows, wanted)
 
 
-def open_decoder(video: Video, setup: Setup, threads: int) -> av.VideoCodecContext:
+def open_decoder(run: Run, threads: int) -> av.VideoCodecContext:
     """A decoder that is set up as the engine's are."""
-    name, extradata, options = cpu.decoder_settings(video.table.handle, *setup.format[:2], threads)
+    name, extradata, options = cpu.decoder_settings(run.handle, *run.setup.format[:2], threads)
     decoder = cast(av.VideoCodecContext, av.CodecContext.create(name, "r"))
     decoder.extradata = extradata or None
     decoder.options.update(options)
     return decoder
 
 
-def colour_of(video: Video, picture: av.VideoFrame) -> Colour:
+def colour_of(video: Video, run: Run, picture: av.VideoFrame) -> Colour:
     """The colour that the engine would take a picture to have. Its pts is its packet's number."""
     with _as_errors(video):
-        return Colour.from_native(cpu.picture_colour(video.table.handle, picture.pts or 0, tags_of(picture)))
+        return Colour.from_native(cpu.picture_colour(run.handle, picture.pts or 0, tags_of(picture)))
 
 
 def damage_error(video: Video, packet: int, evidence: str) -> BaseException:

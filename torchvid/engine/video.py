@@ -12,7 +12,7 @@ from torchvid.engine.jobs import Job, opening_rules, start_opening
 from torchvid.engine.native import cpu
 from torchvid.engine.records import Description
 from torchvid.engine.stats import Stats
-from torchvid.sources import Source, source_name
+from torchvid.sources import ImageSequence, Source, source_name
 from torchvid.timeline import Timeline
 
 T = TypeVar("T")
@@ -78,6 +78,8 @@ class Video:
 
     def __init__(self, source: Source, stream_index: int | None = None) -> None:
         self.source, self.name, self._stream_index = source, source_name(source), stream_index
+        if stream_index and isinstance(source, ImageSequence):
+            raise ValueError(f"{self.name}: stream_index={stream_index} is not one of its video streams, which are [0]")
         self._adopt(start_opening([source], Stats(), stream_index, briefly=False))
 
     def rescan(self) -> None:

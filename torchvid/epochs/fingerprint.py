@@ -15,7 +15,7 @@ from torchvid.batches.clip import Clip
 from torchvid.datasets import Rows
 from torchvid.datasets.columns import encoded
 from torchvid.rows import Indexable, Row, as_row
-from torchvid.sources import TarMember, source_name
+from torchvid.sources import ImageSequence, TarMember, source_name
 from torchvid.sources.kinds import BUFFER_TYPES, Cell
 
 if TYPE_CHECKING:
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 _ROWS_OF_A_SEQUENCE = 1024
 _ROWS_OF_A_DATASET = 16
 
-_NO_TEXT = (Clip, TarMember, Cell, os.PathLike)
+_NO_TEXT = (Clip, TarMember, Cell, ImageSequence, os.PathLike)
 _SOURCES = (*_NO_TEXT, str, list, io.IOBase, *BUFFER_TYPES)
 
 _BLOCK = 1 << 16  # rows that are held at once
@@ -190,7 +190,7 @@ def _without_root(names: list[str]) -> list[str]:
 def _name(video: object) -> str:
     if isinstance(video, Clip):
         return _name(video.source)
-    if isinstance(video, TarMember):
+    if isinstance(video, TarMember | ImageSequence):
         return video.name
     if isinstance(video, Cell):
         return video.mark

@@ -49,7 +49,7 @@ def is_folder_url(url: str) -> bool:
     except FileNotFoundError:
         return False
     except PermissionError:  # A policy may allow listing a prefix, and not asking for an object of that name.
-        return bool(_entries(url))
+        return bool(entries_at(url))
 
 
 def list_url(url: str) -> list[str]:
@@ -106,7 +106,8 @@ def _read_whole(filesystem: Any, path: str) -> bytes:
         return bytes(filesystem.cat_file(path))
 
 
-def _child(url: str, name: str) -> str:
+def child_url(url: str, name: str) -> str:
+    """The URL of ``name`` in the folder ``url``, with the same query."""
     folder, mark, query = url.partition("?") if is_http(url) else (url, "", "")
     return join(folder, *escape_under(folder, [name])) + mark + query
 
@@ -115,11 +116,11 @@ def _files_under(url: str) -> Iterator[str]:
     if not is_http(url) and (files := _ask(url, _find_at_once)) is not None:
         yield from files
         return
-    for name, is_folder in _entries(url).items():
+    for name, is_folder in entries_at(url).items():
         if not is_folder:
             yield name
         elif not name.startswith("."):
-            yield from (f"{name}/{path}" for path in _files_under(_child(url, name)))
+            yield from (f"{name}/{path}" for path in _files_under(child_url(url, name)))
 
 
 def _find_at_once(filesystem: Any, folder: str) -> list[str] | None:
@@ -143,15 +144,15 @@ def _matches(url: str, parts: list[str]) -> Iterator[str]:
 
         yield from filter(re.compile(glob_translate("/".join(parts))).match, list_url(url))
         return
-    for name, is_folder in _entries(url).items():
+    for name, is_folder in entries_at(url).items():
         if is_folder == bool(rest) and fnmatch.fnmatchcase(name, first) and (first[0] == "." or name[0] != "."):
-            yield from (f"{name}/{path}" for path in _matches(_child(url, name), rest)) if rest else [name]
+            yield from (f"{name}/{path}" for path in _matches(child_url(url, name), rest)) if rest else [name]
 
 
-def _entries(url: str) -> dict[str, bool]:
+def entries_at(url: str) -> dict[str, bool]:
     """The names in one folder, and whether each is a folder."""
     if is_http(url):
-        return _linked_entries(_child(url, ""))
+        return _linked_entries(child_url(url, ""))
     folder, entries = _ask(url, lambda filesystem, path: (path, filesystem.ls(path, detail=True)))
     return {name: entry["type"] == "directory" for entry in entries if (name := _relative(entry["name"], folder))}
 

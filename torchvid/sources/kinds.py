@@ -13,6 +13,7 @@ import torch
 
 from torchvid.errors import shown_location, without_passwords
 from torchvid.sources.reader import Reader
+from torchvid.sources.sequences import ImageSequence
 
 Location: TypeAlias = str | os.PathLike[str]
 """A path or an fsspec URL."""
@@ -57,8 +58,8 @@ class FileObject(Protocol):
 
 
 Buffer: TypeAlias = bytes | bytearray | memoryview | npt.NDArray[np.uint8] | torch.Tensor
-Source: TypeAlias = Location | Buffer | FileObject | TarMember | Cell
-"""A path, an fsspec URL, bytes, a 1-D uint8 tensor or array, a seekable binary file, a ``TarMember`` or a ``Cell``."""
+Source: TypeAlias = Location | Buffer | FileObject | TarMember | Cell | ImageSequence
+"""A path, an fsspec URL, bytes, a 1-D uint8 tensor or array, a seekable binary file, or one of those three classes."""
 
 BUFFER_TYPES = (bytes, bytearray, memoryview, np.ndarray, torch.Tensor)
 
@@ -87,7 +88,7 @@ def source_name(source: Source) -> str:
         return shown_location(source if type(source) is str else os.fsdecode(source))
     if isinstance(source, TarMember):
         return f"{source.name} in {source_name(source.archive)}"
-    if isinstance(source, Cell):
+    if isinstance(source, Cell | ImageSequence):
         return source.name
     if isinstance(source, BUFFER_TYPES):
         return f"<{len(source) if isinstance(source, bytes | bytearray) else source.nbytes} bytes in memory>"
@@ -103,4 +104,4 @@ def source_key(source: Source) -> Hashable:
         return os.fspath(source)
     if isinstance(source, TarMember):
         return os.fspath(source.archive), source.offset, source.size
-    return source if isinstance(source, Cell) else id(source)
+    return source if isinstance(source, Cell | ImageSequence) else id(source)

@@ -8,25 +8,29 @@ from torchvid.errors import MissingVideoError, NotAVideoError
 from torchvid.sources.cells import HeldCell
 from torchvid.sources.file_objects import open_file_object
 from torchvid.sources.filesystems import Locator, local_path, locate_file, locate_url
+from torchvid.sources.frame_files import locate_frames
 from torchvid.sources.hub import is_hub
 from torchvid.sources.kinds import BUFFER_TYPES, Cell, Source, TarMember, source_name
 from torchvid.sources.local import LocalReader
 from torchvid.sources.reader import Reader
 from torchvid.sources.remote import HttpReader, RemoteReader, web_file
+from torchvid.sources.sequences import ImageSequence
 from torchvid.sources.views import BufferReader, SliceReader
 
 
-def locate(source: Source) -> tuple[Source, str, tuple[int, int] | None, memoryview | None]:
-    """A source as csrc/storage/file.h takes it: with its local path and its place in that tar, or with its memory."""
+def locate(source: Source) -> tuple[Source, str, tuple[int, int] | None, memoryview | None, object]:
+    """A source as csrc/storage/file.h takes it: its local path and its place in that tar, its memory or its frames."""
     if type(source) is str and "://" not in source:
-        return source, source, None, None
+        return source, source, None, None, None
     if isinstance(source, (str, os.PathLike)):
-        return source, local_path(os.fsdecode(source)) or "", None, None
+        return source, local_path(os.fsdecode(source)) or "", None, None, None
+    if isinstance(source, ImageSequence):
+        return source, "", None, None, locate_frames(source)
     if isinstance(source, TarMember):
-        return source, locate(source.archive)[1], (source.offset, source.size), None
+        return source, locate(source.archive)[1], (source.offset, source.size), None, None
     if isinstance(source, HeldCell):
-        return source, "", None, source.open().memory
-    return source, "", None, BufferReader(source, "").memory if isinstance(source, BUFFER_TYPES) else None
+        return source, "", None, source.open().memory, None
+    return source, "", None, BufferReader(source, "").memory if isinstance(source, BUFFER_TYPES) else None, None
 
 
 def open_source(source: Source, descriptor: int = -1) -> Reader:
@@ -58,8 +62,8 @@ def _open(source: Source, descriptor: int) -> Reader:
         return BufferReader(source, source_name(source))
     if not (hasattr(source, "read") and hasattr(source, "seek")):
         raise TypeError(
-            "a video must be a path, a URL, bytes, a 1-D uint8 tensor or array, a seekable binary file or a "
-            f"TarMember; got {type(source).__name__}"
+            "a video must be a path, a URL, bytes, a 1-D uint8 tensor or array, a seekable binary file, an "
+            f"ImageSequence or a TarMember; got {type(source).__name__}"
         )
     filesystem: Any = getattr(source, "fs", None)
     if getattr(filesystem, "async_impl", False) or is_hub(filesystem):

@@ -16,6 +16,7 @@ from torchvid.annotations import read_dataset
 from torchvid.arguments import whole
 from torchvid.batches.options import one_of
 from torchvid.engine import Engine, Video, share_of_cores
+from torchvid.engine.sequences import stored_size
 from torchvid.errors import VideoError
 from torchvid.sources import source_name
 from torchvid.sources.kinds import Location
@@ -126,4 +127,4 @@ def _copy(row: dict[str, Any], path: Path, crew: Crew) -> _Trial | None:
         transcode_to_fit(video := Video(row["video"]), path, Recipe(), crew)
     except VideoError:
         return None
-    return _Trial(row, video.table.description.file_size, path)
+    return _Trial(row, stored_size(video), path)

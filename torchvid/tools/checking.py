@@ -22,8 +22,10 @@ from torchvid.datasets import Rows
 from torchvid.decoders.metadata import metadata_of
 from torchvid.drafts import whole_file
 from torchvid.engine import Video
+from torchvid.engine.runs import plan
+from torchvid.engine.sequences import stored_size
 from torchvid.errors import MissingVideoError, SamplingError, VideoError
-from torchvid.sources import Source
+from torchvid.sources import ImageSequence, Source
 from torchvid.sources.kinds import Location, is_url
 from torchvid.tools.faults import BadVideo, require_whole
 from torchvid.tools.listable import list_line
@@ -117,6 +119,8 @@ def check(
         rows_of_video[video].append(position)
     if write_list is not None and any(map(is_embedded, rows_of_video)):
         raise ValueError("a list cannot name videos within a Parquet file; filter the rows by the report's bad_rows")
+    if write_list is not None and kind is Kind.VIDEO and isinstance(rows[0]["video"], ImageSequence):
+        raise ValueError("this folder is the frames of one video, so there is no list to write")
     if write_list is not None and kind is Kind.LIST:
         require_same_format(data, write_list)
     jobs, examine = list(rows_of_video.items()), partial(_examine, rows, deep, crew)
@@ -170,7 +174,11 @@ def _examine(rows: Rows, deep: bool, crew: Crew, job: _Job) -> _Finding:
         video = Video(source)
         if deep:
             video.with_true_table(lambda: _decode_all(video, crew))
+        elif isinstance(source, ImageSequence):  # Each file is its own container, and may be missing or cut short.
+            for _ in plan(video, range(len(video.table))):
+                crew.checkpoint()
         require_whole(video)
+        size = stored_size(video)
     except VideoError as error:
         return _Finding(None, [(BadVideo.of(error), positions)])
     about, faults = metadata_of(video.table), []
@@ -180,9 +188,7 @@ def _examine(rows: Rows, deep: bool, crew: Crew, job: _Job) -> _Finding:
             cause = f"row {position} asks for start={start}, end={end}, but it lasts {about.duration_seconds:.3f} s"
             faults.append((BadVideo.of(SamplingError(video.name, cause)), [position]))
     numbers = about.num_frames, about.duration_seconds, about.average_fps, about.max_keyframe_spacing
-    return _Finding(
-        _Facts(about.codec, f"{about.width}x{about.height}", video.table.description.file_size, *numbers), faults
-    )
+    return _Finding(_Facts(about.codec, f"{about.width}x{about.height}", size, *numbers), faults)
 
 
 def _decode_all(video: Video, crew: Crew) -> None:

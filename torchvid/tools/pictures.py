@@ -9,11 +9,11 @@ import av
 from av.packet import PacketSideData, packet_sidedata_type_from_literal
 
 from torchvid.engine import Video
-from torchvid.engine.records import PictureFormat
+from torchvid.engine.records import Orientation, PictureFormat
 from torchvid.engine.runs import MAY_FAIL, NUMBER, SIZE, Run, colour_of, damage_error, open_decoder, plan
 
 
-def all_pictures(video: Video, threads: int) -> Iterator[tuple[av.VideoFrame, PictureFormat]]:
+def all_pictures(video: Video, threads: int) -> Iterator[tuple[av.VideoFrame, PictureFormat, Orientation]]:
     """One picture for each frame of the table. Raises ``TableMismatch`` or a ``VideoError`` as a request would.
 
     A picture can be shown before the damaged one that it refers to, so an error voids the pictures before it.
@@ -25,7 +25,7 @@ def all_pictures(video: Video, threads: int) -> Iterator[tuple[av.VideoFrame, Pi
                 picture = next((each for each in pictures if each.pts == packet), None)
             if picture is None:
                 raise damage_error(video, packet, "the decoder gave no picture for it")
-            yield picture, run.setup.format._replace(colour=colour_of(video, picture))
+            yield picture, run.setup.format._replace(colour=colour_of(video, run, picture)), run.orientation
         deque(pictures, maxlen=0)  # a reference that an edit list hides may have yet to report its damage
 
 
@@ -34,7 +34,7 @@ def pictures_of(video: Video, run: Run, threads: int) -> Iterator[av.VideoFrame]
     may_fail = set(run.packets[run.packets[:, MAY_FAIL] != 0, NUMBER].tolist())
     # Threads report an error some packets late, and H.264's can give out a picture before they mark it as damaged.
     is_serial = may_fail or video.table.description.codec_name == "h264"
-    decoder = open_decoder(video, run.setup, 1 if is_serial else threads)
+    decoder = open_decoder(run, 1 if is_serial else threads)
     for number, packet in _packets(video, run):
         try:
             pictures = decoder.decode(packet)

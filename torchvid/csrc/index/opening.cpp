@@ -3,9 +3,11 @@
 #include <list>
 #include <unordered_map>
 
+#include "index/images.h"
 #include "index/losses.h"
 #include "process.h"
 #include "storage/errands.h"
+#include "storage/sequence.h"
 
 namespace torchvid {
 namespace {
@@ -68,6 +70,7 @@ std::unique_ptr<Table> make_table(const Access& access, const OpeningRules& rule
   auto table = table_from_mp4(access, rules);
   if (table && rules.distrusts_index) return table_from_samples(*table, access, rules);
   if (!table && !rules.distrusts_index) table = table_from_listing(access, rules);
+  if (!table) table = table_from_image(access, rules);
   return table ? std::move(table) : table_from_demuxer(access, rules);
 }
 
@@ -84,7 +87,10 @@ SharedTable find_table(const Access& access, const OpeningRules& rules) {
   return table;
 }
 
+bool Video::is_remote() const { return file ? file->is_remote : table->store.images->is_remote(); }
+
 Video open_video(Source source, const OpeningRules& rules, const Abandoned& abandoned) {
+  if (source.sequence) return {nullptr, table_from_sequence(std::move(source), rules.limits, abandoned)};
   const auto file = std::make_shared<File>(std::move(source), rules.briefly, abandoned);
   SharedTable table = find_table({*file, abandoned}, rules);
   if (rules.briefly) file->spare_descriptor();

@@ -15,7 +15,11 @@ struct OpeningRules {
 };
 
 struct Video {
-  std::shared_ptr<const File> file;
+  // In a sequence of images this is an estimate, from the first.
+  int64_t size() const { return file ? file->size : table->store.image_bytes * table->packet_count(); }
+  bool is_remote() const;
+
+  std::shared_ptr<const File> file;  // null for a sequence of images
   std::shared_ptr<const Table> table;
 };
 

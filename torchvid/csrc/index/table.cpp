@@ -5,6 +5,7 @@
 
 #include "process.h"
 #include "storage/errands.h"
+#include "storage/sequence.h"
 
 namespace torchvid {
 namespace {
@@ -56,6 +57,12 @@ Pieces Store::read(const Access& access, std::span<const Range> ranges, const Li
   return packets;
 }
 
+std::string Store::name_of_image(int64_t frame) const {
+  if (!images) return "the image";
+  const std::string name = images->name(frame);
+  return "frame " + std::to_string(frame) + (name.empty() ? "" : " (" + name + ")");
+}
+
 int64_t Table::entry_for(int64_t packet) const {
   const auto entry = std::max(std::ranges::upper_bound(entries, packet), entries.begin() + 1) - 1;
   // A picture that is shown before its entry may refer to the group before.
@@ -82,6 +89,7 @@ std::array<int64_t, 2> Table::cropped_size() const {
 }
 
 Failure Table::damage(int64_t packet, std::string evidence) const {
+  if (store.image_kind) return {Failure::kDamaged, store.name_of_image(packet) + " is damaged (" + evidence + ")"};
   const bool lacks_data = std::ranges::binary_search(corrupt_packets, packet);
   const bool is_cut = lacks_data && packet == packet_count() - 1;
   if (lacks_data || evidence.empty()) {

@@ -5,6 +5,7 @@
 
 #include "codec.h"
 #include "index/formats.h"
+#include "parse/images.h"
 #include "storage/file.h"
 
 namespace torchvid {
@@ -21,6 +22,7 @@ struct Stream {
   Buffer extradata;
   int64_t codec_tag = 0, bits_per_coded_sample = 0;
   std::string pixel_format;
+  bool is_images = false;  // its packets are the `parts` of parse/images.h
 };
 
 // The state that a decoder needs to start at any entry from `first_packet` on.
@@ -48,13 +50,23 @@ struct Fault {
   Failure failure;
 };
 
+class ImageFiles;
+
 // Where a stream's packets are.
 struct Store {
   // Each packet of the ranges, in turn.
   Pieces read(const Access& access, std::span<const Range> ranges, const Limits& limits) const;
 
+  // What messages call a frame that is an image.
+  std::string name_of_image(int64_t frame) const;
+
   std::vector<Span> spans;  // where they lie whole, as in MP4, Matroska and AVI
   Object scattered;         // or else a torchvid.engine.scattered.ScatteredPackets, which demuxes them again
+
+  // Or else each is a whole image file, which plan/images.h reads.
+  std::optional<Image::Kind> image_kind = {};     // of the first
+  int64_t image_bytes = 0;                        // likewise
+  std::shared_ptr<const ImageFiles> images = {};  // null if the video's own file is the only one
 };
 
 // Refuses an index that points at the same bytes again and again, far more often than any list of edits does.

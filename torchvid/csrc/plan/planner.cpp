@@ -5,6 +5,7 @@
 #include <stdexcept>
 #include <utility>
 
+#include "plan/images.h"
 #include "plan/programs.h"
 #include "plan/selection.h"
 
@@ -97,9 +98,14 @@ std::vector<Reading> lay_out(const Video& video, const Wanted& wanted, int64_t c
   if (continuation && groups.size() != 1) throw std::logic_error("a decoder carries on only within its group");
   int64_t packets = 0, runs = 0, in_read = 0, in_run = 0;
   for (const Group& group : groups) packets += group.size();
-  const int64_t per_run = std::clamp(packets / std::max(min_runs, cores), kMinJoinedPackets, kMaxJoinedPackets);
-  const int64_t packet_bytes = video.file->size / table.packet_count() + 1;
-  const int64_t affordable = video.file->is_remote ? 0 : std::min(kBytesPerRead / packet_bytes, kMaxPacketsPerRead);
+  int64_t per_run = std::clamp(packets / std::max(min_runs, cores), kMinJoinedPackets, kMaxJoinedPackets);
+  const int64_t packet_bytes = video.size() / table.packet_count() + 1;
+  const int64_t affordable = video.is_remote() ? 0 : std::min(kBytesPerRead / packet_bytes, kMaxPacketsPerRead);
+  std::shared_ptr<const std::vector<Placement>> placements;
+  if (table.store.image_kind) {
+    placements = std::make_shared<const std::vector<Placement>>(wanted.placements);
+    per_run = std::clamp<int64_t>(affordable, 1, per_run);  // so that large or remote files are fetched side by side
+  }
   std::vector<Reading> readings;
   for (Group& group : groups) {
     const Group* previous = readings.empty() ? nullptr : &readings.back().groups.back();
@@ -111,8 +117,8 @@ std::vector<Reading> lay_out(const Video& video, const Wanted& wanted, int64_t c
                        ? readings.back().views
                        : std::make_shared<const std::vector<View>>(
                              make_views(table, group.setup->format, wanted.placements, wanted.look));
-      readings.push_back({.views = std::move(views), .look = wanted.look, .continuation = continuation}),
-          in_read = group.size();
+      readings.push_back({.views = std::move(views), .look = wanted.look, .continuation = continuation});
+      readings.back().placements = placements, in_read = group.size();
     }
     if ((group.starts_run = starts_read || in_run > per_run)) ++runs, in_run = group.size();
     readings.back().likely_bytes += group.size() * packet_bytes;
@@ -169,6 +175,7 @@ std::vector<Run> read_runs(const Video& video, const Reading& reading, Counters&
                            const Abandoned& abandoned) try {
   const Stopwatch stopwatch(counters.read_seconds);
   const Table& table = *video.table;
+  if (table.store.image_kind) return read_images(video, reading, counters, abandoned);
   const Setup& setup = *reading.groups[0].setup;
   Continuation* const onward = reading.continuation.get();
   const int64_t lookahead = onward ? kOnwardLookahead : kReorderingWitnesses * table.may_hide_reordering;

@@ -298,7 +298,8 @@ inline void set_python_error(std::exception_ptr thrown) try {
 } catch (const PythonError&) {
 } catch (const Failure& failure) {
   const int kind = failure.kind;
-  const Reference fields(Py_BuildValue("isO", kind, failure.cause.c_str(), pointer_to(failure.raised)), Py_DecRef);
+  PyObject* cause = PyUnicode_DecodeUTF8(failure.cause.data(), failure.cause.size(), "replace");  // it may name a file
+  const Reference fields(Py_BuildValue("iNO", kind, cause, pointer_to(failure.raised)), Py_DecRef);
   if (fields) PyErr_SetObject(failure_type, fields.get());
 } catch (const std::bad_alloc&) {
   PyErr_NoMemory();

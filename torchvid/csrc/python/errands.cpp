@@ -10,10 +10,10 @@ namespace {
 
 Errands& errands() { return of_this_process<Errands>(); }
 
-std::optional<std::tuple<Handle<Errand>, Errand::Kind, std::vector<Object>, Numbers, bool>> take_errand() {
+std::optional<std::tuple<Handle<Errand>, Errand::Kind, std::vector<Object>, Numbers, Buffer, bool>> take_errand() {
   const auto [errand, is_last_taker] = errands().take();
   if (!errand) return std::nullopt;
-  return std::tuple(errand, errand->kind, errand->objects, errand->numbers, is_last_taker);
+  return std::tuple(errand, errand->kind, errand->objects, errand->numbers, errand->name, is_last_taker);
 }
 
 void answer_with_file(Handle<Errand> errand, ForeignFile file) { errands().answer(*errand, std::move(file)); }

@@ -2,6 +2,7 @@
 #include "python/functions.h"
 
 #include "ffmpeg/decoder.h"
+#include "storage/sequence.h"
 
 namespace torchvid::binding {
 namespace {
@@ -9,8 +10,8 @@ namespace {
 auto describe(Handle<Video> video) {
   const Table& t = *video->table;
   return std::tuple(t.stream.codec_name, has_parameter_sets(t.stream.codec), t.claims, t.setups, t.crop, t.orientation,
-                    t.pixel_aspect, t.faults, video->file->size, t.is_claimed, t.is_demuxed, t.is_irregular,
-                    t.packets_decoded);
+                    t.pixel_aspect, t.faults, video->size(), t.is_claimed, t.is_demuxed, t.is_irregular,
+                    t.packets_decoded, t.store.image_kind.has_value());
 }
 
 auto arrays(Handle<Video> video) {
@@ -19,7 +20,19 @@ auto arrays(Handle<Video> video) {
                     Array(t, t->store.spans));
 }
 
-Object reader(Handle<Video> video) { return video->file->reader(Abandoned()); }
+Object reader(Handle<Video> video) {
+  return video->file ? video->file->reader(Abandoned()) : throw std::logic_error("a sequence has no one file");
+}
+
+std::vector<Buffer> image_names(Handle<Video> video) {
+  std::vector<Buffer> names;
+  const auto& images = video->table->store.images;
+  for (int64_t frame = 0; images && frame < images->size(); ++frame) {
+    const std::string name = images->name(frame);
+    names.emplace_back(name.begin(), name.end());
+  }
+  return names;
+}
 
 std::vector<Handle<Reading>> plan(Handle<Video> video, std::span<const int64_t> frames, int64_t cores) {
   // Nothing is written, so a frame's place in `frames` stands in for its address.
@@ -32,13 +45,14 @@ std::vector<Handle<Reading>> plan(Handle<Video> video, std::span<const int64_t> 
 }
 
 auto read(Handle<Video> video, Handle<Reading> reading, int64_t parts) {
-  std::vector<std::tuple<int64_t, Array, Array, Array>> results;
+  std::vector<std::tuple<Handle<Video>, int64_t, Array, Array, Array>> results;
   Counters unused;
   for (Run& whole : read_runs(*video, *reading, unused, Abandoned())) {
     for (Run& part : split(std::move(whole), parts)) {
       const auto run = std::make_shared<const Run>(std::move(part));
-      results.emplace_back(run->setup - run->table->setups.data(), Array(run, *run->payload), Array(run, run->packets),
-                           Array(run, run->writes));
+      const auto own = run->table == video->table ? nullptr : std::make_shared<Video>(Video{video->file, run->table});
+      results.emplace_back(own, run->setup - run->table->setups.data(), Array(run, *run->payload),
+                           Array(run, run->packets), Array(run, run->writes));
     }
   }
   return results;
@@ -64,6 +78,7 @@ Failure damage(Handle<Video> video, int64_t packet, std::string evidence) {
 PyMethodDef video_functions[] = {method<describe, Gil::kHold>("describe"),
                                  method<arrays, Gil::kHold>("arrays"),
                                  method<reader, Gil::kRelease>("reader"),
+                                 method<image_names, Gil::kHold>("image_names"),
                                  method<plan, Gil::kRelease>("plan"),
                                  method<read, Gil::kRelease>("read"),
                                  method<decoder_settings, Gil::kHold>("decoder_settings"),

@@ -17,12 +17,13 @@ namespace torchvid {
 
 // Mirrored by torchvid.engine.errands, which says what each kind takes and answers.
 struct Errand {
-  enum Kind : int64_t { kOpen, kRead, kScan, kDemux };
+  enum Kind : int64_t { kOpen, kRead, kScan, kDemux, kList, kFetch };
 
   Kind kind;
   std::vector<Object> objects;
   std::vector<int64_t> numbers;
   std::shared_ptr<void> lent = {};  // keeps alive what `numbers` refer to
+  std::vector<uint8_t> name = {};   // of a file in a folder
 
   // Under the lock of Errands.
   std::any answer = {};

@@ -39,8 +39,7 @@ class Descriptor {
 
   // Without O_NONBLOCK, opening a FIFO waits for a writer. Regular files ignore the flag.
   static std::shared_ptr<Descriptor> open(const std::string& path) {
-    const bool is_a_name = !path.empty() && path.find('\0') == path.npos;
-    return is_a_name ? own(::open(path.c_str(), O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC)) : nullptr;
+    return is_path(path) ? own(::open(path.c_str(), O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC)) : nullptr;
   }
 
   bool fill(uint8_t* memory, int64_t offset, int64_t size) const {
@@ -52,6 +51,18 @@ class Descriptor {
 
   const int number;
 };
+
+std::optional<Pieces> read_local_file(const std::string& path, int64_t max_size) {
+  const auto file = Descriptor::open(path);
+  struct stat before, after;
+  if (!file || fstat(file->number, &before) != 0 || !S_ISREG(before.st_mode)) return std::nullopt;
+  const int64_t size = before.st_size;
+  if (size == 0 || size > max_size) return std::nullopt;
+  const std::shared_ptr<uint8_t[]> memory(new uint8_t[size]);
+  if (!file->fill(memory.get(), 0, size) || fstat(file->number, &after) != 0) return std::nullopt;
+  if (stamp_of(after) != stamp_of(before)) return std::nullopt;
+  return Pieces{{Bytes(memory.get(), size)}, memory};
+}
 
 File::File(Source source, bool briefly, const Abandoned& abandoned) : source_(std::move(source)) {
   if (source_.memory) size = source_.memory->bytes.size();
@@ -126,6 +137,13 @@ Pieces File::read(std::span<const Span> spans, const Abandoned& abandoned) const
   if (!std::ranges::equal(pieces.each, spans, {}, size_of, &Span::size)) throw_changed();
   require_unchanged();
   return pieces;
+}
+
+Pieces File::read_whole(const Abandoned& abandoned) const {
+  if (const BriefLock lock; whole_.owner) return whole_;
+  const Pieces whole = Access{*this, abandoned}.read(0, size);
+  if (const BriefLock lock; is_remote && !whole_.owner) whole_ = whole;
+  return whole;
 }
 
 Object File::reader(const Abandoned& abandoned) const {

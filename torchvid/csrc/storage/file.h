@@ -1,6 +1,7 @@
 // Reads local files and memory. Python reads all else, and takes over at any failure, which it retries or explains.
 #pragma once
 
+#include <array>
 #include <optional>
 
 #include "failure.h"
@@ -15,12 +16,30 @@ struct HeldBytes {
   Object owner;
 };
 
+// Files that are called `before`, a number of at least so many digits, and `after`.
+struct Numbering {
+  std::string before;
+  int64_t digits;
+  std::string after;
+  int64_t first, count;
+};
+
+// A torchvid.ImageSequence: a list of files, numbered files in a folder, or all the images of a folder.
+struct Sequence {
+  std::optional<std::string> folder;  // like each of the paths, it is empty unless it is local
+  std::vector<std::string> paths;
+  std::optional<Numbering> numbering;
+  std::array<int64_t, 2> rate;  // frames, and the seconds that they take
+  bool is_remote;
+};
+
 // A video as the user gave it, and where its bytes are if that needs no asking.
 struct Source {
   Object object;
   std::string path;
   std::optional<Span> member;  // of the tar at `path`
   std::optional<HeldBytes> memory;
+  std::optional<Sequence> sequence;
 };
 
 // Python's answer to Errand::kOpen.
@@ -39,6 +58,12 @@ struct Pieces {
   std::shared_ptr<void> owner;
 };
 
+// Whether the system could take it for one.
+inline bool is_path(const std::string& text) { return !text.empty() && text.find('\0') == text.npos; }
+
+// As one piece, or nothing if anything stands in the way.
+std::optional<Pieces> read_local_file(const std::string& path, int64_t max_size);
+
 class Descriptor;
 
 // Any thread may read it, also in a forked child.
@@ -51,6 +76,8 @@ class File {
   void spare_descriptor();
 
   Pieces read(std::span<const Span> spans, const Abandoned& abandoned) const;
+  // As one piece. A remote file is fetched only once.
+  Pieces read_whole(const Abandoned& abandoned) const;
 
   // A torchvid.sources.Reader of the same bytes.
   Object reader(const Abandoned& abandoned) const;
@@ -71,6 +98,7 @@ class File {
   std::shared_ptr<Descriptor> descriptor_;
   std::optional<std::pair<int64_t, int64_t>> stamp_;  // a local file's size and time of writing
   mutable Object reader_;                             // under BriefLock
+  mutable Pieces whole_;                              // likewise
 };
 
 // A file, for as long as one task wants it.

@@ -15,7 +15,7 @@ from torchvid.arguments import whole
 from torchvid.datasets import Rows
 from torchvid.drafts import remove_drafts
 from torchvid.errors import printable
-from torchvid.sources import source_name
+from torchvid.sources import ImageSequence, Source, source_name
 from torchvid.sources.kinds import Location, is_url
 from torchvid.tools.faults import BadVideo
 from torchvid.tools.lost_classes import lost_class_warnings
@@ -65,6 +65,8 @@ class _Survey(NamedTuple):
     names: dict[str, str]
     """Each video's name in the target."""
     copies: Copies
+    sources: dict[str, Source]
+    """What to open for each location: itself, or the frames in that folder."""
 
 
 def prepare(
@@ -96,13 +98,17 @@ def prepare(
     recipe, crew = Recipe(short_side, BEST_QUALITY if quality is None else quality), Crew(num_threads)
     share, folder = _share(*shard or (0, 1)), _target_folder(os.fspath(source), os.fspath(target))
     survey = _survey(os.fspath(source), root)
-    owner = Owner(survey.base, survey.names, folder, crew)
+    owner = Owner(survey.base, survey.names, survey.sources, folder, crew)
     preparer = Preparer(recipe, quality is None, crew, owner.origins)
     jobs = list(survey.names.items())[share]
     job = digest((canonical(os.fspath(source)), short_side, quality, jobs))
     with gather(crew, folder, job) if shard is None else nullcontext(Alone(crew)) as team:
         list_stamps = team.once(lambda: _check_nothing_is_lost(survey, owner))
-        outcomes = team.map(lambda job: preparer.run(job[0], folder / job[1]), jobs, "prepare", parse_outcome)
+
+        def run(job: tuple[str, str]) -> Done | BadVideo:
+            return preparer.run(job[0], survey.sources[job[0]], folder / job[1])
+
+        outcomes = team.map(run, jobs, "prepare", parse_outcome)
         done = {video: each for (video, _), each in zip(jobs, outcomes, strict=True) if isinstance(each, Done)}
 
         def finish() -> list[list[str]]:
@@ -140,7 +146,7 @@ def _check_nothing_is_lost(survey: _Survey, owner: Owner) -> list[int]:
 
 def _finish(survey: _Survey, owner: Owner, done: Mapping[str, Done], is_whole: bool) -> list[list[str]]:
     """Once the videos are done. Returns the annotation files written, the videos removed, and the warnings."""
-    kind, rows, _, names, copies = survey
+    kind, rows, _, names, copies, _ = survey
     folder, is_folder = owner.target, kind is Kind.FOLDER
     # Before the list is replaced, which alone knows the videos that it had.
     outputs = {names[video]: Output(each.origin, each.sha256) for video, each in done.items()}
@@ -220,17 +226,23 @@ def _survey(source: str, root: Location | None) -> _Survey:
     if kind is Kind.TABLES:
         raise ValueError(f"{source_name(source)}: prepare copies one list with the videos; run it on each file in turn")
     rows = read_with_warnings(source, root)[0]
-    if any(map(is_embedded, sources := rows.column("video"))):
+    if any(map(is_embedded, given := rows.column("video"))):
         remedy = "write the videos out as files, and prepare a table of their paths"
         raise ValueError(f"{source_name(source)}: prepare does not rewrite the videos within a table; {remedy}")
-    for null in (video for video in sources if not video):
+    for null in (video for video in given if not video):
         raise ValueError(printable(f"{null.name}: the video is null; check --write-list makes a copy without it"))
     base = source if kind is Kind.FOLDER else os.fspath(root or folder_of(source))
-    videos = list(map(canonical, sources))
+    videos, sources = [], dict[str, Source]()
+    for video in given:
+        is_sequence = isinstance(video, ImageSequence)
+        videos.append(location := canonical(video.folder if is_sequence else video))
+        if sources.setdefault(location, video if is_sequence else location) != video and is_sequence:
+            raise ValueError(f"{source_name(source)}: {video.name} is listed in two ways; give it one name and count")
     names = output_names(videos, base)
     if kind is Kind.FOLDER:
-        return _Survey(kind, rows, base, names, copies_of_folder(source, root, names))
-    return _Survey(kind, rows, base, names, copies_of_list(source, videos) if kind is Kind.LIST else Copies([], [], []))
+        return _Survey(kind, rows, base, names, copies_of_folder(source, root, names), sources)
+    copies = copies_of_list(source, videos) if kind is Kind.LIST else Copies([], [], [])
+    return _Survey(kind, rows, base, names, copies, sources)
 
 
 def _report(outcomes: list[Done | BadVideo], finish: list[list[str]], team: Alone) -> PrepareReport:

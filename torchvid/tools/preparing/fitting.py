@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from torchvid.engine import Video
+from torchvid.engine.sequences import stored_size
 from torchvid.tools.parallel import Crew
 from torchvid.tools.preparing.recipe import Recipe
 from torchvid.tools.preparing.transcode import transcode
@@ -27,9 +28,10 @@ def transcode_to_fit(
     video: Video, path: Path, recipe: Recipe, crew: Crew, comment: Callable[[Recipe], str] = lambda _: ""
 ) -> Recipe:
     """As ``transcode``, again at a lower quality for as long as the file is too large. Returns the last recipe."""
+    allowed = size_allowed(stored_size(video))
     while True:
         transcode(video, path, recipe, crew, comment(recipe))
-        excess = path.stat().st_size / size_allowed(video.table.description.file_size)
+        excess = path.stat().st_size / allowed
         if excess <= 1 or recipe.quality >= WORST_QUALITY:
             return recipe
         steps = math.ceil(_STEPS_TO_HALVE * math.log2(excess))

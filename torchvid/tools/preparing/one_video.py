@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 
 from torchvid.drafts import whole_file
 from torchvid.engine import Video
+from torchvid.engine.sequences import open_bytes_of
 from torchvid.errors import VideoError
-from torchvid.sources import Reader, open_source, source_name
+from torchvid.sources import Reader, Source, source_name
 from torchvid.tools.faults import BadVideo, require_whole
 from torchvid.tools.fidelity import fidelity
 from torchvid.tools.parallel import Crew
@@ -63,33 +64,33 @@ class Preparer:
     origins: set[str]
     """Of all the dataset's videos. Only what was made from one of them may be replaced."""
 
-    def run(self, location: str, output: Path) -> Done | BadVideo:
-        """Write ``output``, unless it is up to date."""
+    def run(self, location: str, source: Source, output: Path) -> Done | BadVideo:
+        """Write ``output``, unless it is up to date. ``source`` is ``location``, or the frames in that folder."""
         try:
-            with open_source(location) as reader:
+            with open_bytes_of(source) as reader:
                 old = read_record(output)
                 new = self._record(location, reader, old)
                 is_current = self._is_current(reader.name, output, old, new)
             if old and is_current:
                 if old.is_fitted is None:  # The first release took some files that lack data for whole ones.
-                    require_whole(Video(location))
+                    require_whole(Video(source))
                 return Done(reader.size, output.stat().st_size, old.origin, old.sha256, old.recipe["quality"])
-            quality, psnr = self._write(location, output, new)
+            quality, psnr = self._write(source, output, new)
             return Done(reader.size, output.stat().st_size, new.origin, new.sha256, quality, psnr)
         except VideoError as error:
             return BadVideo.of(error)
 
-    def _write(self, location: str, output: Path, record: Record) -> tuple[int, float]:
+    def _write(self, source: Source, output: Path, record: Record) -> tuple[int, float]:
         def comment(recipe: Recipe) -> str:
             return replace(record, recipe=asdict(recipe)).as_comment()
 
-        video, recipe = Video(location), self.recipe
+        video, recipe = Video(source), self.recipe
         with whole_file(output) as draft:
             if self.fits:
                 recipe = transcode_to_fit(video, draft, recipe, self.crew, comment)
             else:
                 transcode(video, draft, recipe, self.crew, comment(recipe))
-            psnr = fidelity(location, draft, num_frames=_COMPARED_FRAMES).rgb
+            psnr = fidelity(source, draft, num_frames=_COMPARED_FRAMES).rgb
             self.crew.checkpoint()
         return recipe.quality, psnr
 

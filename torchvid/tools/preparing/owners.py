@@ -8,8 +8,9 @@ from pathlib import Path
 
 from torchvid.annotations.files import VIDEO_EXTENSIONS
 from torchvid.drafts import whole_file
+from torchvid.engine.sequences import open_bytes_of
 from torchvid.errors import VideoError
-from torchvid.sources import open_source, source_name
+from torchvid.sources import Source, source_name
 from torchvid.sources.browsing import escape_under
 from torchvid.sources.chains import join
 from torchvid.tools.parallel import Crew
@@ -22,11 +23,13 @@ _NOTE_VERSION = 1
 class Owner:
     """One dataset, as the records in ``target`` know it. ``names`` gives each of its videos' names there."""
 
-    def __init__(self, base: str, names: Mapping[str, str], target: Path, crew: Crew) -> None:
+    def __init__(
+        self, base: str, names: Mapping[str, str], sources: Mapping[str, Source], target: Path, crew: Crew
+    ) -> None:
         self.target = target
         self.origins = set(map(digest, names))
         self._base, self._crew = base, crew
-        self._sources = {name: location for location, name in names.items()}
+        self._sources = {name: sources[location] for location, name in names.items()}
 
     def records(self, names: Sequence[str]) -> dict[str, Record]:
         """Those of the target's files that ``prepare`` wrote."""
@@ -48,7 +51,7 @@ class Owner:
 
     def _has_same_bytes(self, name: str, record: Record) -> bool:
         try:
-            with open_source(self._sources[name]) as reader:
+            with open_bytes_of(self._sources[name]) as reader:
                 return content_hash(reader) == record.sha256
         except VideoError:
             return False

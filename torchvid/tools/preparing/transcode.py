@@ -3,6 +3,7 @@
 import errno
 import heapq
 from collections.abc import Iterator
+from contextlib import contextmanager
 from fractions import Fraction
 from pathlib import Path
 from typing import Any, cast
@@ -58,16 +59,26 @@ def _write(video: Video, path: Path, recipe: Recipe, crew: Crew, comment: str) -
     # The edit list, which holds a late start, counts in the movie's timescale.
     timescales = dict.fromkeys(("movie_timescale", "video_track_timescale"), str(ticks.per_second))
     with (
-        open_stream(video.name, BlockFile(reader_of(video)), table.description.claims.stream_index) as original,
+        _container_of(video) as original,
         av.open(str(path.absolute()), "w", "mp4", container_options={"movflags": "faststart", **timescales}) as output,
     ):
         output.metadata["comment"] = comment
         threads = min(crew.cores_per_task, _MAX_THREADS)
         stream = _add_stream(output, table, target, *recipe.encoder(target.depth > 8, threads))
-        sound = carry_sound(cast(InputContainer, original.container), output, ticks.delay)
+        sound = carry_sound(original, output, ticks.delay) if original else iter(())
         pictures = _stamped(_encode(video, stream, Scaler(target, box), threads, crew), ticks)
         for packet in heapq.merge(pictures, sound, key=lambda packet: (packet.dts or 0) * packet.time_base):
             output.mux(packet)
+
+
+@contextmanager
+def _container_of(video: Video) -> Iterator[InputContainer | None]:
+    """Where its sound would be. Images have none."""
+    if video.table.description.holds_images:
+        yield None
+        return
+    with open_stream(video.name, BlockFile(reader_of(video)), video.table.description.claims.stream_index) as stream:
+        yield cast(InputContainer, stream.container)
 
 
 def _add_stream(
@@ -98,8 +109,10 @@ def _encode(
 ) -> Iterator["av.Packet[Any]"]:
     """Packets whose pts are frame indices."""
     context = stream.codec_context
-    for index, (original, source) in enumerate(all_pictures(video, threads)):
+    for index, (original, source, orientation) in enumerate(all_pictures(video, threads)):
         crew.checkpoint()
+        if orientation != video.table.description.orientation:
+            raise VideoError(video.name, f"the EXIF of frame {index} turns it unlike the first, which MP4 cannot say")
         picture = scale(original, source)
         picture.pts, picture.time_base = index, Fraction(context.framerate.denominator, context.framerate.numerator)
         # Only the last packet has a duration of its own in MP4, so the last frame must be decoded last.

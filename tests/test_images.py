@@ -1,0 +1,260 @@
+"""Still images are videos of one frame, and agree with Pillow."""
+
+import io
+import random
+import struct
+import tarfile
+import zlib
+from functools import partial
+
+import av
+import numpy as np
+import pytest
+import torch
+from PIL import Image, ImageOps
+from servers import http_server
+from videos import draw, frame_numbers, write_video
+
+import torchvid as tv
+from torchvid.transforms import CenterCrop
+
+PICTURE = draw(5, 75, 101)
+
+
+def saved(kind="JPEG", mode="RGB", pixels=PICTURE, orientation=None, **options):
+    if orientation:
+        options["exif"] = Image.Exif()
+        options["exif"][0x112] = orientation
+    Image.fromarray(pixels).convert(mode).save(file := io.BytesIO(), kind, **options)
+    return file.getvalue()
+
+
+def by_ffmpeg(codec, pixel_format, **options):
+    context = av.CodecContext.create(codec, "w")
+    context.height, context.width = PICTURE.shape[:2]
+    context.pix_fmt, context.options = pixel_format, options
+    frame = av.VideoFrame.from_ndarray(PICTURE).reformat(format=pixel_format)
+    return b"".join(map(bytes, context.encode(frame) + context.encode(None)))
+
+
+def segment(marker, body):
+    return struct.pack(">BBH", 0xFF, marker, len(body) + 2) + body
+
+
+def with_segment(jpeg, marker, body):
+    return jpeg[:2] + segment(marker, body) + jpeg[2:]
+
+
+def without_segment(jpeg, marker):
+    while (start := jpeg.find(bytes([0xFF, marker]))) >= 0:
+        jpeg = jpeg[:start] + jpeg[start + 2 + int.from_bytes(jpeg[start + 2 : start + 4]) :]
+    return jpeg
+
+
+def sampled_440():
+    """A square 4:2:2 picture has as many blocks as a 4:4:0 one, so it can be read as a scrambled one of those."""
+    jpeg = saved(pixels=draw(5, 96, 96) // 4 + 96, subsampling=1)
+    start = jpeg.index(b"\xff\xc0") + 11
+    return jpeg[:start] + b"\x12" + jpeg[start + 1 :]
+
+
+def with_black(**options):
+    inks = np.dstack([255 - PICTURE, PICTURE[::-1, :, 0] // 2])
+    Image.frombytes("CMYK", inks.shape[1::-1], inks.tobytes()).save(file := io.BytesIO(), **options)
+    return file.getvalue()
+
+
+def ycck():
+    """Pillow stores its four channels inverted and otherwise as they are, so they can be relabelled."""
+    samples = np.dstack([Image.fromarray(255 - PICTURE).convert("YCbCr"), 255 - PICTURE[::-1, :, 0] // 2])
+    Image.frombytes("CMYK", samples.shape[1::-1], (255 - samples).tobytes()).save(file := io.BytesIO(), "JPEG")
+    jpeg = file.getvalue().replace(b"C\x11\0M\x11\0Y\x11\0K", b"\1\x11\0\2\x11\0\3\x11\0\4")
+    jpeg = jpeg.replace(b"C\0M\0Y\0K\0", b"\1\0\2\0\3\0\4\0")
+    start = jpeg.index(b"Adobe") + 11
+    return jpeg[:start] + b"\2" + jpeg[start + 1 :]
+
+
+def by_pillow(data):
+    image = ImageOps.exif_transpose(Image.open(io.BytesIO(data)))
+    if image.mode.startswith("I;16"):  # which Pillow would clip
+        image = Image.fromarray((np.asarray(image) / 257).round().astype(np.uint8))
+    return torch.from_numpy(np.array(image.convert("RGBA"))[..., :3]).permute(2, 0, 1)
+
+
+def small():
+    return saved(pixels=draw(1, 32, 48))
+
+
+LOSSY = {
+    "4:2:0": saved,
+    "4:2:2": partial(saved, subsampling=1),
+    "4:4:4": partial(saved, subsampling=0),
+    "4:4:0": sampled_440,
+    "4:2:2 as FFmpeg writes it": partial(by_ffmpeg, "mjpeg", "yuvj422p"),
+    "4:4:4 as FFmpeg writes it": partial(by_ffmpeg, "mjpeg", "yuvj444p"),
+    "progressive": partial(saved, progressive=True),
+    "optimised, with restarts": partial(saved, optimize=True, restart_marker_blocks=3),
+    "grey": partial(saved, mode="L"),
+    "grey progressive": partial(saved, mode="L", progressive=True),
+    "RGB": partial(saved, keep_rgb=True),
+    "RGB by its names alone": lambda: without_segment(saved(keep_rgb=True), 0xEE),
+    "CMYK": partial(with_black, format="JPEG"),
+    "CMYK progressive": partial(with_black, format="JPEG", progressive=True),
+    "CMYK without Adobe's segment": lambda: without_segment(with_black(format="JPEG"), 0xEE),
+    "YCCK": ycck,
+    "without Huffman tables": lambda: without_segment(saved(), 0xC4),
+    "with a thumbnail of its own size": lambda: with_segment(
+        saved(), 0xE0, b"JFXX\0\x10" + saved(pixels=255 - PICTURE)
+    ),
+    "with broken EXIF": lambda: with_segment(saved(), 0xE1, b"Exif\0\0II*\0\x08\0\0\0\xff\xff"),
+    "with a comment that FFmpeg heeds": partial(saved, comment="CS=ITU601"),
+    "with a gain map": lambda: saved() + small() + small(),
+    "with a film": lambda: saved() + random.Random(0).randbytes(5000) + b"\xff\xd8\xff\xe0" + bytes(100),
+    "MPO": partial(saved, "MPO", save_all=True, append_images=[Image.fromarray(255 - PICTURE)]),
+    "one pixel": partial(saved, pixels=PICTURE[40:41, :1]),
+    "WebP": partial(saved, "WEBP"),
+    "WebP with alpha": lambda: saved("WEBP", "RGBA", np.dstack([PICTURE, PICTURE[..., 0] | 1])),
+}
+EXACT = {
+    **{f"PNG {mode}": partial(saved, "PNG", mode) for mode in ("RGB", "RGBA", "L", "LA", "P", "1")},
+    **{f"BMP {mode}": partial(saved, "BMP", mode) for mode in ("RGB", "RGBA", "L", "P", "1")},
+    **{f"TIFF {mode}": partial(saved, "TIFF", mode) for mode in ("RGB", "RGBA", "L", "LA", "P", "1")},
+    **{
+        f"TIFF {way}": partial(saved, "TIFF", compression=way) for way in ("tiff_lzw", "tiff_adobe_deflate", "packbits")
+    },
+    "TIFF of a fax": partial(saved, "TIFF", "1", compression="group4"),
+    "TIFF of two pages": partial(saved, "TIFF", save_all=True, append_images=[Image.fromarray(255 - PICTURE)]),
+    "PNG half transparent": lambda: saved("PNG", "RGBA", np.dstack([PICTURE, PICTURE[..., 0]])),
+    "PNG with a transparent colour": partial(saved, "PNG", "L", transparency=255),
+    "PNG of 4 bits": partial(saved, "PNG", "P", bits=4),
+    "PNG interlaced": partial(by_ffmpeg, "png", "rgb24", flags="+ildct"),
+    "WebP lossless": partial(saved, "WEBP", lossless=True),
+}
+WITHIN_ONE = {
+    **{f"PNG {name}": partial(by_ffmpeg, "png", name) for name in ("rgb48be", "rgba64be", "gray16be")},
+    **{f"TIFF {name}": partial(by_ffmpeg, "tiff", name) for name in ("rgb48le", "gray16le")},
+    "TIFF CMYK": partial(with_black, format="TIFF"),
+}
+KINDS = LOSSY | EXACT | WITHIN_ONE
+
+
+@pytest.mark.parametrize("name", KINDS)
+def test_an_image_is_what_pillow_reads(name, device):
+    decoder = tv.VideoDecoder(data := KINDS[name](), device=device)
+    expected = by_pillow(data)
+    assert (len(decoder), decoder.metadata.height, decoder.metadata.width) == (1, *expected.shape[1:])
+    errors = (decoder[0].cpu().float() - expected).abs()
+    assert errors.max() <= (4 if name in LOSSY else 1 if name in WITHIN_ONE else 0)
+    assert errors.mean() < 1 or errors.numel() == 3
+
+
+def test_subsampled_inks_are_close_to_pillow():
+    data = with_black(format="JPEG", subsampling=2)
+    assert (tv.VideoDecoder(data)[0].float() - by_pillow(data)).abs().mean() < 4
+
+
+@pytest.mark.parametrize("name", KINDS)
+def test_the_header_says_what_ffmpeg_will_give(name):
+    data = KINDS[name]()
+    if name.startswith(("4:", "grey", "PNG RGB", "WebP l")):
+        with av.open(io.BytesIO(data)) as container:
+            assert tv.probe(data).pixel_format == next(container.decode(video=0)).format.name
+    assert not tv.VideoDecoder(data)._video.table.description.is_demuxed
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP", "TIFF"])
+@pytest.mark.parametrize("orientation", range(1, 10))
+def test_an_image_is_turned_as_its_exif_says(kind, orientation, device):
+    data = saved(kind, orientation=orientation)
+    frame = tv.VideoDecoder(data, device=device, transforms=[CenterCrop((51, 61))])[0].cpu().float()
+    expected = by_pillow(data)
+    top, left = (expected.shape[1] - 51) // 2, (expected.shape[2] - 61) // 2
+    assert (frame - expected[:, top : top + 51, left : left + 61]).abs().mean() < 0.7
+
+
+def test_an_image_may_be_any_source(tmp_path):
+    (path := tmp_path / "no extension").write_bytes(data := saved())
+    with tarfile.open(tmp_path / "a.tar", "w", format=tarfile.USTAR_FORMAT) as tar:
+        tar.add(path, "a.jpg")
+    with http_server() as server:
+        sources = [path, data, io.BytesIO(data), tv.TarMember(tmp_path / "a.tar", 512, len(data), "a.jpg")]
+        frames = tv.decode([*sources, server.add("a.jpg", data)])["video"]
+    assert frames.shape == (5, 1, 3, 75, 101)
+    assert (frames == frames[0]).all()
+
+
+def test_a_remote_image_is_fetched_once():
+    data = saved("BMP", pixels=draw(0, 900, 1200))
+    with http_server() as server:
+        tv.decode([server.add("a.bmp", data)])
+        assert server.bytes_sent < 1.2 * len(data)
+
+
+def test_images_and_videos_share_buckets(tmp_path, device):
+    for number, kind in enumerate(["JPEG", "PNG"], 1):
+        (tmp_path / f"{number}.{kind}").write_bytes(saved(kind, pixels=draw(number)))
+    write_video(tmp_path / "a.mp4", 12)
+    buckets = [tv.Bucket(1, (32, 48), 2), tv.Bucket(8, (32, 48), 1)]
+    batches = tv.videos(sorted(tmp_path.iterdir())).bucket_clips(buckets).decode_clips(device=device)
+    shown = {batch["video"].shape[1]: frame_numbers(batch["video"]) for batch in batches}
+    assert shown.keys() == {1, 8}
+    assert sorted(shown[1]) == [[1], [2]]
+    assert [row["video"] for row in tv.read_folder(tmp_path)] == [str(tmp_path / "a.mp4")]
+
+
+@pytest.mark.parametrize("name", ["4:2:0", "progressive", "PNG RGB", "WebP", "BMP RGB", "TIFF RGB", "TIFF tiff_lzw"])
+@pytest.mark.parametrize("share", [0.02, 0.5, 0.97])
+def test_an_image_that_is_cut_short_raises(name, share, tmp_path):
+    data = KINDS[name]()
+    (path := tmp_path / "a.jpg").write_bytes(data[: max(int(len(data) * share), 20)])
+    with pytest.raises(tv.TruncatedVideoError, match=r"a\.jpg: the image is cut short"):
+        tv.decode([path])
+    assert [bad.error for bad in tv.check(path).bad] == ["TruncatedVideoError"]
+
+
+@pytest.mark.parametrize("name", ["4:2:0", "PNG RGB", "TIFF tiff_lzw"])
+def test_damage_within_an_image_raises(name):
+    data = KINDS[name]()
+    middle = len(data) // 2
+    with pytest.raises(tv.DamagedVideoError, match="the image is damaged"):
+        tv.decode([data[:middle] + b"\xff\0" * 50 + data[middle + 100 :]])
+
+
+def huge_png():
+    header = b"IHDR" + struct.pack(">II5B", 2**31 - 1, 2**31 - 1, 8, 2, 0, 0, 0)
+    return saved("PNG")[:12] + header + struct.pack(">I", zlib.crc32(header)) + saved("PNG")[33:]
+
+
+@pytest.mark.parametrize(
+    ("make", "error", "cause"),
+    [
+        (huge_png, tv.VideoLimitError, "over the limit"),
+        (lambda: saved().replace(struct.pack(">HH", 75, 101), b"\xf0\0\xf0\0"), tv.VideoLimitError, "61440x61440"),
+        (lambda: saved().replace(b"\xff\xc0", b"\xff\xc9"), tv.NotAVideoError, "arithmetic"),
+        (lambda: without_segment(saved(), 0xDB), tv.DamagedVideoError, "malformed"),
+        (partial(saved, "TIFF", compression="jpeg"), tv.NotAVideoError, "compression"),
+        (partial(saved, "TIFF", "F"), tv.NotAVideoError, "integers"),
+    ],
+)
+def test_what_cannot_be_read_says_why(make, error, cause):
+    with pytest.raises(error, match=cause):
+        tv.decode([make()])
+
+
+def test_an_image_has_one_stream():
+    assert tv.probe(saved(), stream_index=0).num_frames == 1
+    with pytest.raises(ValueError, match="stream_index=1"):
+        tv.probe(saved(), stream_index=1)
+
+
+def test_mutated_images_give_a_frame_or_a_video_error():
+    rng = random.Random(0)
+    for data in (make() for make in KINDS.values()):
+        for _ in range(12):
+            mutant = bytearray(data)
+            for _ in range(rng.randint(1, 3)):
+                mutant[rng.randrange(min(len(data), rng.choice([40, 700])))] = rng.choice(
+                    [0, 1, 255, rng.randrange(256)]
+                )
+            batch = tv.decode([tv.Clip(bytes(mutant), transforms=[tv.transforms.Resize((8, 8))])], on_error="mask")
+            assert batch["valid"].shape == (1,)

@@ -1,0 +1,113 @@
+#include "index/images.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "storage/sequence.h"
+
+namespace torchvid {
+namespace {
+
+constexpr Ratio kStillRate{25, 1};  // that of any file that states none
+
+// Fills in what decodes and places pictures of one kind.
+void describe(const Image::Kind& kind, Table& table) {
+  constexpr int64_t kBt601 = 5;
+  constexpr Orientation kExifOrientations[] = {{false, false, false}, {false, false, true}, {false, true, true},
+                                               {false, true, false},  {true, false, false}, {true, false, true},
+                                               {true, true, true},    {true, true, false}};
+  table.stream.codec_name = table.stream.decoder_name = kind.codec, table.stream.is_images = true;
+  table.orientation = kExifOrientations[kind.exif_orientation - 1];
+  Glimpse picture{kind.width, kind.height, std::string(kind.pixel_format)};
+  if (kind.pixel_format.starts_with("yuv")) picture.tags.matrix = kBt601;
+  table.setups.push_back({.format = format_of(picture, table.stream.codec_name, {}, table.limits)});
+  table.store.image_kind = kind;
+}
+
+void set_frames(int64_t count, Ratio rate, Table& table) {
+  const auto time_of = [&](int64_t frame) { return static_cast<double>(frame) * rate.denominator / rate.numerator; };
+  table.ranks.resize(count);
+  std::iota(table.ranks.begin(), table.ranks.end(), 0);
+  table.packet_of_frame = table.entries = table.keyframes = table.ranks;
+  table.intact_packets = count;
+  table.pts.resize(count);
+  std::ranges::transform(table.ranks, table.pts.begin(), time_of);
+  table.end = time_of(count), table.durations.assign(count, time_of(1));
+  table.claims = {0, {rate.denominator, rate.numerator}, 0, table.end, count, 1.0 * rate.numerator / rate.denominator};
+}
+
+std::optional<Failure> fault_of(const std::optional<Image>& image, const Store& store, int64_t frame) {
+  if (image && image->state == Image::kWhole) return std::nullopt;
+  const std::string subject = store.name_of_image(frame);
+  if (!image) return Failure{Failure::kNotAVideo, subject + " is not a JPEG, PNG, WebP, BMP or TIFF file"};
+  if (image->state == Image::kCutShort) return Failure{Failure::kTruncated, subject + " is cut short"};
+  if (image->state == Image::kMalformed) return Failure{Failure::kDamaged, subject + " is damaged (it is malformed)"};
+  const std::string what(image->state == Image::kAnimation ? "an animation" : image->oddity);
+  return Failure{Failure::kNotAVideo, subject + " is " + what + "; save it as an ordinary JPEG or PNG"};
+}
+
+}  // namespace
+
+std::unique_ptr<Table> table_from_image(const Access& access, const OpeningRules& rules) {
+  constexpr int64_t kFirstRead = 64 << 20;  // a stream of images, which may be of any size, shows itself within this
+  const int64_t size = access.file.size;
+  const Pieces start = access.read(0, std::min<int64_t>(size, kImageSignatureSize));
+  if (rules.stream_index.value_or(0) != 0 || image_codec(start.each[0]).empty()) return nullptr;
+  std::optional<Image> image;
+  for (int64_t count = kFirstRead;; count = std::min(4 * count, kMaxImageBytes)) {
+    const Pieces pieces = count < size ? access.read(0, count) : access.file.read_whole(access.abandoned);
+    image = read_image(pieces.each[0]);
+    if (!image || image->state == Image::kAnimation || starts_stream(*image, pieces.each[0])) return nullptr;
+    if (count >= size) break;
+    if (count == kMaxImageBytes) throw Failure{Failure::kOverLimit, "it is an image file of 1 GiB or more"};
+  }
+  auto table = std::make_unique<Table>();
+  table->limits = rules.limits, table->store.image_bytes = size;
+  const auto fault = fault_of(image, table->store, 0);
+  if (fault && (!image->kind.width || fault->kind == Failure::kNotAVideo)) throw *fault;
+  if (fault) table->faults.push_back({{0, 1}, *fault});
+  describe(image->kind, *table);
+  set_frames(1, kStillRate, *table);
+  return table;
+}
+
+std::unique_ptr<Table> table_from_sequence(Source source, const Limits& limits, const Abandoned& abandoned) {
+  constexpr int64_t kMaxFilesTried = 32;  // or a wrong template would be tried on every frame
+  const Ratio rate{source.sequence->rate[0], source.sequence->rate[1]};
+  auto table = std::make_unique<Table>();
+  table->limits = limits;
+  const ImageFiles& files = *(table->store.images = std::make_shared<ImageFiles>(std::move(source), abandoned));
+  check_frame_count(files.size(), limits);
+  if (files.size() == 0) throw Failure{Failure::kNotAVideo, "its count of frames is 0"};
+  for (int64_t frame = 0; frame < std::min(files.size(), kMaxFilesTried); ++frame) {
+    const Pieces file = files.read(frame, true, abandoned);
+    const auto image = file.each.empty() ? std::nullopt : read_image(file.each[0]);
+    if (fault_of(image, table->store, frame)) continue;
+    table->store.image_bytes = file.each[0].size();
+    describe(image->kind, *table);
+    set_frames(files.size(), rate, *table);
+    return table;
+  }
+  whole_image(*table, 0, files.read(0, false, abandoned).each.at(0));
+  throw Failure{Failure::kChanged, "its first file was written while it was being opened"};
+}
+
+Image whole_image(const Table& table, int64_t frame, Bytes file) {
+  auto image = read_image(file);
+  if (auto fault = fault_of(image, table.store, frame)) throw std::move(*fault);
+  return std::move(*image);
+}
+
+std::shared_ptr<const Table> table_for(const Image::Kind& kind, const std::shared_ptr<const Table>& table) {
+  if (kind == table->store.image_kind) return table;
+  const auto other = std::make_shared<Table>();
+  other->claims = table->claims, other->limits = table->limits, other->store = table->store;
+  other->setups = table->setups;
+  describe(kind, *other);
+  // Framings are in pixels of the upright first picture, whose size stays in the first setup.
+  PictureFormat& first = other->setups[0].format;
+  if (other->orientation.transposed != table->orientation.transposed) std::swap(first.width, first.height);
+  return other;
+}
+
+}  // namespace torchvid
