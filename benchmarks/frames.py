@@ -40,7 +40,7 @@ def _folder_of(video: Path, work: Path) -> Path:
         with tempfile.TemporaryDirectory(dir=work) as drafts, av.open(video) as container:
             (draft := Path(drafts, "frames")).mkdir()
             for number, frame in enumerate(container.decode(best_stream(container)), 1):
-                frame.to_image().save(draft / FRAME_TEMPLATE.format(number), quality=_QUALITY)  # type: ignore[no-untyped-call]
+                frame.to_image().save(draft / FRAME_TEMPLATE.format(number), quality=_QUALITY)
             draft.rename(folder)
     return folder
 

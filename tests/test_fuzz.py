@@ -15,6 +15,7 @@ import pytest
 import surgery
 from conftest import missing
 from kinds import KINDS
+from test_images import KINDS as IMAGES
 
 TESTS = Path(__file__).parent
 SOURCES = TESTS.parent / "torchvid" / "csrc"
@@ -58,11 +59,16 @@ def parser_inputs(path):
 def test_parsers_under_sanitizers(folder):
     compiler = shutil.which("g++") or missing("g++", "TORCHVID_REQUIRE_TOOLS")
     sources = [TESTS / "native" / "fuzz_parsers.cpp", *(SOURCES / "parse").glob("*.cpp")]
+    sources += [SOURCES / "jpeg" / name for name in ("decoder.cpp", "huffman.cpp")]
     flags = ["-std=c++20", "-O1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-D_GLIBCXX_ASSERTIONS"]
     subprocess.run([compiler, *flags, "-I", SOURCES, *sources, "-o", folder / "fuzz_parsers"], check=True)
     open_dml = surgery.to_open_dml(KINDS["mpeg4.avi"].make(folder / "open_dml.avi"))
     paths = [*(folder / "originals" / name for name in ORIGINALS), open_dml]
     contents = [content for path in paths for content in parser_inputs(path)]
+    images = [
+        IMAGES[name]() for name in ("4:2:0", "optimised, with restarts", "grey", "PNG P", "WebP", "BMP 1", "TIFF 1")
+    ]
+    contents += [bytes(2) + len(image).to_bytes(4) + image for image in images]
     inputs = [folder / f"input_{number}" for number in range(len(contents))]
     for path, content in zip(inputs, contents, strict=True):
         path.write_bytes(content)

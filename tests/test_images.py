@@ -148,6 +148,21 @@ def test_an_image_is_what_pillow_reads(name, device):
     assert errors.mean() < 1 or errors.numel() == 3
 
 
+@pytest.mark.parametrize("seed", range(40))
+def test_the_own_jpeg_decoder_agrees_with_ffmpeg_and_pillow(seed):
+    """Noise at a high quality has the longest codes, and blocks that reach their last coefficient."""
+    rng = np.random.default_rng(seed)
+    size = rng.integers(5, 90, 2)
+    noise = rng.normal(0, rng.choice([1, 20, 300]), (*size, 3))
+    pixels = (draw(seed, *size) + noise).clip(0, 255).astype(np.uint8)
+    options = {"quality": int(rng.choice([5, 75, 95, 100])), "subsampling": seed % 3, "optimize": bool(seed % 2)}
+    data = saved(mode="RGB" if seed % 5 else "L", pixels=pixels, restart_marker_blocks=seed % 4, **options)
+    frame = tv.VideoDecoder(data)[0].float()
+    in_a_stream = tv.VideoDecoder(data * 2)[0]  # which FFmpeg decodes
+    assert (frame - in_a_stream).abs().max() <= 3
+    assert (frame - by_pillow(data)).abs().max() <= 4
+
+
 def test_subsampled_inks_are_close_to_pillow():
     data = with_black(format="JPEG", subsampling=2)
     assert (tv.VideoDecoder(data)[0].float() - by_pillow(data)).abs().mean() < 4

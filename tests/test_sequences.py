@@ -225,7 +225,7 @@ def test_workers_and_resuming_give_the_same_batches(listing):
     moved = shutil.copytree(listing.parent, listing.parent.with_name("moved")) / listing.name
     (resumed := tv.Loader(pipeline(tv.read_rawframes(moved)))).load_state_dict(state)
     assert torch.equal(torch.cat([batch["video"] for batch in resumed]), torch.cat(whole[1:]))
-    with pytest.raises(ValueError, match="rows|dataset"):
+    with pytest.raises(ValueError, match=r"rows|dataset"):
         (other := tv.Loader(pipeline(rows[::-1]))).load_state_dict(state)
         next(iter(other))
 

@@ -10,7 +10,7 @@ from functools import partial
 from itertools import islice
 from typing import TextIO
 
-from torchvid.annotations.files import BOM, error_at, excerpt, folder_of, mentions_video, open_text
+from torchvid.annotations.files import BOM, AnnotationError, error_at, excerpt, folder_of, mentions_video, open_text
 from torchvid.annotations.labels import Labels, Separator
 from torchvid.annotations.lines import QUOTED, SEPARATOR, SEPARATORS, is_row, rename_in_list, says_nothing, unquote
 from torchvid.datasets import Rows
@@ -67,7 +67,7 @@ def read_rawframes(
     if not lines:
         raise error_at(path, None, "it names no folders")
 
-    def blame(row: int, problem: str) -> Exception:
+    def blame(row: int, problem: str) -> AnnotationError:
         hint = "; if the folder's name ends in a number, put it in quotes" * texts[row][:1].isdigit()
         return error_at(path, lines[row], problem + hint)
 
@@ -99,12 +99,13 @@ def _matches(path: Location, text: TextIO) -> Iterator[tuple[int, re.Match[str]]
 
 
 def lists_frames(text: TextIO) -> bool:
-    """Whether the first row is ``folder count label``, with spaces or tabs, and could be no video's. It rewinds."""
-    line = next((line for line in text if not says_nothing(line) and not _HEADER.match(line)), "")
+    """Whether the first row is ``folder count label``, with blanks, and none near it names a video. It rewinds."""
+    rows = (line for line in text if not says_nothing(line) and not _HEADER.match(line))
+    line, *others = list(islice(rows, _FOLDERS_TRIED)) or [""]
     text.seek(0)
     match = _LINE.fullmatch(line)
     has_label = match is not None and match["rest"][:1].isspace() and bool(match["rest"].strip())
-    return has_label and not is_row(line) and not mentions_video(line)
+    return has_label and not is_row(line) and not any(map(mentions_video, [line, *others]))
 
 
 def scan_rawframes(path: Location, text: TextIO) -> Iterator[tuple[int, str]]:

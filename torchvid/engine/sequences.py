@@ -3,6 +3,7 @@
 import os
 from bisect import bisect_right
 from itertools import accumulate
+from typing import Any
 
 import numpy as np
 
@@ -28,7 +29,7 @@ class _JoinedFiles(Reader):
     def __init__(self, video: Video, sequence: ImageSequence) -> None:
         names = map(os.fsdecode, cpu.image_names(video.table.handle))
         self._files = [frame_location(sequence, index, name) for index, name in enumerate(names)]
-        stamps = np.frombuffer(cpu.stamp_files(self._files), np.int64).reshape(-1, 2).tolist()
+        stamps: list[list[Any]] = np.frombuffer(cpu.stamp_files(self._files), np.int64).reshape(-1, 2).tolist()
         for file, stamp in zip(self._files, stamps, strict=True):
             if stamp[0] <= 0:
                 with open_source(file) as reader:

@@ -60,6 +60,7 @@ class ImageSequence:
         count: int | None = None,
         first: int = 1,
     ) -> None:
+        paths: tuple[str, ...]
         if isinstance(folder_or_paths, str | os.PathLike):
             folder, paths = os.fsdecode(folder_or_paths), ()
         else:
@@ -98,14 +99,12 @@ def is_image_name(path: str) -> bool:
 def _as_paths(given: Iterable[str | os.PathLike[str]]) -> tuple[str, ...]:
     if isinstance(given, set | frozenset):
         raise TypeError("a set has no order; give the frames' paths as a list")
-    paths = tuple(map(os.fspath, given))
-    if set(map(type, paths)) - {str}:
-        if any(isinstance(path, bytes) for path in paths):
-            raise TypeError("the frames of an ImageSequence are paths or URLs, not bytes")
-        paths = tuple(map(str, paths))
+    paths = tuple(given)
+    if any(issubclass(kind, bytes | bytearray) for kind in set(map(type, paths))):
+        raise TypeError("the frames of an ImageSequence are paths or URLs, not bytes")
     if not paths:
         raise ValueError("an ImageSequence needs at least one path")
-    return paths
+    return tuple(map(os.fsdecode, paths))
 
 
 def _number(name: str, value: int) -> int:

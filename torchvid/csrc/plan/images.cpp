@@ -22,7 +22,7 @@ std::vector<Run> read_images(const Video& video, const Reading& reading, Counter
     if (!carries_on) {
       Run& run = runs.emplace_back(
           Run{.table = table_for(image.kind, video.table), .payload = payload, .views = reading.views});
-      run.setup = &run.table->setups.back(), run.look = reading.look;
+      run.setup = &run.table->setups.back(), run.look = reading.look, run.filling = reading.filling;
       if (run.table != video.table) {
         run.views = std::make_shared<const std::vector<View>>(
             make_views(*run.table, run.setup->format, *reading.placements, run.look));

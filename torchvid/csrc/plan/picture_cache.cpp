@@ -37,7 +37,7 @@ Numbers shown_packets(const Table& table, int64_t entry) {
 
 PictureCache::Found PictureCache::find(const Video& video, int64_t entry) {
   const Table& table = *video.table;
-  if (video.file->identity.empty()) return has_met_nameless = true, Found();
+  if (!video.file || video.file->identity.empty()) return has_met_nameless = true, Found();
   // A table that has been learnt from the packets may number them otherwise.
   std::string key = std::to_string(entry) + (table.is_claimed ? ":" : "!") + std::to_string(table.claims.stream_index) +
                     ":" + video.file->identity;

@@ -56,7 +56,7 @@ struct Reading {
   int64_t threads = 1;
   int64_t likely_bytes = 0;
   std::shared_ptr<Continuation> continuation = {};
-  std::shared_ptr<Filling> filling = {};  // for its one group, all of which is then decoded
+  std::shared_ptr<Filling> filling = {};                          // for its one group, all of which is then decoded
   std::shared_ptr<const std::vector<Placement>> placements = {};  // for images, which may need views of their own
 };
 
