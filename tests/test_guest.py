@@ -75,7 +75,7 @@ for batch in pipe:
 
 AUGMENTING = """
 # The frames grow, so the programs' working memory has to as well.
-rows = [tv.Clip(paths[0], [n], transforms=[tv.transforms.Resize(64 * n)]) for n in range(1, 13)]
+rows = [tv.Clip(paths[0], [n % 6], transforms=[Resize(64 * n)]) for n in range(1, 13)]
 solarized = [clip.with_transforms([tv.transforms.RandomSolarize(0, p=1)], ()) for clip in rows]
 expected = [255 - tv.decode([clip], device="cuda")["video"] for clip in rows]
 ones = torch.ones(4, device="cuda")
