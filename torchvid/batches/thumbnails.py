@@ -92,7 +92,7 @@ class ThumbnailFinder:
     def _start(self, start: int, stop: int) -> tuple[Job, torch.Tensor]:
         histograms = self._device.allocate((stop - start, _BINS), torch.int32)
         slot = np.arange(start, stop), [_WHOLE], histograms.data_ptr(), ([stop - start], [_BINS], (0, 0, 0))
-        request = self._table.handle, [slot], 1, None, False
+        request = self._table.handle, [slot], 1, None, False, None
         return self._route.submit([request], [self._source], Look(torch.int32), histograms, self._stats), histograms
 
 
