@@ -210,3 +210,8 @@ def test_rows(run):
 def test_tables(run):
     (row,) = run("benchmarks.tables", "--rows", "8", "--writers", "snappy")
     assert row["kB/clip_2"] > 0 and row["listing_kB"] < row["kB/video"]
+
+
+def test_windows(run):
+    (row,) = run("benchmarks.windows", "--videos", "1", "--frames", "600", "--contenders", "torchvid", *QUICK)
+    assert row["mismatch"] is None and row["pictures/window"] < 8.4

@@ -1,3 +1,4 @@
+import os
 import re
 import subprocess
 import sys
@@ -98,3 +99,28 @@ def test_embeddings_pair_the_videos_of_one_pattern(run):
     pytest.importorskip("timm")
     pairs = re.findall(r"/(\d)-\w+\.mp4 is most like .*/(\d)-\w+\.mp4", run("embed_videos.py"))
     assert pairs == [(pattern, pattern) for pattern in "001122"]
+
+
+def test_feature_extraction_continues_on_two_ranks_after_a_kill(run, tmp_path, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")  # two ranks cannot share a GPU
+    counts = {f"{n % 2}/{n}.mp4": 12 - n for n in range(4)}
+    for name, count in counts.items():
+        write_video(tmp_path / "data" / name, 24 + 8 * count, height=32, width=48)
+    (tmp_path / "data/0/empty.mp4").touch()
+    # The third video's file is a pipe that nobody reads, so the first run is sure to be at work when it is killed.
+    (tmp_path / "features/0").mkdir(parents=True)
+    os.mkfifo(blocked := tmp_path / "features/0/2.mp4.draft")
+    command = [sys.executable, EXAMPLES / "extract_features.py", "data"]
+    with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, text=True) as first:
+        assert any("1.mp4.pt" in line for line in first.stdout)
+        first.kill()
+    blocked.unlink()
+    blocked.write_bytes(b"half a file")
+    launcher = ["-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2"]
+    output = run("extract_features.py", "data", launcher=launcher)
+    assert sorted(re.findall(r"(\d)\.mp4\.pt", output)) == ["2", "3"] and output.count("Skipping") == 1
+    for name, count in counts.items():
+        saved = torch.load(tmp_path / f"features/{name}.pt")
+        assert saved["features"].shape == (count, 32) and saved["valid"].all()
+        assert saved["seconds"] == pytest.approx([8 * n / 30 for n in range(count)])
+    assert not list(tmp_path.rglob("*.draft"))

@@ -17,7 +17,7 @@ from torchvid.annotations import (
 from torchvid.batches import decode
 from torchvid.batches.clip import Clip
 from torchvid.datapipes import Videos as videos
-from torchvid.datasets import Rows, concat, probe_rows
+from torchvid.datasets import Rows, concat, probe_rows, windows
 from torchvid.decoders import VideoDecoder, VideoMetadata, probe, thumbnails
 from torchvid.engine import empty_cache
 from torchvid.epochs.buckets import Bucket
@@ -85,4 +85,5 @@ __all__ = [
     "thumbnails",
     "transforms",
     "videos",
+    "windows",
 ]

@@ -3,6 +3,9 @@
 MAX_FRAMES = 10_000_000
 """The most frames in one request."""
 
+MAX_WINDOWS = 1_000_000_000
+"""The most rows that ``tv.windows`` makes."""
+
 MAX_PIXELS = 16384 * 16384
 """The most pixels in one frame."""
 

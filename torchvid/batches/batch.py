@@ -5,7 +5,7 @@ import os
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from concurrent.futures import CancelledError
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -19,13 +19,25 @@ from torchvid.batches.outputs import check_out
 from torchvid.batches.ragged import RaggedField
 from torchvid.batches.seeds import seeds_of
 from torchvid.batches.thumbnails import ThumbnailChoice, ThumbnailFinder
-from torchvid.engine import Bell, FrameTable, Job, Request, Spares, Stats, TableMismatch, get_device, start_opening
+from torchvid.engine import (
+    Bell,
+    FrameTable,
+    Job,
+    Request,
+    Spares,
+    Stats,
+    TableMismatch,
+    Work,
+    get_device,
+    start_opening,
+)
 from torchvid.errors import VideoError
 from torchvid.rows import ClipList, Row
-from torchvid.sources import source_key, source_name
+from torchvid.sources import Source, source_key, source_name
 
 Out = torch.Tensor | Mapping[str, torch.Tensor] | None
 
+_AnyWork = TypeVar("_AnyWork", bound=Work)
 _Member = tuple[int, ClipField, int, Clip]
 """A clip, after its row's position, its field and its slot there."""
 _Group = list[_Member]
@@ -33,6 +45,10 @@ _Group = list[_Member]
 
 # Clips of one video share runs, which have a fixed cost, but never so few that engines stand idle.
 _CLIPS_PER_RUN = 4
+
+
+class AskAlone(Exception):
+    """Work that was shared with other batches has failed, which need not be the fault of this one's clips."""
 
 
 class BatchJob:
@@ -72,7 +88,7 @@ class BatchJob:
         self._distrusted: list[_Group] = []  # to be asked for again, with tables that are learnt from the packets
         self._error: BaseException | None = None
         self._groups: list[_Group] = []
-        self._job: Job | None = None  # the engine's, with a part for each of those groups
+        self._job: Work | None = None  # the engine's, with a part for each of those groups
         self._is_cancelled = False
         self.nbytes = 0
         """Of the pixels that have been allocated."""
@@ -212,9 +228,20 @@ class BatchJob:
     def _open(self, groups: list[_Group], distrusts_index: bool = False, bell: Bell | None = None) -> None:
         self._groups, self.is_planned = groups, False
         sources = [group[0][3].source for group in groups]
-        self._watch(start_opening(sources, self._stats, distrusts_index=distrusts_index, bell=bell))
+        self._watch(self._start_opening(sources, distrusts_index, bell))
 
-    def _watch(self, job: Job) -> Job:
+    def _start_opening(self, sources: list[Source], distrusts_index: bool, bell: Bell | None) -> Work:
+        return start_opening(sources, self._stats, distrusts_index=distrusts_index, bell=bell)
+
+    def _tables(self, opening: Work) -> list[FrameTable | None]:
+        assert type(opening) is Job
+        return FrameTable.each_from(opening)
+
+    def _submit(self, requests: list[Request], sources: list[Source], outputs: object) -> Work:
+        look, pace = self._options.look, (self._hurry, self._sharers)
+        return self._route.submit(requests, sources, look, outputs, self._stats, *pace, self._options.cache)
+
+    def _watch(self, job: _AnyWork) -> _AnyWork:
         """Makes ``cancel`` reach the job."""
         self._job = job
         if self._is_cancelled:
@@ -228,7 +255,7 @@ class BatchJob:
         self._settle_all(opening.errors())
         # One phase at a time for all the clips, which keeps each phase's code in the processor's caches.
         chosen = []
-        for group, table in zip(self._groups, FrameTable.each_from(opening), strict=True):
+        for group, table in zip(self._groups, self._tables(opening), strict=True):
             if table is not None:
                 try:
                     name = source_name(group[0][3].source)
@@ -254,9 +281,8 @@ class BatchJob:
         requests: list[Request] = [(*each, count, None, False, None) for each, count in zip(filled, runs, strict=True)]
         sources = [group[0][3].source for group in self._groups]
         tables = {member[3].lookup for group in self._groups for member in group}
-        outputs, look = ([field.tensors.copy() for field in self._fields], tables), self._options.look
-        pace = self._hurry, self._sharers
-        self._watch(self._route.submit(requests, sources, look, outputs, self._stats, *pace, self._options.cache))
+        outputs = [field.tensors.copy() for field in self._fields], tables
+        self._watch(self._submit(requests, sources, outputs))
 
     def _resolve(self, clip: Clip, name: str, table: FrameTable) -> tuple[Resolved, ThumbnailFinder | None]:
         """For thumbnails, the frames are only the first of each group, and the search for the winners has begun."""
@@ -282,6 +308,8 @@ class BatchJob:
     def _settle(self, error: BaseException, group: _Group) -> None:
         if isinstance(error, TableMismatch):
             self._distrusted.append(group)
+        elif isinstance(error, AskAlone):
+            self._retries.append(group)
         elif not isinstance(error, VideoError):
             self._keep(error)
         elif len(group) > 1:  # one bad clip must not fail the others of its video

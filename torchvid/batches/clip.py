@@ -118,7 +118,7 @@ class Clip:
         """This clip with the entropy of its own choices."""
         return self._with(seed=seed)
 
-    def with_sampler(self, sampler: Sampler, seed: Seed) -> "Clip":
+    def with_sampler(self, sampler: Sampler, seed: Seed | None) -> "Clip":
         """This clip with its frames left to ``sampler``. It must not have chosen any yet."""
         if self.indices is not None or self.times is not None or self.sampler is not None:
             raise ValueError(f"{self!r} has already chosen its frames; drop either that choice or the second sampler")

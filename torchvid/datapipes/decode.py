@@ -13,12 +13,14 @@ from torch.utils.data import DataChunk, DataLoader, functional_datapipe
 
 from torchvid.arguments import positive_whole, whole
 from torchvid.batches import BatchJob, DecodeOptions, ThumbnailChoice, hand_over
+from torchvid.batches.relay import Relay
 from torchvid.datapipes.buckets import BucketClips
 from torchvid.datapipes.clips import ORDER, Keys, SampleClips
 from torchvid.datapipes.failures import FailurePolicy, Substitutes
 from torchvid.datapipes.foreign import Arrivals, arrival_tickets, as_stage
 from torchvid.datapipes.hosts import upstream
 from torchvid.datapipes.prefetch import Prefetcher
+from torchvid.datapipes.sliding import SlidingPrefetcher
 from torchvid.datapipes.stage import BatchStage, RowStage, Stage, tickets_of
 from torchvid.datapipes.window import Window
 from torchvid.engine import Device, PictureCache, Spares, Stats, get_device, resolve_device
@@ -53,7 +55,7 @@ class DecodeClips(BatchStage):
     Args:
         datapipe: Any iterable of lists of rows, such as a DataLoader whose workers prepare them.
         prefetch: How many batches to work on ahead of the consumer. By default at least two, and as many more as
-            keep the decoders busy and fit in 1 GiB.
+            keep the decoders busy and fit in 1 GiB, or 2 GiB for sliding windows.
         cache_bytes: The most host memory in which to keep decoded pictures, before any transform, across epochs.
         options: Those of ``tv.decode``. ``on_error`` may also be ``"replace"``.
     """
@@ -100,18 +102,24 @@ class DecodeClips(BatchStage):
         if (earlier := _latest_prefetcher.get(id(self))) is not None:
             earlier.close(patience=math.inf)
         substitutes = Substitutes.before(self.datapipe)
-        spares: dict[str, Spares] = defaultdict(lambda: Spares(_WATCHED_BATCHES))
-        prefetcher = _latest_prefetcher[id(self)] = Prefetcher(
-            Window(options.runs_ahead, self.prefetch),
-            self._device_at_work(options),
-            start=lambda rows, hurry, bell: BatchJob(rows, options, self.stats, hurry, bell=bell, spares=spares),
-            finish=FailurePolicy(options, self.stats, substitutes).finish,
-        )
+        prefetcher = _latest_prefetcher[id(self)] = self._prefetcher(start, options, substitutes)
         try:
             prefetcher.run(self._batches_of_rows(start, substitutes))
             yield from iter(lambda: self._take(prefetcher, options), None)
         finally:
             prefetcher.close()
+
+    def _prefetcher(self, start: Start, options: DecodeOptions, substitutes: Substitutes | None) -> Prefetcher:
+        spares: dict[str, Spares] = defaultdict(lambda: Spares(_WATCHED_BATCHES))
+        device, finish = self._device_at_work(options), FailurePolicy(options, self.stats, substitutes).finish
+        if (schedule := self.schedule(start)) and schedule.in_stretches:
+            return SlidingPrefetcher(Relay(options, self.stats), self.prefetch, device, spares, finish)
+        return Prefetcher(
+            Window(options.runs_ahead, self.prefetch),
+            device,
+            start=lambda rows, hurry, bell: BatchJob(rows, options, self.stats, hurry, bell=bell, spares=spares),
+            finish=finish,
+        )
 
     def _device_at_work(self, options: DecodeOptions) -> Device:
         """The GPU that the background threads use, for batches or else for thumbnails, or the CPU if there is none."""

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from torch.utils.data import IterableDataset
 
 from torchvid.datapipes.stage import Origin
-from torchvid.datasets import as_indexable
+from torchvid.datasets import Rows, as_indexable
 from torchvid.epochs.cursor import Cursor
 from torchvid.epochs.mixture import Mixture
 from torchvid.epochs.schedule import Ranks, Schedule, Start
@@ -27,7 +27,7 @@ class Videos(Origin):
     """Orders the rows of a sequence or map-style dataset, and shares them out between ranks and DataLoader workers.
 
     Each pass is the next epoch. Every rank gets the same number of rows: where they do not divide evenly, the last
-    ranks repeat one, which ends up with ``valid=False``.
+    ranks repeat one, which ends up with ``valid=False``. Unshuffled windows go to each rank in one stretch.
 
     Args:
         rows: Dicts, or bare sources, which stand for ``{"video": source}``. Or an Arrow table, a pandas
@@ -76,7 +76,8 @@ class Videos(Origin):
         # A dataset may grow between epochs, unless something has been worked out for each of its rows.
         mixture = Mixture(len(self.dataset)) if self._mixture.expected is None else self._mixture
         mixture.check_size(len(self.dataset))
-        return Schedule(mixture, self.shuffled, *self.ranks.get(), start)
+        windowing = self.dataset.windowing if isinstance(self.dataset, Rows) else None
+        return Schedule(mixture, self.shuffled, *self.ranks.get(), start, windowing=windowing)
 
     def feed(self, start: Start, batch_size: int, drop_last: bool) -> Iterator[tuple[Any, Ticket]]:
         batches = self.schedule(start).in_batches(batch_size, drop_last).batches(self.source)

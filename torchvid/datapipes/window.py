@@ -19,8 +19,11 @@ _MIN_BURSTS = 4
 class Window:
     """The batches that have been started and not yet handed over, and whether another may join them."""
 
+    _allowance = 1
+    """Its memory, as a multiple of the usual."""
+
     def __init__(self, runs_ahead: int, batches: int | None) -> None:
-        self._spare_runs, self._batches = runs_ahead, batches
+        self._runs_ahead, self._batches = runs_ahead, batches
         self._jobs: deque[BatchJob] = deque()
         self._unplanned = self._urls = 0
         self._last_bytes = 0  # of the batch last handed over
@@ -31,7 +34,6 @@ class Window:
 
     def add(self, job: BatchJob) -> None:
         self._jobs.append(job)
-        self._spare_runs -= job.min_runs
         self._unplanned, self._urls = self._unplanned + 1, self._urls + job.urls
         self._gone_clips = self._gone_batches = 0
 
@@ -40,7 +42,7 @@ class Window:
 
     def remove_oldest(self) -> None:
         job = self._jobs.popleft()
-        self._spare_runs, self._urls = self._spare_runs + job.min_runs, self._urls - job.urls
+        self._urls -= job.urls
         self._last_bytes = job.nbytes
         self._gone_clips, self._gone_batches = self._gone_clips + job.size, self._gone_batches + 1
 
@@ -52,6 +54,10 @@ class Window:
     def has_unplanned(self) -> bool:
         return self._unplanned > 0
 
+    @property
+    def planned(self) -> int:
+        return len(self._jobs) - self._unplanned
+
     def is_worth_filling(self) -> bool:
         return self._gone_clips >= _CLIPS_PER_BURST or _MIN_BURSTS * (self._gone_batches + 1) > len(self._jobs)
 
@@ -59,14 +65,14 @@ class Window:
         """Whether to start on another batch. Those that are not yet planned count as the largest of the rest."""
         if self._batches is not None:
             return len(self._jobs) < self._batches
-        is_wanted = (self._spare_runs > 0 or 0 < self._urls < _URLS_AHEAD) and self._unplanned < _MAX_UNPLANNED
+        lacks_runs = sum(map(attrgetter("min_runs"), self._jobs)) < self._runs_ahead
+        is_wanted = (lacks_runs or 0 < self._urls < _URLS_AHEAD) and self._unplanned < _MAX_UNPLANNED
         return len(self._jobs) < _MIN_BATCHES or (is_wanted and self._holds(len(self._jobs) + 1))
 
     def may_plan(self, job: BatchJob) -> bool:
         """Whether to give a batch its memory. Those before it may have proved far larger than expected."""
-        planned = len(self._jobs) - self._unplanned
-        return self._batches is not None or job in islice(self._jobs, _MIN_BATCHES) or self._holds(planned + 1)
+        return self._batches is not None or job in islice(self._jobs, _MIN_BATCHES) or self._holds(self.planned + 1)
 
     def _holds(self, batches: int) -> bool:
         largest = max(self._last_bytes, *map(attrgetter("nbytes"), self._jobs))
-        return largest > 0 and (batches - _MIN_BATCHES) * largest <= _MAX_EXTRA_BYTES
+        return largest > 0 and (batches - _MIN_BATCHES) * largest <= self._allowance * _MAX_EXTRA_BYTES

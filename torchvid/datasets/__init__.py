@@ -8,5 +8,6 @@ from torchvid.datasets.joining import concat
 from torchvid.datasets.metadata import RowsMetadata
 from torchvid.datasets.probing import metadata_of_rows, probe_rows
 from torchvid.datasets.table import Rows, as_indexable, as_rows
+from torchvid.datasets.windows import windows
 
-__all__ = ["Rows", "RowsMetadata", "as_indexable", "as_rows", "concat", "metadata_of_rows", "probe_rows"]
+__all__ = ["Rows", "RowsMetadata", "as_indexable", "as_rows", "concat", "metadata_of_rows", "probe_rows", "windows"]

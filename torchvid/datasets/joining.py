@@ -41,6 +41,7 @@ def concat(datasets: Mapping[Any, Indexable] | Iterable[Indexable]) -> Rows:
         for field in fields
     }
     joined = Rows(columns, classes)
+    joined.windowing = ", ".join(rows.windowing for rows in parts.values() if rows.windowing) or None
     probed, *others = {rows.probed_field for rows in parts.values()}
     if probed is not None and not others:
         return joined.with_metadata(probed, RowsMetadata.joined([rows.metadata for rows in parts.values()]))

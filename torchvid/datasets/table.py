@@ -37,6 +37,9 @@ class Rows(Sequence[dict[str, Any]]):
     probed_field: str | None = None
     """The field whose videos ``metadata`` describes."""
 
+    windowing: str | None = None
+    """How ``tv.windows`` has cut these rows, or some of them, from their videos."""
+
     def __init__(self, columns: Mapping[str, Any], classes: Iterable[str] = ()) -> None:
         if not isinstance(columns, Mapping):
             raise TypeError(

@@ -1,6 +1,5 @@
 """Decodes ahead of a reader who asks for frame after frame."""
 
-import math
 import os
 from collections import deque
 from contextlib import suppress
@@ -71,9 +70,8 @@ class ReadAhead:
 
     @property
     def _max_frames(self) -> int:
-        frame_bytes = math.prod(self._fetcher.frame_shape) * self._fetcher.dtype.itemsize
         chunk_bytes = min(_MAX_BYTES, _BYTES_PER_LANE * self._fetcher.route.lanes)
-        return max(1, min(_MAX_FRAMES, chunk_bytes // frame_bytes))
+        return max(1, min(_MAX_FRAMES, chunk_bytes // self._fetcher.frame_bytes))
 
     def _start_more(self, start: int) -> None:
         if self._head_start is not None and self._head_start.frames.start == start:

@@ -18,6 +18,7 @@ from torchvid.decoders.fetcher import Fetcher
 from torchvid.decoders.framing import choose_framing
 from torchvid.decoders.metadata import VideoMetadata, metadata_of
 from torchvid.decoders.read_ahead import ReadAhead
+from torchvid.decoders.slices import Slices
 from torchvid.engine import Engine, Indices, Video
 from torchvid.frames import Frame, FrameBatch
 from torchvid.sources import Source
@@ -95,6 +96,7 @@ class VideoDecoder:
         self._video = video
         self._fetcher = Fetcher(video, options, framing, lookup=table)
         self._read_ahead = ReadAhead(self._fetcher)
+        self._slices = Slices(self._fetcher)
         self._metadata: VideoMetadata | None = None
         self._locks: dict[int, threading.Lock] = {}  # by process: a fork may copy one that is held
 
@@ -203,7 +205,7 @@ class VideoDecoder:
             self._read_ahead.stop()
             indices, table = choose(), self._video.table
             facts = table.timeline.pts[indices], table.durations[indices], indices
-            return FrameBatch(self._fetcher.fetch(indices, out), *map(np.asarray, facts))  # type: ignore[arg-type]
+            return FrameBatch(self._slices.fetch(indices, out), *map(np.asarray, facts))  # type: ignore[arg-type]
 
         return self._in_turn(read)
 

@@ -3,7 +3,8 @@
 from torchvid.engine.cores import share_of_cores
 from torchvid.engine.devices import Device, empty_cache, get_device, resolve_device
 from torchvid.engine.failures import TableMismatch
-from torchvid.engine.jobs import Bell, Job, start_opening
+from torchvid.engine.jobs import Bell, Job, Work, start_opening
+from torchvid.engine.onward import Onward
 from torchvid.engine.picture_cache import PictureCache
 from torchvid.engine.requests import Layout, Look, Request, Slot, layout_of
 from torchvid.engine.routes import Engine, Route, get_route
@@ -20,6 +21,7 @@ __all__ = [
     "Job",
     "Layout",
     "Look",
+    "Onward",
     "PictureCache",
     "Request",
     "Route",
@@ -28,6 +30,7 @@ __all__ = [
     "Stats",
     "TableMismatch",
     "Video",
+    "Work",
     "empty_cache",
     "get_device",
     "get_route",

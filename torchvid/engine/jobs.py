@@ -2,6 +2,7 @@
 
 import atexit
 from collections.abc import Sequence
+from typing import Protocol
 
 from torchvid.engine import errands
 from torchvid.engine.failures import error_of
@@ -15,6 +16,16 @@ from torchvid.sources.waiting import NAP_SECONDS
 # The pictures that are shown before an entry come within this many packets of it.
 _LEADING_PACKETS = 32
 _EXIT_PATIENCE_SECONDS = 2.0
+
+
+class Work(Protocol):
+    """A ``Job``, or something made of several that behaves as one."""
+
+    @property
+    def is_done(self) -> bool: ...
+    def errors(self) -> dict[int, BaseException]: ...
+    def cancel(self) -> None: ...
+    def close(self) -> None: ...
 
 
 class Job:

@@ -54,7 +54,7 @@ class Agreement:
         _passes_at[self._name] += 1
         key = f"{self._name}/{_passes_at[self._name]}"
         schedule = self._schedule
-        seed, epoch, offsets = schedule.start.position
+        seed, epoch, offsets, _ = schedule.start.position
         own = f"epoch {epoch} of seed {seed}, from row {sum(offsets)} of {'+'.join(map(str, schedule.mixture.lengths))}"
         rank, _, first = self._store.compare_set(key, "", f"{schedule.rank} {own}").decode().partition(" ")
         if self._store.add(f"{key}/seen", 1) == schedule.world_size:

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from torch.utils.data import get_worker_info
 
 from torchvid.epochs.mixture import Epoch, Mixture, Numbers
+from torchvid.epochs.stretches import Cuts, place_of, recut
 from torchvid.rows import Ticket
 
 
@@ -23,6 +24,8 @@ class Position(NamedTuple):
     epoch: int = 0
     offsets: tuple[int, ...] = ()
     """How many rows of each lane all ranks together have taken. Empty at the start of an epoch."""
+    cuts: Cuts = ()
+    """Which rows those are, if ranks take stretches."""
 
 
 class Start(NamedTuple):
@@ -68,7 +71,9 @@ class Ranks:
 
 @dataclasses.dataclass(frozen=True)
 class Schedule:
-    """One pass of one rank, or of one of its workers. Ranks interleave rows; workers interleave whole steps.
+    """One pass of one rank, or of one of its workers.
+
+    Ranks interleave rows, or take stretches of them; workers interleave whole steps.
 
     At each step all ranks take the next rows of one lane: the lane of the first row of the epoch that nobody has
     taken. That depends on the position alone, so a resumed pass takes the steps that the unbroken one would have.
@@ -83,6 +88,13 @@ class Schedule:
     """Of each lane, on one rank."""
     last_batch: Literal["short", "dropped", "filled"] = "short"
     """What becomes of a lane's last batch if its rows run out."""
+    windowing: str | None = None
+    """That of the rows, if they are sliding windows."""
+
+    @property
+    def in_stretches(self) -> bool:
+        """Whether neighbouring rows share pictures, and so go to the same rank."""
+        return self.windowing is not None and not self.shuffle and self.mixture.lane_of is None
 
     @property
     def is_random(self) -> bool:
@@ -104,17 +116,18 @@ class Schedule:
 
     def position_at(self, step: int) -> Position:
         """Where a pass must begin for ``step`` to be its first."""
+        position = self.start.position._replace(cuts=self._cuts)
         if step >= self.steps:
-            return self.start.position._replace(offsets=self.mixture.lengths)
+            return position._replace(offsets=self.mixture.lengths, cuts=())
         taken = [step] if len(self._firsts) == 1 else [int(each.searchsorted(step)) for each in self._steps_of_lanes]
         lanes = zip(self._firsts, taken, self.mixture.lengths, strict=True)
-        return self.start.position._replace(
+        return position._replace(
             offsets=tuple(firsts[count] if count < len(firsts) else length for firsts, count, length in lanes)
         )
 
     def batches(self, source: int) -> Iterator[list[Ticket]]:
         """The rows of this process at each of its steps. Past its end, a lane starts again with rows not ``valid``."""
-        seed, epoch, _ = self.start.position
+        (seed, epoch, *_), cuts = self.start.position, self._cuts
         lanes = self._epoch()
         # A memoryview gives plain ints, and faster than an array does.
         views = [(_view(lane.rows), _view(lane.repeats), len(lane.rows)) for lane in lanes]
@@ -123,10 +136,17 @@ class Schedule:
             end = first + self._firsts[lane].step
             if end > length and self.last_batch == "short":
                 end = length + (first - length) % self.world_size
+            turns = range(first + self.rank, end, self.world_size)
+            places = [place_of(turn, cuts, length) for turn in turns] if cuts else turns
             yield [
-                Ticket(seed, epoch, rows[place % length], place < length, repeats[place % length], source)
-                for place in range(first + self.rank, end, self.world_size)
+                Ticket(seed, epoch, rows[place % length], turn < length, repeats[place % length], source)
+                for turn, place in zip(turns, places, strict=True)
             ]
+
+    @property
+    def _cuts(self) -> Cuts:
+        position = self.start.position
+        return recut(position.cuts, sum(position.offsets), self.world_size) if self.in_stretches else ()
 
     def _epoch(self) -> Epoch:
         return self.mixture.epoch(self.start.position.seed, self.start.position.epoch, self.shuffle)

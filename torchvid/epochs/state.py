@@ -11,6 +11,7 @@ from torchvid.epochs.cursor import non_negative
 from torchvid.epochs.fingerprint import fingerprint, fingerprint_1
 from torchvid.epochs.schedule import Position, Schedule
 from torchvid.epochs.shared import SharedValue
+from torchvid.epochs.stretches import restored
 from torchvid.rows import Indexable
 
 VERSION = 2
@@ -18,6 +19,7 @@ VERSION = 2
 _MISMATCHES = {
     "size": "belongs to another dataset",
     "fingerprint": "belongs to another dataset",
+    "windows": "belongs to other windows",
     "shuffle": "belongs to another order",
     "num_samples": "belongs to epochs of another length",
     "weights": "belongs to other weights",
@@ -35,10 +37,12 @@ class States:
 
     def save(self, position: Position, dataset: Indexable, schedule: Schedule) -> dict[str, Any]:
         """``position`` as a dict of plain values."""
-        seed, epoch, offsets = position
+        seed, epoch, offsets, cuts = position
         state: dict[str, Any] = {"version": VERSION, "seed": seed, "epoch": epoch, "offset": sum(offsets)}
         if schedule.mixture.lane_of is not None:
             state["bucket_offsets"] = list(offsets or [0] * schedule.mixture.num_lanes)
+        if cuts:
+            state["cuts"] = list(map(list, cuts))
         return state | self._context(dataset, schedule, VERSION)
 
     def restore(self, state: Mapping[str, Any], dataset: Indexable, schedule: Schedule) -> Position:
@@ -63,7 +67,7 @@ class States:
         offsets = tuple(non_negative("The state's offset", offset) for offset in given)
         if len(offsets) != len(lengths) or np.greater(offsets, lengths).any():
             raise ValueError(f"The state's offsets, {list(offsets)}, lie beyond the {list(lengths)} rows of an epoch")
-        return Position(seed, epoch, offsets)
+        return Position(seed, epoch, offsets, restored(state.get("cuts", ()), sum(offsets)))
 
     def _context(self, dataset: Indexable, schedule: Schedule, version: int) -> dict[str, Any]:
         context = {
@@ -72,6 +76,8 @@ class States:
             "shuffle": schedule.shuffle,
             **schedule.mixture.identity,
         }
+        if schedule.windowing is not None:
+            context["windows"] = schedule.windowing
         if (worker := get_worker_info()) is not None:
             context["worker_layout"] = [worker.num_workers, schedule.world_size, *schedule.batch_sizes]
         return context

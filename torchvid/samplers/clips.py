@@ -90,7 +90,7 @@ class RandomTimeClips:
         elif timeline.fps:
             # In step with the frames, so that uneven timestamps cannot make a clip repeat one and skip the next.
             starts = starts - np.fmod(starts - timeline.pts[frames], 1 / timeline.fps)
-        return _time_clips(timeline, starts, self.num_frames, self.fps, self.policy)
+        return time_clips(timeline, starts, self.num_frames, self.fps, self.policy)
 
 
 @dataclass(frozen=True)
@@ -126,7 +126,7 @@ class RegularTimeClips:
             num_clips = max((limit - timeline.begin) / self.every, 1)
             check_count(num_clips * self.num_frames)
             offsets = np.arange(math.ceil(num_clips)) * self.every
-        return _time_clips(timeline, timeline.begin + offsets, self.num_frames, self.fps, self.policy)
+        return time_clips(timeline, timeline.begin + offsets, self.num_frames, self.fps, self.policy)
 
 
 def _check_clips(num_frames: int, num_clips: int | None, policy: Policy) -> None:
@@ -151,7 +151,8 @@ def _move_back(frames: ArrayLike, keyframes: NDArray[np.int64]) -> NDArray[np.in
     return keyframes[np.maximum(keyframes.searchsorted(frames, side="right") - 1, 0)]
 
 
-def _time_clips(timeline: Timeline, starts: ArrayLike, num_frames: int, fps: float, policy: Policy) -> Selection:
+def time_clips(timeline: Timeline, starts: ArrayLike, num_frames: int, fps: float, policy: Policy) -> Selection:
+    """The clip at each start: the frames on screen at its times."""
     slack = timeline.slack()
     times, is_pad = clip_times(starts, num_frames, 1 / fps, timeline.end - slack, policy)
     # Matroska, WebM and FLV round timestamps to the millisecond, so there a frame can start just after its true time.
