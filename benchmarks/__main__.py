@@ -6,6 +6,7 @@ from functools import partial
 
 from benchmarks import cases, clips, one_video, ours
 from benchmarks.harness import Arena, installed, library, open_arena, timing_options
+from benchmarks.sound import with_sound
 from benchmarks.videos import Video, make
 from benchmarks.workloads import CLIPS, DENSE, Job
 
@@ -51,6 +52,8 @@ def _compare_clips(arena: Arena, name: str, videos: list[Video], options: argpar
             arena.fail({"workload": name, "contender": "torchvid.prepare"}, traceback.format_exc())
             return
     contenders = options.for_images if job.workload.as_images else options.contenders
+    if job.workload.sound:
+        job, contenders = with_sound(job), [each for each in contenders if each not in clips.WITHOUT_SOUND]
     entries = {each: partial(clips.measure, each, job, options.runs, options.seconds) for each in contenders}
     arena.compare(name, "clips/s", entries)
 

@@ -32,6 +32,7 @@ CONTENDERS: dict[str, Callable[[Job], AbstractContextManager[Batches]]] = {
     "torchvision-batched": frames.by_batch,
 }
 DEFAULTS_FOR_IMAGES = {"cpu": ["torchvid", "torchvision"], "cuda": ["torchvid", "torchvision", "torchvision-batched"]}
+WITHOUT_SOUND = {"torchvid-decode", "torchvid-videodecoder", "pynvvideocodec"}
 DEFAULTS = {
     "cpu": ["torchvid", "torchcodec", "torchcodec-filters"],
     "cuda": ["torchvid", "torchvid-nvdec", "torchcodec", "pynvvideocodec"],

@@ -17,7 +17,20 @@ from torch.utils.data import DataLoader, IterableDataset
 import torchvid as tv
 from benchmarks.videos import CORES, describe
 from benchmarks.workers import Batches, frame_reader, in_threads, normalized
-from benchmarks.workloads import FRAME_TEMPLATE, MEAN, RECIPES, SIZE, STD, Box, Bucketed, Job, Request, Workload
+from benchmarks.workloads import (
+    FRAME_TEMPLATE,
+    MEAN,
+    RECIPES,
+    SIZE,
+    SOUND_RATE,
+    SOUND_SECONDS,
+    STD,
+    Box,
+    Bucketed,
+    Job,
+    Request,
+    Workload,
+)
 from torchvid.samplers import RandomIndexClips
 from torchvid.transforms import RandomResizedCrop, Transform
 from torchvid.transforms.framing import Canvas
@@ -130,7 +143,8 @@ def _pipe(workload: Workload, requests: Sequence[Request], batch_size: int, devi
     if isinstance(workload, Bucketed):
         batches = workload.pipe([request.path for request in sorted(requests, key=lambda request: request.row)])
     else:
-        batches = tv.videos([{"request": request} for request in requests]).map(_row).batch(batch_size)
+        rows = tv.videos([{"request": request} for request in requests]).map(_row)
+        batches = (rows.sample_audio(SOUND_RATE, duration=SOUND_SECONDS) if workload.sound else rows).batch(batch_size)
     return batches.decode_clips(**_output(device), **options)
 
 

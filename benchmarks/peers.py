@@ -12,7 +12,7 @@ from torch.utils.dlpack import from_dlpack
 
 from benchmarks.videos import Video
 from benchmarks.workers import Batches, PerThread, frame_reader, in_processes, in_threads, normalized, resize
-from benchmarks.workloads import RECIPES, Job, Request
+from benchmarks.workloads import RECIPES, SOUND_RATE, SOUND_SECONDS, Job, Request
 
 _NVDEC_CACHE_CAPACITY = 256
 """Enough that TorchCodec, which reuses a decoder only at the same size, never has to make one twice."""
@@ -23,7 +23,7 @@ def torchcodec(job: Job, decoder_transforms: bool = False) -> AbstractContextMan
 
     ``decoder_transforms`` crops and resizes with FFmpeg's filters in place of torch, which works on the CPU only.
     """
-    from torchcodec.decoders import VideoDecoder, set_nvdec_cache_capacity
+    from torchcodec.decoders import AudioDecoder, VideoDecoder, set_nvdec_cache_capacity
 
     def open_decoder(request: Request) -> Any:
         transforms = _filters(request, crop=not job.workload.cameras) if decoder_transforms else None
@@ -32,6 +32,10 @@ def torchcodec(job: Job, decoder_transforms: bool = False) -> AbstractContextMan
     frames_of = frame_reader(open_decoder, job)
 
     def read(request: Request) -> torch.Tensor:
+        if job.workload.sound:  # It is not collated, and its start is not looked up, which both favour TorchCodec.
+            sound = AudioDecoder(request.path, sample_rate=SOUND_RATE, num_channels=1)
+            start = request.indices[0] / job.workload.specs[0].fps
+            sound.get_samples_played_in_range(start, start + SOUND_SECONDS).data.to(job.device)
         frames = frames_of(request)
         return _finished(frames if decoder_transforms else resize(request.box.crop(frames), request.size), request)
 

@@ -21,6 +21,7 @@ SIZE = 224
 MEAN = (0.45, 0.45, 0.45)
 STD = (0.225, 0.225, 0.225)
 FRAME_TEMPLATE = "img_{:05}.jpg"
+SOUND_RATE, SOUND_SECONDS = 16_000, 2.0
 GPU_THREADS = 16
 """A little over two per NVDEC engine of an H100, which is where the peers are fastest."""
 RECIPES: dict[str, Callable[[Any], list[Any]]] = {
@@ -89,6 +90,8 @@ class Workload:
     augmented: bool = False
     as_images: bool = False
     """The contenders get each video as a folder of JPEGs."""
+    sound: bool = False
+    """The files get a sound track, and each clip comes with ``SOUND_SECONDS`` of it in mono."""
 
     @property
     def batch_size(self) -> int:
@@ -230,6 +233,7 @@ CLIPS = {
         clips_per_worker=1,
         buckets=_BUCKETS,
     ),
+    "sound": Workload(KINETICS, sound=True),
     "clips-720p": Workload([HD]),
     "sparse-1080p": Workload([LONG], num_frames=32, stride=None, clips_per_worker=1),
     "beside-training": Workload(KINETICS, training=True),

@@ -17,6 +17,7 @@ from videos import write_video
 
 from benchmarks import ours, overhead, workers
 from benchmarks.checking import Sample, mismatch, shrink
+from benchmarks.sound import with_sound
 from benchmarks.videos import ENCODERS, Spec, make, unopened
 from benchmarks.workloads import CLIPS, TINY, Box, Job
 
@@ -215,3 +216,10 @@ def test_tables(run):
 def test_windows(run):
     (row,) = run("benchmarks.windows", "--videos", "1", "--frames", "600", "--contenders", "torchvid", *QUICK)
     assert row["mismatch"] is None and row["pictures/window"] < 8.4
+
+
+def test_the_sound_workload_asks_for_real_sound(work):
+    job = with_sound(Job(replace(CLIPS["sound"], specs=[TINY]), make([TINY], None, work), "cpu", work))
+    (batch,) = ours._pipe(job.workload, job.workload.requests(job.videos, 2), 2, "cpu")
+    assert batch["video_audio"].shape == (2, 1, 32_000) and not batch["video_audio_is_pad"].any()
+    assert batch["video_audio"].std() > 0.1

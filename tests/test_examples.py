@@ -124,3 +124,7 @@ def test_feature_extraction_continues_on_two_ranks_after_a_kill(run, tmp_path, m
         assert saved["features"].shape == (count, 32) and saved["valid"].all()
         assert saved["seconds"] == pytest.approx([8 * n / 30 for n in range(count)])
     assert not list(tmp_path.rglob("*.draft"))
+
+
+def test_the_matcher_learns_which_sound_is_a_clips_own(run):
+    assert accuracy(run("match_sound.py")) > 85

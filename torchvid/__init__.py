@@ -18,13 +18,14 @@ from torchvid.batches import decode
 from torchvid.batches.clip import Clip
 from torchvid.datapipes import Videos as videos
 from torchvid.datasets import Rows, concat, probe_rows, windows
-from torchvid.decoders import VideoDecoder, VideoMetadata, probe, thumbnails
+from torchvid.decoders import AudioDecoder, AudioMetadata, AudioSamples, VideoDecoder, VideoMetadata, probe, thumbnails
 from torchvid.engine import empty_cache
 from torchvid.epochs.buckets import Bucket
 from torchvid.errors import (
     ChangedVideoError,
     DamagedVideoError,
     MissingVideoError,
+    NoAudioStreamError,
     NotAVideoError,
     NoVideoStreamError,
     SamplingError,
@@ -40,6 +41,9 @@ from torchvid.tools import bench, check, contact_sheet, prepare, preview
 
 __all__ = [
     "AnnotationError",
+    "AudioDecoder",
+    "AudioMetadata",
+    "AudioSamples",
     "Bucket",
     "ChangedVideoError",
     "Clip",
@@ -49,6 +53,7 @@ __all__ = [
     "ImageSequence",
     "Loader",
     "MissingVideoError",
+    "NoAudioStreamError",
     "NoVideoStreamError",
     "NotAVideoError",
     "Rows",

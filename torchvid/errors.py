@@ -69,8 +69,12 @@ class NoVideoStreamError(NotAVideoError):
     """The container is intact but holds no video."""
 
 
+class NoAudioStreamError(VideoError, ValueError):
+    """The container is intact but holds no sound. It is also a ``ValueError``, as in TorchCodec."""
+
+
 class DamagedVideoError(VideoError):
-    """A wanted picture, or one that it refers to, is damaged."""
+    """A wanted picture, one that it refers to, or a wanted stretch of sound is damaged."""
 
 
 class TruncatedVideoError(DamagedVideoError):

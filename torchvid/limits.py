@@ -24,6 +24,15 @@ MAX_EXPANSION = 256
 MAX_OUTPUT_BYTES = 64 << 30
 """The most bytes of pixels that one batch, or one call, may return."""
 
+SAMPLE_RATES = 1000, 768_000
+"""The lowest and the highest, in Hz, of sound as it is stored or asked for."""
+
+MAX_CHANNELS = 64
+"""The most channels of sound."""
+
+MAX_KEPT_SOUND_BYTES = 1 << 30
+"""The most bytes of one sound track in a container that splits its packets, such as Ogg or MPEG-TS."""
+
 MAX_PARQUET_PAGE_BYTES = 1 << 30
 """The most bytes in a compressed page of videos, which is decompressed whole. Other pages may have any size."""
 

@@ -14,6 +14,7 @@ COLUMNS = 8
 _TILE_SIDE = 192  # the longer one
 _MIN_PITCH = 112  # room for a caption
 _GAP, _LINE, _FONT_SIZE = 4, 18, 13
+_WAVE_HEIGHT, _WAVE_COLOUR = 41, (96, 200, 255)
 _BACKGROUND, _TITLE_COLOUR, _CAPTION_COLOUR = "#181818", "#ffffff", "#b8b8b8"
 
 
@@ -24,6 +25,8 @@ class Strip(NamedTuple):
     frames: Sequence[Tensor] | Tensor
     """Each is ``[C, H, W]`` or ``[H, W, C]``, with 3 channels or 1, and all have one shape."""
     captions: Sequence[str]
+    sound: tuple[Tensor, Tensor] | None = None
+    """Samples ``[C, S]`` to draw under the frames, and ``[S]`` whether each is padding."""
 
 
 def caption(seconds: float, index: int | None, is_pad: bool = False) -> str:
@@ -37,7 +40,7 @@ def draw_sheet(strips: Sequence[Strip]) -> "Image":
 
     tiles = [[_tile(frame) for frame in _as_bytes(strip.frames)] for strip in strips]
     pitch = max([_MIN_PITCH, *(tile.width for row in tiles for tile in row)]) + _GAP
-    places, titles, top = [], [], _GAP
+    places, titles, waves, top = [], [], [], _GAP
     for strip, row in zip(strips, tiles, strict=True):
         titles.append(top)
         top += _LINE * bool(strip.title)
@@ -45,6 +48,9 @@ def draw_sheet(strips: Sequence[Strip]) -> "Image":
             line = zip(row[first : first + COLUMNS], strip.captions[first:], strict=False)
             places += [(_GAP + column * pitch, top, tile, text) for column, (tile, text) in enumerate(line)]
             top += row[0].height + _LINE + _GAP
+        if strip.sound is not None and not strip.sound[1].all():
+            waves.append((top, _waveform(*strip.sound, min(len(row), COLUMNS) * pitch - _GAP)))
+            top += _WAVE_HEIGHT + _GAP
     font = ImageFont.load_default(_FONT_SIZE)
     # The built-in font has little beyond ASCII, and an escape says more than a blank box.
     texts = [strip.title.encode("unicode_escape").decode() for strip in strips]
@@ -56,7 +62,18 @@ def draw_sheet(strips: Sequence[Strip]) -> "Image":
     for left, top, tile, text in places:
         sheet.paste(tile, (left, top))
         pen.text((left, top + tile.height + 1), text, _CAPTION_COLOUR, font)
+    for top, wave in waves:
+        sheet.paste(_WAVE_COLOUR, (_GAP, top), wave)
     return sheet
+
+
+def _waveform(samples: Tensor, is_pad: Tensor, width: int) -> "Image":
+    """A mask whose columns each reach as far as the loudest sample of their time. Full scale fills its height."""
+    from PIL import Image
+
+    levels = torch.where(is_pad, -1, samples.detach().float().abs().amax(0) * (_WAVE_HEIGHT // 2)).cpu()
+    peaks = torch.nn.functional.adaptive_max_pool1d(levels[None], width)
+    return Image.fromarray(((torch.arange(_WAVE_HEIGHT)[:, None] - _WAVE_HEIGHT // 2).abs() <= peaks).numpy())
 
 
 def _as_bytes(frames: Sequence[Tensor] | Tensor) -> Sequence[Tensor]:

@@ -46,6 +46,10 @@ Input read_input(const char* path) {
 
 void parse_box(Bytes moov) try {
   constexpr int64_t kMaxSamples = 100'000;
+  if (const auto sound = parse_sound_track(moov, std::nullopt, kMaxSamples, 1 << 20)) {
+    require(sound->header.timescale > 0 && sound->begin < sound->end && !sound->samples.empty(), "a sound is heard");
+    for (const Sample& sample : sound->samples) require(sample.offset >= 0 && sample.size > 0, "a packet has a place");
+  }
   for (const Track& track : parse_moov(moov, kMaxSamples)) {
     require(track.header.timescale > 0 && std::ssize(track.samples) <= kMaxSamples, "a track is within bounds");
     bool shows_something = false;

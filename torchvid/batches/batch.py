@@ -5,6 +5,7 @@ import os
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from concurrent.futures import CancelledError
+from operator import itemgetter
 from typing import Any, TypeVar
 
 import numpy as np
@@ -18,6 +19,7 @@ from torchvid.batches.options import DecodeOptions
 from torchvid.batches.outputs import check_out
 from torchvid.batches.ragged import RaggedField
 from torchvid.batches.seeds import seeds_of
+from torchvid.batches.sounds import SOUND_FACTS, JobWithSound
 from torchvid.batches.thumbnails import ThumbnailChoice, ThumbnailFinder
 from torchvid.engine import (
     Bell,
@@ -168,6 +170,8 @@ class BatchJob:
         batch["row"] = collate([ticket.row if ticket else n for n, ticket in enumerate(tickets)])
         # A row's own field wins over those of the batch that are not reserved.
         for key in dict.fromkeys([key for row in self._rows for key in row if key not in self._keys]):
+            if key in batch and key.endswith(SOUND_FACTS):
+                raise ValueError(f"sample_audio gives the batch its field {key!r}; give the rows' field another name")
             batch[key] = collate([row.get(key) for row in self._rows])
             await_own_work(batch[key])
         self.nbytes = sum(field.nbytes for field in self._fields)
@@ -262,19 +266,22 @@ class BatchJob:
                     chosen.append((group, table, name, [self._resolve(clip, name, table) for _, _, _, clip in group]))
                 except VideoError as error:
                     self._settle(error, group)
-        self._groups, filled, frames = [], [], 0
+        self._groups, filled, heard, frames = [], [], [], 0
         for group, table, name, clips in chosen:
-            slots = []
+            slots, sounds = [], []
             try:
-                for (_, field, slot, _), (clip, finder) in zip(group, clips, strict=True):
+                for (_, field, slot, asked), (clip, finder) in zip(group, clips, strict=True):
                     clip = clip if finder is None else self._with_winners(clip, finder)
                     slots += [field.place(slot, name, clip, table.timeline)]
+                    if asked.audio:
+                        sounds += [field.sound.place(slot, name, asked.audio, clip, table)]
                     frames += clip.indices.size * len(clip.framings[0])
             except (VideoError, TableMismatch) as error:
                 self._settle(error, group)
             else:
                 self._groups += [group]
                 filled += [(table.handle, slots)]
+                heard += [(table.handle, sounds)]
         self.nbytes = sum(field.nbytes for field in self._fields)
         self._stats.add("frames", frames)
         runs = self._min_runs(self._groups)
@@ -282,7 +289,9 @@ class BatchJob:
         sources = [group[0][3].source for group in self._groups]
         tables = {member[3].lookup for group in self._groups for member in group}
         outputs = [field.tensors.copy() for field in self._fields], tables
-        self._watch(self._submit(requests, sources, outputs))
+        job = self._submit(requests, sources, outputs)
+        has_sound = any(map(itemgetter(1), heard))
+        self._watch(JobWithSound(job, heard, sources, self._route, self._stats) if has_sound else job)
 
     def _resolve(self, clip: Clip, name: str, table: FrameTable) -> tuple[Resolved, ThumbnailFinder | None]:
         """For thumbnails, the frames are only the first of each group, and the search for the winners has begun."""

@@ -14,6 +14,7 @@ from numpy.random.bit_generator import ISeedSequence
 from numpy.typing import DTypeLike, NDArray
 
 from torchvid.arguments import real
+from torchvid.batches.audio import Audio
 from torchvid.batches.lookups import Lookup, check_alignment
 from torchvid.errors import SamplingError, VideoLimitError, shown_location
 from torchvid.samplers import (
@@ -73,6 +74,8 @@ class Clip:
     """The entropy of ``sampler`` and ``transforms``. None until a stage or the batch supplies it."""
     stages: tuple[tuple[Seed, tuple[Transform, ...], int | None], ...] = ()
     """A seed, a chain and a number of views for each transform stage."""
+    audio: Audio | None = None
+    """The sound that ``sample_audio`` has asked for."""
 
     def __post_init__(self) -> None:
         fields = self.__dict__
@@ -133,6 +136,12 @@ class Clip:
         if self.transforms or self.stages:
             check_order([*self.transforms, *(each for stage in self.stages for each in stage[1]), *chain])
         return self._with(stages=(*self.stages, (seed, chain, num_views)))
+
+    def with_audio(self, audio: Audio) -> "Clip":
+        """This clip with its sound. It must not have asked for any yet."""
+        if self.audio is not None:
+            raise ValueError(f"{self!r} has already asked for its sound; drop one of the sample_audio stages")
+        return self._with(audio=audio)
 
     def _with(self, **changes: object) -> "Clip":
         """``dataclasses.replace``, without converting and checking every field again."""

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from torchvid.batches.clip import Clip, Resolved, resolve
 from torchvid.batches.options import DecodeOptions
 from torchvid.batches.outputs import check_out_shape, check_output_size
+from torchvid.batches.sounds import SoundField
 from torchvid.engine import Layout, Slot, Spares, get_device, layout_of
 from torchvid.errors import VideoError
 from torchvid.timeline import Timeline
@@ -35,6 +36,7 @@ class ClipField:
         """One for each row if they are ragged, and otherwise the one that they share."""
         self._options, self._device, self._is_callers = options, get_device(options.device), out is not None
         self._spares = spares
+        self.sound = SoundField(size, options.ragged)
         self._first_name = ""
         self._form: object = None  # of the clips that the next three describe
         self._address = self._row_bytes = 0
@@ -75,6 +77,8 @@ class ClipField:
         framings = [framing for crops in masked.framings for framing in crops]
         self._facts[position], self._example = _facts(masked, framings, zeros.astype(np.float64)), masked
         self._timelines[position] = None
+        if clip.audio:
+            self.sound.mask(position, clip.audio, known, _TYPICAL_TIMELINE)
         with self._device.aside():
             (self.tensors if ragged else self.tensors[0])[position].zero_()
 
@@ -89,7 +93,7 @@ class ClipField:
             fields[f"{self.key}_{name}"] = tensors if is_list else tensors[0]
         for name, array in zip(SOURCE_FACTS, _source_facts(self._timelines), strict=True):
             fields[f"{self.key}_{name}"] = torch.from_numpy(array)
-        return fields
+        return fields | self.sound.finish(self.key)
 
     def _shape_of(self, clip: Resolved, axes: str) -> tuple[int, ...]:
         clips, frames = clip.indices.shape

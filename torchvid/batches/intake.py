@@ -10,12 +10,13 @@ import torch
 
 from torchvid.batches.clip import Clip
 from torchvid.batches.fields import FACTS, SOURCE_FACTS
+from torchvid.batches.sounds import SOUND_FACTS
 from torchvid.rows import ClipList, Row, as_row
 
 Paths = dict[str, tuple[Any, ...]]
 """For each field that has been lifted out of a dict, such as ``"observation.top"``, the keys that led to it."""
 
-_BESIDE_A_CLIP = (*FACTS, *SOURCE_FACTS, "seed")
+_BESIDE_A_CLIP = (*FACTS, *SOURCE_FACTS, *SOUND_FACTS, "seed")
 _MAX_DEPTH = 8  # of the dicts and lists that are searched for clips. One might hold itself.
 _OWN_CHOICES = -1  # in the seed, where a stage has its number
 

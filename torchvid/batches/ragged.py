@@ -9,6 +9,7 @@ import torch
 from torchvid.batches.clip import Clip
 from torchvid.batches.fields import FACTS, SOURCE_FACTS, ClipField
 from torchvid.batches.options import DecodeOptions
+from torchvid.batches.sounds import SOUND_FACTS
 from torchvid.engine import Spares
 
 Place = tuple[ClipField, int, Clip]
@@ -62,7 +63,8 @@ class RaggedField:
         if len(self._fields) == 1 and not has_lists:
             return results[self._fields[0]]
         batch: dict[str, Any] = defaultdict(list)
-        for name in [self.key, *[f"{self.key}_{fact}" for fact in FACTS + SOURCE_FACTS]]:
+        sounds = SOUND_FACTS if any(f"{self.key}_audio" in result for result in results.values()) else ()
+        for name in [self.key, *[f"{self.key}_{fact}" for fact in FACTS + SOURCE_FACTS + sounds]]:
             for field, first, clips, is_list in self._shares:
                 values = results[field][name] if clips else []
                 batch[name].append(values[first : first + len(clips)] if is_list else values[first])

@@ -16,7 +16,7 @@ import torch
 from torchvid import tools
 from torchvid.cli import text
 from torchvid.cli.chains import parse_chain
-from torchvid.decoders import VideoDecoder, probe, thumbnails
+from torchvid.decoders import AudioDecoder, VideoDecoder, probe, thumbnails
 from torchvid.drafts import discard_drafts, whole_file
 from torchvid.engine import Engine
 from torchvid.errors import VideoError, printable
@@ -96,7 +96,14 @@ def probe_command(video: str, as_json: bool) -> None:
     """Describe one video, and say whether NVDEC takes it."""
     about, refusal = probe(video), _nvdec_refusal(video)
     fields = asdict(about) | {"nvdec": not refusal, "nvdec_refusal": refusal or None}
-    _print(as_json, fields, text.of_video(about, refusal))
+    _print(as_json, fields, text.of_video(about, refusal, _sound(video) if about.has_audio else "none"))
+
+
+def _sound(video: str) -> str:
+    try:
+        return text.of_sound(AudioDecoder(video).metadata)
+    except VideoError as error:  # The pictures are still of use.
+        return f"unreadable: {error.cause}"
 
 
 def _nvdec_refusal(video: str) -> str:
@@ -111,7 +118,7 @@ def _nvdec_refusal(video: str) -> str:
 @main.command("check")
 @click.argument("data")
 @_root
-@click.option("--deep", is_flag=True, help="Decode every frame.")
+@click.option("--deep", is_flag=True, help="Decode every frame, and all sound.")
 @click.option("--write-list", metavar="FILE", help="Write the good rows to a new file.")
 @_threads
 @_json

@@ -5,7 +5,7 @@ from datetime import timedelta
 
 from tqdm import tqdm
 
-from torchvid.decoders import VideoMetadata
+from torchvid.decoders import AudioMetadata, VideoMetadata
 from torchvid.tools import BenchReport, CheckReport, PrepareReport
 from torchvid.tools.spread import Spread
 
@@ -18,7 +18,13 @@ _LIMITS = {
 }
 
 
-def of_video(video: VideoMetadata, nvdec_refusal: str) -> list[str]:
+def of_sound(sound: AudioMetadata) -> str:
+    channels = {1: "mono", 2: "stereo"}.get(sound.num_channels, f"{sound.num_channels} channels")
+    time = f"{sound.duration_seconds:.3f} s from {sound.begin_stream_seconds:.3f} s"
+    return f"{sound.codec}, {sound.sample_rate} Hz, {channels}, {time}"
+
+
+def of_video(video: VideoMetadata, nvdec_refusal: str, sound: str) -> list[str]:
     claim = video.num_frames_from_header
     tags = {
         "matrix": video.color_space,
@@ -38,6 +44,7 @@ def of_video(video: VideoMetadata, nvdec_refusal: str) -> list[str]:
             "keyframes": f"{video.num_keyframes}, at most {video.max_keyframe_spacing} frames apart",
             "colour": ", ".join(colour),
             "rotation": f"{video.rotation % 360:g} degrees anticlockwise" if video.rotation else "none",
+            "sound": sound,
             "NVDEC": f"no: {nvdec_refusal}" if nvdec_refusal else "yes",
         }
     )
@@ -48,6 +55,7 @@ def of_check(report: CheckReport) -> list[str]:
     if report.spreads:
         rows["total"] = f"{_duration(report.total_seconds)}, {_bytes(report.total_bytes)}"
         rows |= {"codecs": _commonest(report.codecs), "sizes": _commonest(report.sizes)}
+        rows["with sound"] = str(report.videos_with_audio)
     for name, spread in report.spreads.items():
         rows[name.replace("_", " ")] = _spread(spread, ".6g")
     return _with_problems(report, rows)

@@ -3,6 +3,7 @@
 from torchvid.datapipes.buckets import BucketClips
 from torchvid.datapipes.clips import SampleClips, TransformClips
 from torchvid.datapipes.decode import DecodeClips, SampleThumbnails
+from torchvid.datapipes.sounds import SampleAudio
 from torchvid.datapipes.stage import Batch, MapBatches, MapRows
 from torchvid.datapipes.videos import Videos
 
@@ -12,6 +13,7 @@ __all__ = [
     "DecodeClips",
     "MapBatches",
     "MapRows",
+    "SampleAudio",
     "SampleClips",
     "SampleThumbnails",
     "TransformClips",

@@ -27,6 +27,8 @@ class ClipStage(RowStage):
     datapipe: RowStage
     chain: tuple[Transform, ...] = ()
     """The transforms that it gives every clip."""
+    draws = True
+    """Whether it makes random choices."""
 
     def __init__(self, datapipe: Iterable[Any], key: Keys) -> None:
         source = as_stage(datapipe)
@@ -38,7 +40,7 @@ class ClipStage(RowStage):
         self.keys = [key] if isinstance(key, str) else list(key)
         self._gets_new_rows = isinstance(source, ClipStage | Videos)  # which nobody else holds
         # Other stages are not counted, so that adding a `.map` leaves the random draws as they were.
-        self._number = sum(isinstance(pipe, ClipStage) for pipe in upstream(source))
+        self._number = sum(isinstance(pipe, ClipStage) and pipe.draws for pipe in upstream(source))
 
     def check_chain(self, chain: Sequence[Transform]) -> None:
         """Refuse a chain that cannot follow those of the stages just before this one.

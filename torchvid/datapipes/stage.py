@@ -30,7 +30,14 @@ from torchvid.epochs.cursor import Cursor
 from torchvid.epochs.schedule import ANY_START, Ranks, Schedule, Start
 from torchvid.rows import Row, Ticket
 
-_OUR_FUNCTIONS = {"sample_clips", "sample_thumbnails", "transform_clips", "bucket_clips", "decode_clips"}
+_OUR_FUNCTIONS = {
+    "sample_clips",
+    "sample_thumbnails",
+    "sample_audio",
+    "transform_clips",
+    "bucket_clips",
+    "decode_clips",
+}
 
 
 class Stage(IterDataPipe[Any]):

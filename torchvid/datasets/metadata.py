@@ -31,6 +31,7 @@ class RowsMetadata:
     """NaN where the container does not say."""
     aspect_ratio: NDArray[np.float64]
     """Width over height as the video is shown: after rotation, and with square pixels."""
+    has_audio: NDArray[np.bool_]
     error: NDArray[Any]
     """Empty for a good video, and otherwise the error's class and cause, as in ``"NotAVideoError: ..."``."""
 
@@ -58,9 +59,10 @@ class RowsMetadata:
         return cls(**{name: np.concatenate([vars(part)[name] for part in parts]) for name in vars(parts[0])})
 
 
-NUMBERS: dict[str, type[np.number[Any]]] = {
-    field.name: np.int64 if field.type == NDArray[np.int64] else np.float64
-    for field in fields(RowsMetadata)
-    if field.name != "error"
+_DTYPES: dict[Any, type[Any]] = {
+    NDArray[np.int64]: np.int64,
+    NDArray[np.float64]: np.float64,
+    NDArray[np.bool_]: np.bool_,
 }
+NUMBERS = {field.name: _DTYPES[field.type] for field in fields(RowsMetadata) if field.name != "error"}
 """The dtype of each field but ``error``."""

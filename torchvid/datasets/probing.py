@@ -63,7 +63,9 @@ class _Probing:
             places[row] = source if isinstance(source, str | TarMember | ParquetCell | ImageSequence) else row
         self._places, self._video_of_row = grouped(places)
         count = len(self._places)
-        self._found = {name: np.full(count, 0 if kind is np.int64 else math.nan) for name, kind in NUMBERS.items()}
+        self._found = {
+            name: np.full(count, math.nan if kind is np.float64 else 0, kind) for name, kind in NUMBERS.items()
+        }
         self._errors = np.full(count, "", object)
         self._is_found = np.zeros(count, bool)
 

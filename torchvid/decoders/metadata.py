@@ -53,6 +53,8 @@ class VideoMetadata:
     num_frames_from_header: int | None
     average_fps_from_header: float | None
     media_type: str = "video"
+    has_audio: bool = False
+    """Whether the file lists a sound track."""
 
     @property
     def begin_stream_seconds_from_content(self) -> float:
@@ -105,6 +107,7 @@ def metadata_of(table: FrameTable) -> VideoMetadata:
         duration_seconds_from_header=claims.duration,
         num_frames_from_header=claims.num_frames,
         average_fps_from_header=claims.fps,
+        has_audio=claims.has_audio,
     )
 
 

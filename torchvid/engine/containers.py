@@ -44,3 +44,9 @@ READ_FROM_THE_START = {
 """Mostly those of games and old players, whose decoders may keep a palette or other state across keyframes."""
 
 ALLOWED = GENERAL | BARE_STREAMS | CAMERAS_AND_RECORDERS | PICTURES | READ_FROM_THE_START
+
+SOUND_ONLY = {
+    "aac", "ac3", "aiff", "amr", "au", "caf", "dts", "eac3", "flac", "loas", "mp3", "nistsphere", "tta", "w64",
+    "wav", "wv",
+}  # fmt: skip
+"""Allowed as well when a file is opened for its sound."""

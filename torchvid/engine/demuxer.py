@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 import av
 import numpy as np
@@ -16,7 +16,6 @@ from torchvid.engine import containers, stills
 from torchvid.errors import NotAVideoError, NoVideoStreamError, TruncatedVideoError
 from torchvid.sources import Reader
 
-_CONTAINER_OPTIONS = {"format_whitelist": ",".join(containers.ALLOWED), "protocol_whitelist": "none"}
 PIXEL_LIMIT = {"max_pixels": str(2 * limits.MAX_VIDEO_PIXELS)}  # FFmpeg counts padding too
 # By default, the demuxer of MPEG-TS gives up after 64 KiB of padding.
 _OPTIONS = PIXEL_LIMIT | {"resync_size": str(2**31 - 1)}
@@ -94,25 +93,27 @@ def open_stream(name: str, file: BlockFile, stream_index: int | None) -> Iterato
 
 def _open_video(name: str, file: BlockFile, stream_index: int | None) -> InputContainer:
     """The container at its first packet, unless it is a still image."""
-    container = _open_container(name, file)
+    container = open_container(name, file)
     if container.format.name not in containers.PICTURES:
         return container
     with container:
         stream = _choose_stream(name, container, stream_index)
         stills.require_motion(name, stream.codec_context.name, packets_of(stream, file))
-    return _open_container(name, file)
+    return open_container(name, file)
 
 
-def _open_container(name: str, file: BlockFile) -> InputContainer:
+def open_container(name: str, file: BlockFile, demuxers: set[str] = containers.ALLOWED) -> InputContainer:
+    """The container, if one of ``demuxers`` reads it."""
     if not file.size:
         raise NotAVideoError(name, "it is empty")
     file.seek(0)
     # FFmpeg's guess among its three demuxers for JPEG depends on the pictures' sizes and headers, and may be none.
     demuxer = "mjpeg" if file.read(len(_JPEG_START)) == _JPEG_START else None
     file.seek(0)
+    allowed = {"format_whitelist": ",".join(demuxers), "protocol_whitelist": "none"}
     try:
         container: InputContainer = av.open(
-            file, "r", demuxer, options=_OPTIONS, container_options=_CONTAINER_OPTIONS, buffer_size=_BLOCK_SIZE
+            file, "r", demuxer, options=_OPTIONS, container_options=allowed, buffer_size=_BLOCK_SIZE
         )
     except av.EOFError:
         raise TruncatedVideoError(name, "the file ends within its header; download it again") from None
@@ -151,7 +152,7 @@ def _candidate(stream: av.VideoStream) -> _Candidate:
     return _Candidate(is_default, stream.frames != 1, context.bit_rate or 0, context.width * context.height)
 
 
-def demux(stream: av.VideoStream, file: BlockFile) -> Iterator["av.Packet[av.VideoStream] | None"]:
+def demux(stream: av.VideoStream | av.AudioStream, file: BlockFile) -> Iterator["av.Packet[Any] | None"]:
     """The stream's packets up to the end of the file, with None wherever the demuxer failed and then went on."""
     failures, furthest, is_first = 0, file.furthest, True
     container, codec = stream.container.format.name, stream.codec_context.codec
@@ -171,7 +172,7 @@ def demux(stream: av.VideoStream, file: BlockFile) -> Iterator["av.Packet[av.Vid
         yield None
 
 
-def _correct(packet: "av.Packet[av.VideoStream]", container: str, codec: av.Codec, is_first: bool) -> None:
+def _correct(packet: "av.Packet[Any]", container: str, codec: av.Codec, is_first: bool) -> None:
     """Withdraw what FFmpeg wrongly says of some packets."""
     if codec.name == "mjpeg":  # a picture may use the tables of an earlier one (ITU-T T.81, B.4)
         packet.is_keyframe = is_first or bool(_JPEG_OWN_TABLES.search(memoryview(packet)))

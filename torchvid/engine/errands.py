@@ -10,6 +10,7 @@ from torchvid.engine.failures import failure_of
 from torchvid.engine.native import cpu
 from torchvid.engine.scan import scan
 from torchvid.engine.scattered import ScatteredPackets
+from torchvid.engine.sound_scan import scan_sound
 from torchvid.errors import VideoError, VideoLimitError
 from torchvid.sources import ImageSequence, Reader, Source, open_source
 from torchvid.sources.frame_files import files_in, frame_location
@@ -97,4 +98,8 @@ def _fetch(errand: "cpu.Errand", numbers: list[int], sequence: ImageSequence, na
     cpu.answer_with_pieces(errand, pieces)
 
 
-_KINDS: tuple[Any, ...] = _open, _read, _scan, _demux, _list, _fetch
+def _scan_sound(errand: "cpu.Errand", numbers: list[int], reader: Reader) -> None:
+    cpu.answer_with_sound(errand, *scan_sound(reader, numbers[0] if numbers else None))
+
+
+_KINDS: tuple[Any, ...] = _open, _read, _scan, _demux, _list, _fetch, _scan_sound

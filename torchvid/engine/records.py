@@ -84,6 +84,12 @@ class Claims(NamedTuple):
     num_frames: int | None
     fps: float | None
     bit_rate: int | None
+    has_audio: bool
+
+    @classmethod
+    def from_native(cls, fields: tuple[Any, ...]) -> "Claims":
+        index, unit, *rest = fields
+        return cls(index, Fraction(*unit), *rest)
 
 
 class Description(NamedTuple):
@@ -113,12 +119,12 @@ class Description(NamedTuple):
 
     @classmethod
     def from_native(cls, fields: tuple[Any, ...]) -> "Description":
-        codec_name, has_parameter_sets, (index, unit, *claims), setups, *rest = fields
+        codec_name, has_parameter_sets, claims, setups, *rest = fields
         crop, orientation, aspect, faults, *rest = rest
         return cls(
             codec_name,
             has_parameter_sets,
-            Claims(index, Fraction(*unit), *claims),
+            Claims.from_native(claims),
             [Setup(packet, headers, _format(*picture), palette) for packet, headers, picture, palette, _ in setups],
             Crop(*crop),
             Orientation(*orientation),

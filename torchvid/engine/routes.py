@@ -13,6 +13,7 @@ from torchvid.engine.jobs import Job
 from torchvid.engine.native import cpu
 from torchvid.engine.picture_cache import PictureCache
 from torchvid.engine.requests import Look, Request
+from torchvid.engine.sounds import SoundRequest
 from torchvid.engine.stats import Stats
 from torchvid.engine.video import FrameTable
 from torchvid.sources import Source
@@ -67,6 +68,13 @@ class Route:
         kept = cache.handle if cache else None
         handle = cpu.submit(self._handle, requests, look.for_engine(), outputs, stats.counters, hurry, sharers, kept)
         return Job(handle, sources)
+
+    def submit_sounds(
+        self, requests: Sequence[SoundRequest], sources: Sequence[Source], outputs: object, stats: Stats
+    ) -> Job:
+        """As ``submit``, for sound. The route's cores decode it, into the host's memory whatever the device."""
+        errands.attend()
+        return Job(cpu.submit_sounds(self._handle, requests, outputs, stats.counters), sources)
 
 
 @cache

@@ -46,7 +46,7 @@ def scan(reader: Reader, stream_index: int | None) -> "cpu.Survey":
         period = 1 / abs(float(stream.guessed_rate or stream.average_rate or _DEFAULT_FPS))
         # FFmpeg calls MSS2 intra-only, though it has predicted pictures.
         is_intra_only = context.codec.intra_only and context.name != "mss2" and bool(marks[:, 2].all())
-        probe = _claims(stream), glimpse, aspect, crop, period, is_intra_only, shortfall
+        probe = claims_of(stream), glimpse, aspect, crop, period, is_intra_only, shortfall
         spans, scattered = (b"", store) if isinstance(store, ScatteredPackets) else (store, None)
         cpu.end_survey(survey, probe, marks, spans, scattered)
     return survey
@@ -124,13 +124,14 @@ def _survey_packets(
     return marks, ScatteredPackets(stream.index, furthest, sizes.copy(), checksums.copy()), shortfall
 
 
-def _claims(stream: av.VideoStream) -> tuple[object, ...]:
+def claims_of(stream: av.VideoStream | av.AudioStream) -> tuple[object, ...]:
+    """Mirrors csrc/index/table.h."""
     numerator, denominator = _terms(stream.time_base) if stream.time_base else (1, _DEFAULT_FPS)
     begin = None if stream.start_time is None else stream.start_time * numerator / denominator
     duration = stream.duration * numerator / denominator if stream.duration else None
-    fps = float(stream.base_rate) if stream.base_rate else None
-    unit = numerator, denominator
-    return stream.index, unit, begin, duration, stream.frames or None, fps, stream.codec_context.bit_rate
+    fps = float(stream.base_rate) if isinstance(stream, av.VideoStream) and stream.base_rate else None
+    unit, has_audio = (numerator, denominator), bool(stream.container.streams.audio)
+    return stream.index, unit, begin, duration, stream.frames or None, fps, stream.codec_context.bit_rate, has_audio
 
 
 def _terms(ratio: Any) -> tuple[int, int]:

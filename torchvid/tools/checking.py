@@ -3,6 +3,7 @@
 import os
 from collections import Counter, defaultdict
 from collections.abc import Callable, Container
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -19,12 +20,13 @@ from torchvid.annotations.dataset import (
 )
 from torchvid.annotations.labels import label_texts
 from torchvid.datasets import Rows
+from torchvid.decoders import AudioDecoder
 from torchvid.decoders.metadata import metadata_of
 from torchvid.drafts import whole_file
 from torchvid.engine import Video
 from torchvid.engine.runs import plan
 from torchvid.engine.sequences import stored_size
-from torchvid.errors import MissingVideoError, SamplingError, VideoError
+from torchvid.errors import MissingVideoError, NoAudioStreamError, SamplingError, VideoError
 from torchvid.sources import ImageSequence, Source
 from torchvid.sources.kinds import Location, is_url
 from torchvid.tools.faults import BadVideo, require_whole
@@ -36,6 +38,8 @@ from torchvid.tools.preparing.names import canonical
 from torchvid.tools.preparing.record import digest
 from torchvid.tools.spread import Spread
 from torchvid.tools.team import gather
+
+_SAMPLES_AT_ONCE = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -60,6 +64,8 @@ class CheckReport:
     """How many processes shared the work. Each of them gets the whole report."""
     is_lead: bool = True
     """True in just one of them: the one that wrote the list, and whose command prints the report."""
+    videos_with_audio: int = 0
+    """Of those that can be read."""
 
 
 _Job: TypeAlias = tuple[Source, list[int]]
@@ -74,6 +80,7 @@ class _Facts(NamedTuple):
     seconds: float
     fps: float
     keyframe_spacing: int
+    has_audio: bool
 
 
 class _Finding(NamedTuple):
@@ -102,7 +109,7 @@ def check(
     Args:
         data: A folder, a list, a CSV file, Parquet or JSON Lines files, tar shards or one video.
         root: Where a list's relative paths start. By default, its own folder.
-        deep: Also decode every frame, which finds damage within the pictures.
+        deep: Also decode every frame and all sound, which finds damage within them.
         write_list: A new file for the good rows: a copy of the list or table, or a list of the folder.
         num_threads: By default, one for each core.
     """
@@ -179,6 +186,8 @@ def _examine(rows: Rows, deep: bool, crew: Crew, job: _Job) -> _Finding:
                 crew.checkpoint()
         require_whole(video)
         size = stored_size(video)
+        if deep and video.table.description.claims.has_audio:
+            _decode_sound(source, crew)
     except VideoError as error:
         return _Finding(None, [(BadVideo.of(error), positions)])
     about, faults = metadata_of(video.table), []
@@ -187,13 +196,23 @@ def _examine(rows: Rows, deep: bool, crew: Crew, job: _Job) -> _Finding:
         if not video.table.timeline.window(start, end):
             cause = f"row {position} asks for start={start}, end={end}, but it lasts {about.duration_seconds:.3f} s"
             faults.append((BadVideo.of(SamplingError(video.name, cause)), [position]))
-    numbers = about.num_frames, about.duration_seconds, about.average_fps, about.max_keyframe_spacing
+    numbers = about.num_frames, about.duration_seconds, about.average_fps, about.max_keyframe_spacing, about.has_audio
     return _Finding(_Facts(about.codec, f"{about.width}x{about.height}", size, *numbers), faults)
 
 
 def _decode_all(video: Video, crew: Crew) -> None:
     for _ in all_pictures(video, crew.cores_per_task):
         crew.checkpoint()
+
+
+def _decode_sound(source: Source, crew: Crew) -> None:
+    with suppress(NoAudioStreamError):  # The track is listed, but has no packets.
+        decoder = AudioDecoder(source)
+        about = decoder.metadata
+        for first in range(0, about.num_samples, _SAMPLES_AT_ONCE):
+            start = about.begin_stream_seconds + first / about.sample_rate
+            decoder.get_samples_played_in_range(start, start + _SAMPLES_AT_ONCE / about.sample_rate)
+            crew.checkpoint()
 
 
 def _report(rows: int, findings: list[_Finding], warnings: list[str], ranks: int) -> CheckReport:
@@ -212,6 +231,7 @@ def _report(rows: int, findings: list[_Finding], warnings: list[str], ranks: int
         sizes=dict(Counter(each.size for each in facts).most_common()),
         spreads={name: Spread.of(getattr(each, name) for each in facts) for name in quantities},
         ranks=ranks,
+        videos_with_audio=sum(each.has_audio for each in facts),
     )
 
 

@@ -8,12 +8,15 @@ import torch
 from torchvid.annotations import read_dataset
 from torchvid.arguments import positive_whole
 from torchvid.batches import decode
+from torchvid.batches.audio import Audio
+from torchvid.batches.clip import Clip
+from torchvid.batches.sounds import SOUND_FACTS
 from torchvid.datapipes import Videos
 from torchvid.errors import VideoError
 from torchvid.frames import FrameBatch, strips_of
 from torchvid.samplers import RandomIndexClips, Sampler
 from torchvid.sheet import Strip, caption, draw_sheet
-from torchvid.sources import source_name
+from torchvid.sources import Source, source_name
 from torchvid.sources.kinds import Location
 
 if TYPE_CHECKING:
@@ -21,11 +24,14 @@ if TYPE_CHECKING:
 
 MAX_SHEET_FRAMES = 2048
 
+_WAVEFORM_RATE = 16_000
+
 
 def contact_sheet(frames: FrameBatch | Mapping[str, Any], key: str = "video") -> "Image":
     """A Pillow image of a ``FrameBatch``, or of the clips in ``batch[key]``, with each frame's index and time.
 
     Any device, dtype and layout will do. Normalised pixels are stretched back into the visible range.
+    A clip that has sound gets its waveform.
     """
     if isinstance(frames, FrameBatch):
         return _draw(strips_of(frames, MAX_SHEET_FRAMES + 1))
@@ -64,7 +70,10 @@ def preview(
         if "episode_index" in row and "task" in row:
             title += f"   episode {row['episode_index']}   {row['task']}"
         try:
-            strips += _strips(decode([{"video": row["video"]}]), "video", 0, title)
+            batch, first = decode([{"video": row["video"]}]), len(strips)
+            strips += _strips(batch, "video", 0, title)
+            for number, indices in enumerate(batch["video_indices"].flatten(0, -2), first):
+                strips[number] = strips[number]._replace(sound=_sound_of(row["video"].source, indices))
         except VideoError as error:
             errors.append(str(error))
             strips.append(Strip(str(error), [], []))
@@ -74,10 +83,19 @@ def preview(
     return sheet
 
 
+def _sound_of(source: Source, indices: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """That of one view. It is decoded apart from the frames, so that they are shown even if it is damaged."""
+    ends = Clip(source, [int(indices.min()), int(indices.max())])
+    batch = decode([ends.with_audio(Audio(_WAVEFORM_RATE, 1, None))])
+    return batch["video_audio"][0], batch["video_audio_is_pad"][0]
+
+
 def _strips(batch: Mapping[str, Any], key: str, row: int, title: str) -> Iterator[Strip]:
     fields = [batch[key + suffix][row] for suffix in ("", "_pts", "_indices", "_is_pad", "_box", "_flip")]
     has_views = fields[-1].ndim == 1
     views = zip(*fields, strict=True) if has_views else [tuple(fields)]
+    sound = [batch[f"{key}_{fact}"][row] for fact in SOUND_FACTS if f"{key}_{fact}" in batch]
+    sounds = list(zip(*sound, strict=True)) if has_views else [tuple(sound)]
     for view, (clip, times, indices, is_pad, box, flip) in enumerate(views):
         if clip.ndim == 3:  # A frame with no time axis.
             clip, times, indices, is_pad = clip[None], times.view(1), indices.view(1), is_pad.view(1)
@@ -88,6 +106,7 @@ def _strips(batch: Mapping[str, Any], key: str, row: int, title: str) -> Iterato
             "   ".join(filter(None, notes)),
             clip.transpose(0, 1) if is_channels_first else clip,
             list(map(caption, times.tolist(), indices.tolist(), is_pad.tolist())),
+            sounds[view] if sound else None,
         )
 
 

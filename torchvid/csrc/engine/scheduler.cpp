@@ -140,6 +140,20 @@ void Scheduler::submit(const std::shared_ptr<Job>& job, std::span<const Request>
   admit(job, tasks, job->route->readings);
 }
 
+void Scheduler::submit_chores(const std::shared_ptr<Job>& job, std::vector<ChoreReader> readers) {
+  StorageQueue tasks;
+  for (Job::Part* part = job->parts.data(); ChoreReader& reader : readers) {
+    auto work = [part, reader = std::move(reader)] {
+      std::vector<Run> runs;
+      for (Chore& chore : reader(part->is_abandoned)) runs.emplace_back().chore = std::move(chore);
+      return runs;
+    };
+    tasks.push_back({{job, part++}, 0, std::move(work)});
+  }
+  const Pool::Lock lock(mutex_);
+  admit(job, tasks, job->route->readings);
+}
+
 void Scheduler::admit(const std::shared_ptr<Job>& job, StorageQueue& tasks, StorageQueue& queue) {
   if (is_stopped_) {
     for (Job::Part& part : job->parts) part.failure = Failure{Failure::kCancelled};
@@ -187,6 +201,10 @@ void Scheduler::serve_storage(Pool::Lock& lock) {
 
 void Scheduler::enqueue(const Owner& owner, Run run) {
   Job& job = *owner.job;
+  if (run.chore) {  // The job's count of tasks orders them, so the same one's damage is reported every time.
+    job.route->queue.push_back({{owner.job, owner.part, job.tasks}, std::move(run)}), ++job.tasks;
+    return;
+  }
   const bool stays_on_cpu =
       !job.route->nvdec || run.filling || !run.recalled.empty() || (run.continuation && run.continuation->on_cpu);
   Backlog* backlog = stays_on_cpu ? nullptr : &job.route->nvdec->backlog;
@@ -226,6 +244,7 @@ void Scheduler::serve_cpu(Route& route, Pool::Lock& lock) {
   failure = attempt([&, &task = task, &converter = converter] {
     throw_if(abandoned);
     if (task.owner.follows_damage()) return;
+    if (task.run.chore) return task.run.chore(abandoned);
     converter = gpu ? gpu->make_converter() : std::make_unique<FinishingConverter>(job.max_vector_bits);
     work_on_cpu(task.run, *converter, *job.counters, abandoned);
   });

@@ -76,6 +76,7 @@ struct Request {
 };
 
 using Opener = std::function<Video(const Abandoned&)>;
+using ChoreReader = std::function<std::vector<Chore>(const Abandoned&)>;  // which may wait for storage
 
 // Any thread may call it, and only stop() and await_writers() wait. It is never destroyed.
 class Scheduler {
@@ -88,6 +89,9 @@ class Scheduler {
   // `sharers` is the number of clips among which to share the idle cores, or 0 if other jobs will keep them busy.
   void submit(const std::shared_ptr<Job>& job, std::span<const Request> requests, const Look& look, int64_t sharers,
               PictureCache* cache = nullptr);
+
+  // For each part, reads what its chores need, and then queues them for the cores.
+  void submit_chores(const std::shared_ptr<Job>& job, std::vector<ChoreReader> readers);
 
   // Ends the job as soon as possible, and returns whether it may still write a frame.
   bool cancel(Job& job);

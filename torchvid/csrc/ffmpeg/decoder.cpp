@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <climits>
+#include <functional>
 
 namespace torchvid {
 namespace {
@@ -63,7 +64,9 @@ libav::Owned<libav::Context> open_decoder(const Stream& stream, const DecoderOpt
   auto context = libav::own(api().allocate_context(codec));
   if (const Bytes extradata = extradata_of(stream); !extradata.empty()) set_extradata(context.get(), extradata);
   for (const auto& [name, value] : options) {
-    if (api().set_option(context.get(), name.c_str(), value.c_str(), 0) < 0) return nullptr;
+    constexpr int kOfAnyCodec = 0, kOfThisCodec = 1;
+    const auto set = std::bind_front(api().set_option, context.get(), name.c_str(), value.c_str());
+    if (set(kOfAnyCodec) < 0 && set(kOfThisCodec) < 0) return nullptr;
   }
   return api().open(context.get(), codec, nullptr) < 0 ? nullptr : std::move(context);
 }

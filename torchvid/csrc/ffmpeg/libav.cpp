@@ -53,6 +53,15 @@ bool adopt(const char* library_path) {
   bind(bound.allocate_scaler, "sws_alloc_context");
   bind(bound.scale_frame, "sws_scale_frame");
   bind(bound.free_scaler, "sws_freeContext");
+  bind(bound.get_layout, "av_opt_get_chlayout");
+  bind(bound.default_layout, "av_channel_layout_default");
+  bind(bound.compare_layouts, "av_channel_layout_compare");
+  bind(bound.clear_layout, "av_channel_layout_uninit");
+  bind(bound.name_sample_format, "av_get_sample_fmt_name");
+  bind(bound.set_up_resampler, "swr_alloc_set_opts2");
+  bind(bound.start_resampler, "swr_init");
+  bind(bound.resample, "swr_convert");
+  bind(bound.free_resampler, "swr_free");
   return true;
 }
 

@@ -11,11 +11,14 @@ namespace torchvid::libav {
 struct Codec;
 struct Context;
 struct Scaler;
+struct Resampler;
 
 inline constexpr int64_t kNoTime = INT64_MIN;
 inline constexpr int kEndOfFile = -0x20464f45;
 inline constexpr int kPaletteData = 0;        // of a packet
 inline constexpr int kDisplayMatrixData = 6;  // of a frame
+inline constexpr int kSkipSamplesData = 9;    // of a frame
+inline constexpr int kPlanarFloat = 8;        // a format of samples
 inline constexpr size_t kPadding = 64;        // zeros that decoders may read after their input
 
 struct Rational {
@@ -36,9 +39,9 @@ struct Frame {
 
   uint8_t* planes[8];
   int pitches[8];
-  void* unused_a;
+  uint8_t** channel_planes;
   int width, height;
-  int unused_b;
+  int sample_count;
   int format;
   int type;
   int unused_c[3];
@@ -76,6 +79,13 @@ struct PixelFormat {
   } components[4];
 };
 
+// This one is whole.
+struct ChannelLayout {
+  int order = 0, count = 0;
+  uint64_t mask_or_map = 0;
+  void* unused = nullptr;
+};
+
 struct Api {
   const Codec* (*find_decoder)(const char* name);
   Context* (*allocate_context)(const Codec*);
@@ -107,6 +117,16 @@ struct Api {
   Scaler* (*allocate_scaler)();
   int (*scale_frame)(Scaler*, Frame* to, const Frame* from);
   void (*free_scaler)(Scaler*);
+  int (*get_layout)(Context*, const char* name, int flags, ChannelLayout* value);
+  void (*default_layout)(ChannelLayout*, int count);
+  int (*compare_layouts)(const ChannelLayout*, const ChannelLayout*);
+  void (*clear_layout)(ChannelLayout*);
+  const char* (*name_sample_format)(int format);
+  int (*set_up_resampler)(Resampler**, const ChannelLayout* to, int to_format, int to_rate, const ChannelLayout* from,
+                          int from_format, int from_rate, int log_offset, void* log_context);
+  int (*start_resampler)(Resampler*);
+  int (*resample)(Resampler*, float* const* to, int room, const void* const* from, int count);
+  void (*free_resampler)(Resampler**);
 };
 
 const Api& api();
@@ -117,6 +137,7 @@ struct Free {
   void operator()(Packet* packet) const { api().free_packet(&packet); }
   void operator()(Frame* frame) const { api().free_frame(&frame); }
   void operator()(Scaler* scaler) const { api().free_scaler(scaler); }
+  void operator()(Resampler* resampler) const { api().free_resampler(&resampler); }
 };
 
 template <typename Object>

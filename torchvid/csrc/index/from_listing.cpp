@@ -92,7 +92,7 @@ Probe probe_of(const Listing& listing, const Glimpse& first) {
   const Ratio unit{track.tick_numerator / common, track.tick_denominator / common};
   const auto in_seconds = [&](int64_t ticks) { return static_cast<double>(ticks) * unit.numerator / unit.denominator; };
   Claims claims{track.stream_index, unit, in_seconds(listing.ticks[0])};
-  claims.fps = frame_rate(track);
+  claims.fps = frame_rate(track), claims.has_audio = track.has_audio;
   if (track.frame_count) claims.num_frames = track.frame_count, claims.duration = in_seconds(track.frame_count);
   if (track.bit_rate) claims.bit_rate = track.bit_rate;
   return {

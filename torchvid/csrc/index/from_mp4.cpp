@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "index/heads.h"
+#include "index/moov.h"
 #include "index/opening.h"
 #include "index/ordering.h"
 #include "index/trials.h"
@@ -204,13 +205,19 @@ std::unique_ptr<Table> table_of(const Track& track, Windows& file, const Limits&
                    .begin = table->pts[0],
                    .duration = table->end - table->pts[0],
                    .num_frames = header.sample_count,
-                   .bit_rate = bit_rate(header)};
+                   .bit_rate = bit_rate(header),
+                   .has_audio = header.has_audio != 0};
   if (header.duration)
     table->claims.fps = static_cast<double>(header.sample_count * header.timescale) / header.duration;
   return table;
 }
 
 }  // namespace
+
+void visit_moov(const Access& access, const std::function<void(Bytes)>& visit) {
+  Windows file(access);
+  if (const Bytes moov = read_moov(file); !moov.empty()) visit(moov);
+}
 
 std::unique_ptr<Table> table_from_mp4(const Access& access, const OpeningRules& rules) {
   Windows file(access);

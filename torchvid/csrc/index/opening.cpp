@@ -1,11 +1,8 @@
 #include "index/opening.h"
 
-#include <list>
-#include <unordered_map>
-
+#include "index/cache.h"
 #include "index/images.h"
 #include "index/losses.h"
-#include "process.h"
 #include "storage/errands.h"
 #include "storage/sequence.h"
 
@@ -13,47 +10,6 @@ namespace torchvid {
 namespace {
 
 using SharedTable = std::shared_ptr<const Table>;
-
-// Forgets the table that has gone unused the longest.
-class TableCache {
- public:
-  SharedTable get(const std::string& key) {
-    const BriefLock lock;
-    const auto found = places_.find(key);
-    if (found == places_.end()) return nullptr;
-    tables_.splice(tables_.end(), tables_, found->second);
-    return found->second->second;
-  }
-
-  void put(const std::string& key, SharedTable table) {
-    List forgotten;  // freed after the lock is released
-    const BriefLock lock;
-    const auto forget = [&](List::iterator place) {
-      packets_ -= place->second->packet_count();
-      places_.erase(place->first);
-      forgotten.splice(forgotten.end(), tables_, place);
-    };
-    if (const auto found = places_.find(key); found != places_.end()) forget(found->second);
-    packets_ += table->packet_count();
-    places_[key] = tables_.emplace(tables_.end(), key, std::move(table));
-    while (tables_.size() > kMaxTables || packets_ > kMaxPackets) forget(tables_.begin());
-  }
-
-  int64_t size() const {
-    const BriefLock lock;
-    return tables_.size();
-  }
-
- private:
-  // An epoch sees each short clip once, so holding many would only cost memory. Long files are the ones used again.
-  static constexpr size_t kMaxTables = 1024;
-  static constexpr int64_t kMaxPackets = 12'000'000;  // about 40 bytes each
-
-  using List = std::list<std::pair<std::string, SharedTable>>;
-  List tables_;
-  std::unordered_map<std::string, List::iterator> places_;
-  int64_t packets_ = 0;
-};
 
 std::unique_ptr<Table> table_from_demuxer(const Access& access, const OpeningRules& rules) {
   Errand errand{Errand::kScan, {access.file.reader(access.abandoned)}};
@@ -79,11 +35,11 @@ std::unique_ptr<Table> make_table(const Access& access, const OpeningRules& rule
 // The two tables of a file are cached apart, so that what one request has found out changes no other's answer.
 SharedTable find_table(const Access& access, const OpeningRules& rules) {
   if (access.file.identity.empty()) return make_table(access, rules);
-  TableCache& cache = lasting<TableCache>;
+  auto& cache = lasting<TableCache<Table>>;
   const std::string key = (rules.stream_index ? std::to_string(*rules.stream_index) : "") +
                           (rules.distrusts_index ? "!" : ":") + access.file.identity;
   SharedTable table = cache.get(key);
-  if (!table) cache.put(key, table = make_table(access, rules));
+  if (!table) table = make_table(access, rules), cache.put(key, table, table->packet_count());
   return table;
 }
 
@@ -97,6 +53,6 @@ Video open_video(Source source, const OpeningRules& rules, const Abandoned& aban
   return {file, std::move(table)};
 }
 
-int64_t count_cached_tables() { return lasting<TableCache>.size(); }
+int64_t count_cached_tables() { return lasting<TableCache<Table>>.size(); }
 
 }  // namespace torchvid

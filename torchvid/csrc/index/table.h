@@ -42,6 +42,7 @@ struct Claims {
   std::optional<int64_t> num_frames;
   std::optional<double> fps;
   std::optional<int64_t> bit_rate;
+  bool has_audio = false;
 };
 
 // Something wrong with the file, and the frames, if any, that keep their indices but cannot be given for it.

@@ -138,6 +138,7 @@ class Lister {
     const bool is_video = name_at(start, 8) == "vids";
     expect(name_at(start, 0) == "strh" && (is_video || name_at(start, 8) == "auds") && streams_.size() < kMostStreams);
     streams_.emplace_back();
+    listing_.track.has_audio |= !is_video;
     for_each_chunk(stream, [&](Name name, Span body) {
       if (name == "indx") return read_super_index(body);
       expect(name == "strh" || name == "strf" || name == "strn" || name == "vprp");

@@ -162,6 +162,7 @@ class Lister {
       expect(type == kVideoTrack || (type == kAudioTrack && codec[0] == 'A') ||
              (type == kSubtitleTrack && codec[0] == 'S'));
       if (type == kVideoTrack) read_video_track(entry, codec_named(codec), number);
+      listing_.track.has_audio |= type == kAudioTrack;
       numbers_.push_back(number);
     });
   }

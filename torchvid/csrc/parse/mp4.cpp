@@ -154,11 +154,12 @@ void read_description(FullBox stsd, Track& track) {
   require(track.header.codec != Codec::kOther);
 }
 
-void read_sizes(FullBox stsz, int64_t max_samples, Track& track) {
+// Samples that share one size may take up to `room` bytes, or a few bytes could claim any amount of memory.
+void read_sizes(FullBox stsz, int64_t max_samples, Track& track, uint64_t room = 0) {
   const uint64_t common_size = stsz.big_endian(4);
   const int64_t count = stsz.entry_count(common_size ? 0 : 4);
   if (count > max_samples) throw std::length_error("too many samples");
-  require(count > 0 && (common_size == 0 || count == 1));  // else a few bytes could claim any amount of memory
+  require(count > 0 && (count == 1 || count * common_size <= room));
   track.samples.resize(track.header.sample_count = count);
   for (Sample& sample : track.samples) {
     sample.size = common_size ? common_size : stsz.big_endian(4);
@@ -228,8 +229,13 @@ void read_sync_samples(Bytes stbl, std::span<Sample> samples) {
   }
 }
 
-// Takes one edit, perhaps after a pause. As in FFmpeg, the first frame that it shows starts when the pause ends.
-void apply_edit(FullBox elst, int64_t movie_timescale, Track& track) {
+// After `pause`, the track plays for `duration` from its own time `start`.
+struct Edit {
+  int64_t pause, start, duration;
+};
+
+// Takes one edit, perhaps after a pause.
+Edit read_edit(FullBox elst, int64_t movie_timescale, const Track& track) {
   int64_t pause = 0, start = -1, duration = 0;
   for (uint64_t edits = elst.entry_count(2 * elst.time_width + 4); edits > 0; --edits) {
     require(start == -1);
@@ -241,6 +247,12 @@ void apply_edit(FullBox elst, int64_t movie_timescale, Track& track) {
     duration = rounded;
   }
   require(start >= 0 && duration > 0);
+  return {pause, start, duration};
+}
+
+// As in FFmpeg, the first frame that it shows starts when the pause ends.
+void apply_edit(FullBox elst, int64_t movie_timescale, Track& track) {
+  const auto [pause, start, duration] = read_edit(elst, movie_timescale, track);
   int64_t first_pts = INT64_MAX;
   for (Sample& sample : track.samples) {
     sample.is_shown = sample.pts >= start && sample.pts < start + duration;
@@ -250,10 +262,20 @@ void apply_edit(FullBox elst, int64_t movie_timescale, Track& track) {
   for (Sample& sample : track.samples) sample.pts += pause - first_pts;
 }
 
-bool is_video(Bytes trak) {
-  FullBox hdlr(get(get(trak, "mdia"), "hdlr"));
-  hdlr.take(4);
-  return as_text(hdlr.take(4)) == "vide";
+// Visits each track with its handler, which says what it holds, and its index among FFmpeg's streams.
+template <typename Visit>
+void for_each_track(Bytes moov, Visit visit) {
+  require(!find(moov, "mvex"));  // the samples are in fragments
+  int64_t stream_index = 0;
+  bool follows_cover_art = false;  // which FFmpeg counts as a stream
+  for_each_box(moov, [&](std::string_view name, Bytes body) {
+    if (name == "udta" || name == "meta") follows_cover_art |= as_text(body).find("covr") != std::string_view::npos;
+    if (name != "trak") return;
+    require(!follows_cover_art);
+    FullBox hdlr(get(get(body, "mdia"), "hdlr"));
+    hdlr.take(4);
+    visit(body, as_text(hdlr.take(4)), stream_index++);
+  });
 }
 
 Track read_track(Bytes trak, int64_t movie_timescale, int64_t max_samples) {
@@ -271,28 +293,110 @@ Track read_track(Bytes trak, int64_t movie_timescale, int64_t max_samples) {
   return track;
 }
 
+// The body of the next descriptor (ISO/IEC 14496-1), which must have this tag.
+ByteReader read_descriptor(ByteReader& parent, uint64_t tag) {
+  require(parent.big_endian(1) == tag);
+  uint64_t size = 0, byte = 0x80;
+  for (int count = 0; count < 4 && byte & 0x80; ++count) byte = parent.big_endian(1), size = size << 7 | (byte & 0x7f);
+  const Bytes body = parent.take(size);
+  require(parent.ok());
+  return ByteReader(body);
+}
+
+void read_elementary_stream(FullBox esds, SoundTrack& track) {
+  constexpr uint64_t kStream = 3, kDecoder = 4, kSpecific = 5, kMpeg4Audio = 0x40, kMpeg2Audio = 0x69,
+                     kMpeg1Audio = 0x6b;
+  constexpr uint64_t kOptionalFields = 0xe0;
+  ByteReader stream = read_descriptor(esds, kStream);
+  require(!(stream.big_endian(3) & kOptionalFields));
+  ByteReader decoder = read_descriptor(stream, kDecoder);
+  const uint64_t kind = decoder.big_endian(1);
+  decoder.take(12);
+  track.codec_name = kind == kMpeg4Audio ? "aac" : "mp3";
+  if (kind == kMpeg2Audio || kind == kMpeg1Audio) return;
+  track.configuration = read_descriptor(decoder, kSpecific).rest();
+  constexpr uint32_t kLowComplexity = 2, kHighEfficiency = 5, kParametricStereo = 29;
+  const uint32_t object_type = BitReader(track.configuration, BitReader::kPlain).bits(5);
+  require(kind == kMpeg4Audio);
+  require(object_type == kLowComplexity || object_type == kHighEfficiency || object_type == kParametricStereo);
+}
+
+void read_sound_description(FullBox stsd, SoundTrack& track) {
+  require(stsd.big_endian(4) == 1);
+  for_each_box(stsd.rest(), [&](std::string_view name, Bytes body) {
+    ByteReader entry(body);
+    entry.take(8);
+    const uint64_t version = entry.big_endian(2);  // QuickTime's 1 has four more numbers
+    entry.take(6);
+    track.channels = entry.big_endian(2);
+    entry.take(6);
+    track.rate = entry.big_endian(4) >> 16;
+    entry.take(16 * version);
+    require(version <= 1 && entry.ok() && track.codec_name.empty());
+    if (name == "mp4a") {
+      return read_elementary_stream(FullBox(get(find(entry.rest(), "wave").value_or(entry.rest()), "esds")), track);
+    }
+    require(name == "ac-3" || name == "ec-3");
+    track.codec_name = name == "ac-3" ? "ac3" : "eac3";
+  });
+  require(!track.codec_name.empty());
+}
+
+SoundTrack read_sound_track(Bytes trak, int64_t movie_timescale, int64_t max_samples, int64_t file_size) {
+  SoundTrack track;
+  const Bytes mdia = get(trak, "mdia"), stbl = get(get(mdia, "minf"), "stbl");
+  FullBox mdhd(get(mdia, "mdhd"));
+  track.header.timescale = read_timescale(mdhd);
+  read_sound_description(FullBox(get(stbl, "stsd")), track);
+  read_sizes(FullBox(get(stbl, "stsz")), max_samples, track, file_size);
+  read_offsets(stbl, track.samples);
+  require(!find(stbl, "ctts"));
+  read_times(stbl, track);
+  Edit edit{0, 0, track.header.duration};
+  if (const auto edts = find(trak, "edts")) edit = read_edit(FullBox(get(*edts, "elst")), movie_timescale, track);
+  for (Sample& sample : track.samples) sample.pts += edit.pause - edit.start;
+  track.begin = edit.pause, track.end = edit.pause + std::min(edit.duration, track.header.duration - edit.start);
+  require(track.begin < track.end);
+  return track;
+}
+
 }  // namespace
 
 std::vector<Track> parse_moov(Bytes moov, int64_t max_samples) try {
-  require(!find(moov, "mvex"));  // the samples are in fragments
   const int64_t movie_timescale = read_movie_timescale(FullBox(get(moov, "mvhd")));
   std::vector<Track> tracks;
-  int64_t stream_index = 0;
-  bool follows_cover_art = false;  // which FFmpeg counts as a stream
-  for_each_box(moov, [&](std::string_view name, Bytes body) {
-    if (name == "udta" || name == "meta") follows_cover_art |= as_text(body).find("covr") != std::string_view::npos;
-    if (name != "trak") return;
-    require(!follows_cover_art);
-    if (is_video(body)) {
-      tracks.push_back(read_track(body, movie_timescale, max_samples));
-      tracks.back().header.stream_index = stream_index;
-      max_samples -= std::ssize(tracks.back().samples);
-    }
-    ++stream_index;
+  bool has_audio = false;
+  for_each_track(moov, [&](Bytes trak, std::string_view handler, int64_t stream_index) {
+    has_audio |= handler == "soun";
+    if (handler != "vide") return;
+    tracks.push_back(read_track(trak, movie_timescale, max_samples));
+    tracks.back().header.stream_index = stream_index;
+    max_samples -= std::ssize(tracks.back().samples);
   });
+  for (Track& track : tracks) track.header.has_audio = has_audio;
   return tracks;
 } catch (const OutOfTheOrdinary&) {
   return {};
+}
+
+std::optional<SoundTrack> parse_sound_track(Bytes moov, std::optional<int64_t> stream_index, int64_t max_samples,
+                                            int64_t file_size) try {
+  for_each_box(moov, [](std::string_view name, Bytes body) {  // iTunes states its encoder's delay in a tag
+    require(name == "trak" || as_text(body).find("iTunSMPB") == std::string_view::npos);
+  });
+  const int64_t movie_timescale = read_movie_timescale(FullBox(get(moov, "mvhd")));
+  std::optional<SoundTrack> track;
+  for_each_track(moov, [&](Bytes trak, std::string_view handler, int64_t index) {
+    if (handler != "soun" || !(stream_index ? index == stream_index : FullBox(get(trak, "tkhd")).flags & 1)) return;
+    require(!track);
+    track = read_sound_track(trak, movie_timescale, max_samples, file_size);
+    track->header.stream_index = index;
+  });
+  return track;
+} catch (const OutOfTheOrdinary&) {
+  return std::nullopt;
+} catch (const std::length_error&) {
+  return std::nullopt;
 }
 
 }  // namespace torchvid

@@ -1,5 +1,7 @@
-// Reads the video tracks of an ordinary MP4 or MOV from its moov box (ISO/IEC 14496-12).
+// Reads the tracks of an ordinary MP4 or MOV from its moov box (ISO/IEC 14496-12).
 #pragma once
+
+#include <optional>
 
 #include "codec.h"
 #include "parse/readers.h"
@@ -20,6 +22,7 @@ struct TrackHeader {
   int64_t pixel_width = 0, pixel_height = 0;
   int64_t crop_top = 0, crop_bottom = 0, crop_left = 0, crop_right = 0;
   int64_t full_range = -1, primaries = 2, transfer = 2, matrix = 2;
+  int64_t has_audio = 0;  // beside it in the file
 };
 
 // Times are in the track's timescale.
@@ -39,5 +42,17 @@ struct Track {
 // Returns no track if any video track is out of the ordinary, which leaves the file to FFmpeg.
 // Throws std::length_error for a track of more than `max_samples`.
 std::vector<Track> parse_moov(Bytes moov, int64_t max_samples);
+
+// Its samples are packets, and their times are on the file's clock. `configuration` is FFmpeg's extradata.
+struct SoundTrack : Track {
+  std::string_view codec_name;  // FFmpeg's
+  int64_t rate = 0, channels = 0;
+  int64_t begin = 0, end = 0;  // the times between which it is heard
+};
+
+// The sound track with this index, or else the only one that is enabled. Returns none, which leaves the file to FFmpeg,
+// unless it is an ordinary track of AAC, MP3, AC-3 or E-AC-3 with at most `max_samples`.
+std::optional<SoundTrack> parse_sound_track(Bytes moov, std::optional<int64_t> stream_index, int64_t max_samples,
+                                            int64_t file_size);
 
 }  // namespace torchvid

@@ -1,6 +1,7 @@
 // A run: packets that decode alone, and the frames that their pictures fill. Planner and engines meet here.
 #pragma once
 
+#include <functional>
 #include <map>
 
 #include "plan/lookout.h"
@@ -18,6 +19,9 @@ struct Continuation {
   std::shared_ptr<void> on_cpu = {}, on_nvdec = {};  // the engine's own, from the first run on
   std::atomic<bool> is_usable = false;               // set by an engine when a run has ended well
 };
+
+// Work for a CPU core that is not the decoding of pictures.
+using Chore = std::function<void(const Abandoned&)>;
 
 struct Run {
   Bytes bytes_of(const RunPacket& packet) const { return Bytes(*payload).subspan(packet.offset, packet.size); }
@@ -41,6 +45,7 @@ struct Run {
   std::shared_ptr<Filling> filling = {};                                    // that keeps its pictures
   std::vector<std::shared_ptr<const KeptPicture>> recalled = {};            // one for each write, in place of packets
   mutable std::map<std::pair<const View*, Colour>, View> other_views = {};  // those that in_colour has made
+  Chore chore = {};  // if it has one, a core does that instead, and no other field applies
 };
 
 // Makes the run what it would have been without its filling.

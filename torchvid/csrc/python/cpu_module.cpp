@@ -7,6 +7,7 @@ PyMODINIT_FUNC PyInit__cpu() {
   const bool is_whole = module && PyModule_AddFunctions(module.get(), video_functions) == 0 &&
                         PyModule_AddFunctions(module.get(), errand_functions) == 0 &&
                         PyModule_AddFunctions(module.get(), stamp_functions) == 0 &&
+                        PyModule_AddFunctions(module.get(), sound_functions) == 0 &&
                         (failure_type = PyErr_NewException("torchvid._cpu.Failure", nullptr, nullptr)) &&
                         PyModule_AddObjectRef(module.get(), "Failure", failure_type) == 0;
   return is_whole ? module.release() : nullptr;

@@ -5,6 +5,6 @@
 
 namespace torchvid::binding {
 
-extern PyMethodDef job_functions[], video_functions[], errand_functions[], stamp_functions[];
+extern PyMethodDef job_functions[], video_functions[], errand_functions[], stamp_functions[], sound_functions[];
 
 }  // namespace torchvid::binding

@@ -91,6 +91,27 @@ Handle<HeldJob> submit(Handle<Route> route, std::vector<Request> requests, Look 
   return held;
 }
 
+// The sound is open once the job is done.
+std::tuple<Handle<HeldJob>, Handle<Sound>> start_opening_sound(Source source, SoundRules rules) {
+  const auto sound = std::make_shared<Sound>();
+  const auto opener = [=](const Abandoned& abandoned) {
+    return *sound = open_sound(source, rules, abandoned), Video();
+  };
+  return {start_opening({opener}, make_counters(), nullptr), sound};
+}
+
+Handle<HeldJob> submit_sounds(Handle<Route> route, std::vector<SoundRequest> requests, Object outputs,
+                              Handle<Counters> counters) {
+  std::vector<ChoreReader> readers;
+  for (SoundRequest& request : requests)
+    readers.push_back(std::bind_front(read_stretches, std::move(request), counters));
+  const auto job = std::make_shared<Job>(readers.size(), std::move(counters));
+  job->route = route.get();
+  auto held = std::make_shared<HeldJob>(job, std::move(outputs));
+  scheduler().submit_chores(job, std::move(readers));
+  return held;
+}
+
 bool is_done(Handle<HeldJob> held) { return held->job->is_done(); }
 
 bool wait(Handle<HeldJob> held, double seconds) {
@@ -173,6 +194,8 @@ PyMethodDef job_functions[] = {method<adopt_ffmpeg, Gil::kHold>("adopt_ffmpeg"),
                                method<open, Gil::kHold>("open"),
                                method<reopen, Gil::kHold>("reopen"),
                                method<submit, Gil::kHold>("submit"),
+                               method<start_opening_sound, Gil::kHold>("open_sound"),
+                               method<submit_sounds, Gil::kHold>("submit_sounds"),
                                method<is_done, Gil::kHold>("is_done"),
                                method<wait, Gil::kRelease>("wait"),
                                method<cancel, Gil::kHold>("cancel"),

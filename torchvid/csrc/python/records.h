@@ -6,6 +6,7 @@
 #include "engine/scheduler.h"
 #include "index/survey.h"
 #include "parse/audit.h"
+#include "sound/stretches.h"
 
 namespace torchvid {
 
@@ -25,7 +26,7 @@ TORCHVID_RECORD(FfmpegTags, range, primaries, transfer, matrix);
 TORCHVID_RECORD(PictureFormat, width, height, pixel_format, depth, is_rgb, colour, chroma_location);
 TORCHVID_RECORD(Orientation, transposed, reverses_rows, reverses_columns);
 TORCHVID_RECORD(Glimpse, width, height, pixel_format, chroma_location, tags, stream_tags, display_matrix, pixel_aspect);
-TORCHVID_RECORD(Claims, stream_index, time_base, begin, duration, num_frames, fps, bit_rate);
+TORCHVID_RECORD(Claims, stream_index, time_base, begin, duration, num_frames, fps, bit_rate, has_audio);
 TORCHVID_RECORD(Crop, top, bottom, left, right);
 TORCHVID_RECORD(Seam, offset, kind);
 TORCHVID_RECORD(Shortfall, lacks_start, lacks_end, is_short, stated_end);
@@ -39,5 +40,8 @@ TORCHVID_RECORD(Layout, shape, strides, frame_strides);
 TORCHVID_RECORD(Slot, frames, framings, address, layout);
 TORCHVID_RECORD(Request, video, slots, min_runs, bookmark, reads_on, only);
 TORCHVID_RECORD(RouteSettings, gpu, uses_nvdec, cores, helpers);
+TORCHVID_RECORD(SoundRules, stream_index, limits);
+TORCHVID_RECORD(SoundSlot, start, count, copies, address, pad_address);
+TORCHVID_RECORD(SoundRequest, sound, rate, channels, slots);
 
 }  // namespace torchvid

@@ -17,7 +17,7 @@ namespace torchvid {
 
 // Mirrored by torchvid.engine.errands, which says what each kind takes and answers.
 struct Errand {
-  enum Kind : int64_t { kOpen, kRead, kScan, kDemux, kList, kFetch };
+  enum Kind : int64_t { kOpen, kRead, kScan, kDemux, kList, kFetch, kScanSound };
 
   Kind kind;
   std::vector<Object> objects;

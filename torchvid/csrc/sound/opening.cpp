@@ -1,0 +1,68 @@
+// From a file to its sound table: by an ordinary MP4's sample tables, or else by a pass of FFmpeg's demuxer.
+#include "index/cache.h"
+#include "index/moov.h"
+#include "parse/mp4.h"
+#include "sound/table.h"
+#include "storage/errands.h"
+
+namespace torchvid {
+namespace {
+
+using SharedTable = std::shared_ptr<const SoundTable>;
+using Cache = TableCache<SoundTable>;
+
+SoundListing listing_of(const SoundTrack& track) {
+  const TrackHeader& header = track.header;
+  const auto in_seconds = [&](int64_t ticks) { return static_cast<double>(ticks) / header.timescale; };
+  SoundListing listing{.heard = Range{track.begin, track.end}};
+  SoundFormat& format = listing.format;
+  format.codec_name = track.codec_name, format.decoder_name = track.codec_name == "mp3" ? "mp3float" : track.codec_name;
+  append(format.extradata, track.configuration);
+  listing.claims = {
+      header.stream_index, {1, header.timescale}, in_seconds(track.begin), in_seconds(track.end - track.begin)};
+  listing.claims.bit_rate = std::min(8. * header.total_bytes / in_seconds(header.duration), 1e18);
+  listing.marks.reserve(track.samples.size()), listing.spans.reserve(track.samples.size());
+  for (const Sample& sample : track.samples) {
+    listing.marks.push_back({sample.pts}), listing.spans.push_back({sample.offset, sample.size});
+  }
+  return listing;
+}
+
+SoundListing list_packets(const Access& access, const SoundRules& rules) {
+  std::optional<SoundListing> listing;
+  visit_moov(access, [&](Bytes moov) {
+    const auto track = parse_sound_track(moov, rules.stream_index, rules.limits.frames, access.file.size);
+    if (track) listing = listing_of(*track);
+  });
+  if (listing) return std::move(*listing);
+  Errand errand{Errand::kScanSound, {access.file.reader(access.abandoned)}};
+  if (rules.stream_index) errand.numbers = {*rules.stream_index};
+  listing = of_this_process<Errands>().ask<SoundListing>(std::move(errand), access.abandoned);
+  access.file.require_unchanged();
+  return std::move(*listing);
+}
+
+SharedTable make_table(const Access& access, const SoundRules& rules) {
+  const SoundListing listing = list_packets(access, rules);
+  return listing.marks.empty() ? nullptr : std::make_shared<SoundTable>(table_of(listing, access, rules.limits));
+}
+
+}  // namespace
+
+SharedTable find_sound_table(const Access& access, const SoundRules& rules) {
+  if (access.file.identity.empty()) return make_table(access, rules);
+  const std::string key = (rules.stream_index ? std::to_string(*rules.stream_index) : "") + ":" + access.file.identity;
+  SharedTable table = lasting<Cache>.get(key);
+  if (!table && (table = make_table(access, rules))) {
+    const int64_t kept_bytes = table->kept ? table->kept->size : 0;
+    lasting<Cache>.put(key, table, table->packets.size() + kept_bytes / Cache::kBytesPerPacket);
+  }
+  return table;
+}
+
+Sound open_sound(Source source, const SoundRules& rules, const Abandoned& abandoned) {
+  const auto file = std::make_shared<File>(std::move(source), false, abandoned);
+  return {file, rules, find_sound_table({*file, abandoned}, rules)};
+}
+
+}  // namespace torchvid
