@@ -81,6 +81,12 @@ def by_pillow(data):
     return torch.from_numpy(np.array(image.convert("RGBA"))[..., :3]).permute(2, 0, 1)
 
 
+def run_length_bmp():
+    rows = b"".join(bytes([3, row, 5, 3 - row, 0, 0]) for row in range(4)) + b"\0\1"
+    header = struct.pack("<IiiHHII8xII", 40, 8, 4, 1, 8, 1, len(rows), 4, 0) + random.Random(0).randbytes(16)
+    return b"BM" + struct.pack("<I4xI", 14 + len(header) + len(rows), 14 + len(header)) + header + rows
+
+
 def small():
     return saved(pixels=draw(1, 32, 48))
 
@@ -122,6 +128,7 @@ EXACT = {
     **{
         f"TIFF {way}": partial(saved, "TIFF", compression=way) for way in ("tiff_lzw", "tiff_adobe_deflate", "packbits")
     },
+    "BMP run-length": run_length_bmp,
     "TIFF of a fax": partial(saved, "TIFF", "1", compression="group4"),
     "TIFF of two pages": partial(saved, "TIFF", save_all=True, append_images=[Image.fromarray(255 - PICTURE)]),
     "PNG half transparent": lambda: saved("PNG", "RGBA", np.dstack([PICTURE, PICTURE[..., 0]])),
@@ -133,6 +140,7 @@ EXACT = {
 WITHIN_ONE = {
     **{f"PNG {name}": partial(by_ffmpeg, "png", name) for name in ("rgb48be", "rgba64be", "gray16be")},
     **{f"TIFF {name}": partial(by_ffmpeg, "tiff", name) for name in ("rgb48le", "gray16le")},
+    "BMP of 16 bits": partial(by_ffmpeg, "bmp", "rgb565le"),
     "TIFF CMYK": partial(with_black, format="TIFF"),
 }
 KINDS = LOSSY | EXACT | WITHIN_ONE
@@ -146,21 +154,6 @@ def test_an_image_is_what_pillow_reads(name, device):
     errors = (decoder[0].cpu().float() - expected).abs()
     assert errors.max() <= (4 if name in LOSSY else 1 if name in WITHIN_ONE else 0)
     assert errors.mean() < 1 or errors.numel() == 3
-
-
-@pytest.mark.parametrize("seed", range(40))
-def test_the_own_jpeg_decoder_agrees_with_ffmpeg_and_pillow(seed):
-    """Noise at a high quality has the longest codes, and blocks that reach their last coefficient."""
-    rng = np.random.default_rng(seed)
-    size = rng.integers(5, 90, 2)
-    noise = rng.normal(0, rng.choice([1, 20, 300]), (*size, 3))
-    pixels = (draw(seed, *size) + noise).clip(0, 255).astype(np.uint8)
-    options = {"quality": int(rng.choice([5, 75, 95, 100])), "subsampling": seed % 3, "optimize": bool(seed % 2)}
-    data = saved(mode="RGB" if seed % 5 else "L", pixels=pixels, restart_marker_blocks=seed % 4, **options)
-    frame = tv.VideoDecoder(data)[0].float()
-    in_a_stream = tv.VideoDecoder(data * 2)[0]  # which FFmpeg decodes
-    assert (frame - in_a_stream).abs().max() <= 3
-    assert (frame - by_pillow(data)).abs().max() <= 4
 
 
 def test_subsampled_inks_are_close_to_pillow():
@@ -203,6 +196,27 @@ def test_a_remote_image_is_fetched_once():
     with http_server() as server:
         tv.decode([server.add("a.bmp", data)])
         assert server.bytes_sent < 1.2 * len(data)
+
+
+@pytest.mark.parametrize("name", ["4:2:0", "progressive", "PNG RGB"])
+def test_images_are_kept_in_the_cache(name, tmp_path, device):
+    (path := tmp_path / "a.jpg").write_bytes(KINDS[name]())
+    loader = tv.Loader(tv.videos([path]).batch(1).decode_clips(device=device, cache_bytes=1 << 20))
+    (first,), (second,) = loader, loader
+    assert torch.equal(first["video"], second["video"])
+    assert loader.stats["cached_frames"] == 1
+
+
+def test_readers_take_images_when_asked(tmp_path):
+    (tmp_path / "a.jpg").write_bytes(saved())
+    (tmp_path / "numbered.txt").write_text("a.jpg 3\n")
+    (tmp_path / "quoted.txt").write_text('"a.jpg" cat\n')
+    with tarfile.open(tmp_path / "a.tar", "w") as tar:
+        tar.add(tmp_path / "a.jpg", "a.jpg")
+    asked = {"is_video": lambda name: name.endswith(".jpg")}
+    datasets = [tv.read_folder(tmp_path, **asked), tv.read_tars(tmp_path / "a.tar", **asked)]
+    datasets += map(tv.read_list, tmp_path.glob("*.txt"))
+    assert tv.decode([row["video"] for rows in datasets for row in rows])["video"].shape == (4, 1, 3, 75, 101)
 
 
 def test_images_and_videos_share_buckets(tmp_path, device):

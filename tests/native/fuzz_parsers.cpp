@@ -12,7 +12,6 @@
 #include <utility>
 
 #include "mutate.h"
-#include "jpeg/decoder.h"
 #include "parse/audit.h"
 #include "parse/images.h"
 #include "parse/inspector.h"
@@ -127,11 +126,6 @@ void parse_image(Bytes file) {
   Buffer payload;
   for (const Bytes part : image->parts) append(payload, part);
   starts_stream(*image, file);
-  static jpeg::Decoder decoder;
-  payload.shrink_to_fit();
-  if (const auto picture = decoder.decode(payload); picture && image->state == Image::kWhole) {
-    require(picture->width == image->kind.width && picture->height == image->kind.height, "the sizes agree");
-  }
 }
 
 void inspect_packets(const Input& input) {

@@ -5,7 +5,6 @@
 
 #include "ffmpeg/decoder.h"
 #include "ffmpeg/feed.h"
-#include "jpeg/engine.h"
 #include "process.h"
 
 namespace torchvid {
@@ -81,7 +80,10 @@ void feed_and_count(Feed& feed, const Run& run, Converter& converter, Counters& 
   }
 }
 
-void decode_with_ffmpeg(const Run& run, Converter& converter, Counters& counters, const Abandoned& abandoned) {
+}  // namespace
+
+void decode_on_cpu(const Run& run, Converter& converter, Counters& counters, const Abandoned& abandoned) {
+  const Stopwatch stopwatch(counters.cpu_seconds);
   Continuation* const onward = run.continuation.get();
   if (onward && onward->on_cpu) {
     return feed_and_count(*static_cast<Feed*>(onward->on_cpu.get()), run, converter, counters, abandoned);
@@ -107,16 +109,6 @@ void decode_with_ffmpeg(const Run& run, Converter& converter, Counters& counters
   if (is_plain && run.keeps_headers) {
     lasting<IdleDecoders>.put(key, picture.width * picture.height, feed->release_decoder());
   }
-}
-
-}  // namespace
-
-void decode_on_cpu(const Run& run, Converter& converter, Counters& counters, const Abandoned& abandoned) {
-  const Stopwatch stopwatch(counters.cpu_seconds);
-  const Stream& stream = run.table->stream;
-  if (!stream.is_images || stream.codec_name != "mjpeg") return decode_with_ffmpeg(run, converter, counters, abandoned);
-  const Run rest = jpeg::decode_usual(run, converter, counters, abandoned);
-  if (!rest.packets.empty()) decode_with_ffmpeg(rest, converter, counters, abandoned);
 }
 
 void free_idle_cpu_decoders() { lasting<IdleDecoders>.clear(); }

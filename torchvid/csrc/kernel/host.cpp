@@ -6,12 +6,14 @@
 #include <array>
 #include <vector>
 
-#include "kernel/lanes.h"
 #include "kernel/lookup.h"
 #include "kernel/vectors.h"
 
 namespace torchvid {
 namespace {
+
+constexpr int kLanes = 8;
+using Lanes = float __attribute__((vector_size(kLanes * sizeof(float)), aligned(sizeof(float)), may_alias));
 
 constexpr int kCacheLine = 64, kFloatsPerLine = kCacheLine / sizeof(float);
 
@@ -72,6 +74,31 @@ struct Filter {
     if (stop <= size && stop >= size - kEdge) doubling_begin = kEdge, doubling_end = stop / 2 * 2;
   }
 };
+
+TORCHVID_INLINE void transpose(const float* from, size_t from_pitch, float* to, size_t to_pitch) {
+  Lanes rows[kLanes], pairs[kLanes], fours[kLanes];
+  for (int i = 0; i < kLanes; ++i) rows[i] = *reinterpret_cast<const Lanes*>(from + i * from_pitch);
+#ifdef __clang__
+#define TORCHVID_SHUFFLE(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
+#else
+  using Indices = int __attribute__((vector_size(sizeof(Lanes))));
+#define TORCHVID_SHUFFLE(a, b, ...) __builtin_shuffle(a, b, Indices{__VA_ARGS__})
+#endif
+  for (int i = 0; i < kLanes; i += 2) {
+    pairs[i] = TORCHVID_SHUFFLE(rows[i], rows[i + 1], 0, 8, 1, 9, 4, 12, 5, 13);
+    pairs[i + 1] = TORCHVID_SHUFFLE(rows[i], rows[i + 1], 2, 10, 3, 11, 6, 14, 7, 15);
+  }
+  for (int i = 0; i < kLanes; i += 2) {
+    const int first = i / 4 * 4 + i / 2 % 2;
+    fours[i] = TORCHVID_SHUFFLE(pairs[first], pairs[first + 2], 0, 1, 8, 9, 4, 5, 12, 13);
+    fours[i + 1] = TORCHVID_SHUFFLE(pairs[first], pairs[first + 2], 2, 3, 10, 11, 6, 7, 14, 15);
+  }
+  for (int i = 0; i < kLanes / 2; ++i) {
+    *reinterpret_cast<Lanes*>(to + i * to_pitch) = TORCHVID_SHUFFLE(fours[i], fours[i + 4], 0, 1, 2, 3, 8, 9, 10, 11);
+    *reinterpret_cast<Lanes*>(to + (i + 4) * to_pitch) =
+        TORCHVID_SHUFFLE(fours[i], fours[i + 4], 4, 5, 6, 7, 12, 13, 14, 15);
+  }
+}
 
 // Resamples planes of one size, a band at a time.
 class BandResampler {

@@ -1,6 +1,4 @@
 // ITU-T T.81, annex B.
-#include "parse/jpeg.h"
-
 #include <algorithm>
 #include <cstring>
 #include <utility>
@@ -10,8 +8,26 @@
 namespace torchvid {
 namespace {
 
-using namespace jpeg;
 using namespace std::string_view_literals;
+
+enum Marker : uint8_t {
+  kBaseline = 0xc0,
+  kProgressive = 0xc2,
+  kHuffmanTables = 0xc4,
+  kLastFrame = 0xcf,
+  kFirstRestart = 0xd0,
+  kStart = 0xd8,
+  kEnd = 0xd9,
+  kScan = 0xda,
+  kQuantisers = 0xdb,
+  kRestartInterval = 0xdd,
+  kJfif = 0xe0,
+  kExif = 0xe1,
+  kMultiPicture = 0xe2,
+  kAdobe = 0xee,
+  kLosslessFrame = 0xf7,  // of JPEG-LS
+  kComment = 0xfe,
+};
 
 // The offset of the next marker's last 0xff, or the size. In a scan, restarts and 0xff 0x00 belong to the data.
 size_t find_marker(Bytes bytes, size_t at) {
