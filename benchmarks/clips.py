@@ -74,7 +74,7 @@ def _warm_up(batches: Batches, job: Job) -> list[Sample]:
     requests = [replace(r, seed=None) if n in checked else r for n, r in enumerate(requests)]  # PyAV cannot augment
     with _on_unopened_files(requests, job) as fresh:
         numbered = enumerate(zip(requests, itertools.chain.from_iterable(batches(fresh)), strict=True))
-        return [Sample(r.path, r.indices, r.box, shrink(_levels(clip))) for n, (r, clip) in numbered if n in checked]
+        return [Sample(r.path, r.indices, r.box, shrink(levels_of(clip))) for n, (r, clip) in numbered if n in checked]
 
 
 def _timed_pass(batches: Batches, job: Job, count: int, counters: Callable[[], Tally]) -> Tally:
@@ -103,7 +103,7 @@ def _on_unopened_files(requests: Sequence[Request], job: Job) -> Iterator[Sequen
         yield [replace(request, path=copy) for request, copy in zip(requests, copies, strict=True)]
 
 
-def _levels(clips: torch.Tensor) -> torch.Tensor:
+def levels_of(clips: torch.Tensor) -> torch.Tensor:
     """Undoes the normalisation of the GPU's batches."""
     levels = clips.cpu().float()
     if clips.dtype == torch.uint8:

@@ -1,5 +1,6 @@
 """The small videos that the examples use when they are given no data: a pattern that drifts across the picture."""
 
+import json
 import os
 from pathlib import Path
 
@@ -48,4 +49,38 @@ def write_class_folders(root: Path, videos_per_class: int, seed: int = 0) -> Pat
     for motion in MOTIONS:
         for number in range(videos_per_class):
             write_video(root / motion / f"{number:03}.mp4", draw(motion, rng))
+    return root
+
+
+def write_robot_dataset(root: Path, length: int = 24) -> Path:
+    """In LeRobot's format v2.0. Each episode has a motion, which its two cameras show and which is its action."""
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    rng, cameras = np.random.default_rng(0), ["observation.images.top", "observation.images.wrist"]
+    for folder in ("data", "meta"):
+        (root / folder).mkdir()
+    for number, (motion, action) in enumerate(MOTIONS.items()):
+        for camera in cameras:
+            write_video(root / f"videos/{camera}/{number}.mp4", draw(motion, rng, length), "libsvtav1", 2)
+        shared = {"action": np.array(action, np.float32), "episode_index": number, "task_index": number}
+        frames = [shared | {"timestamp": frame / FPS} for frame in range(length)]
+        pq.write_table(pa.Table.from_pylist(frames), root / f"data/{number}.parquet")
+    actions = np.array(list(MOTIONS.values()))
+    info = {
+        "codebase_version": "v2.0",
+        "fps": FPS,
+        "chunks_size": 1000,
+        "data_path": "data/{episode_index}.parquet",
+        "video_path": "videos/{video_key}/{episode_index}.mp4",
+        "features": {camera: {"dtype": "video", "shape": [SIDE, SIDE, 3]} for camera in cameras},
+    }
+    documents: dict[str, list[object]] = {
+        "info.json": [info],
+        "stats.json": [{"action": {"mean": actions.mean(0).tolist(), "std": actions.std(0).tolist()}}],
+        "episodes.jsonl": [{"episode_index": number, "length": length} for number in range(len(MOTIONS))],
+        "tasks.jsonl": [{"task_index": number, "task": motion} for number, motion in enumerate(MOTIONS)],
+    }
+    for name, lines in documents.items():
+        (root / "meta" / name).write_text("".join(f"{json.dumps(line)}\n" for line in lines))
     return root

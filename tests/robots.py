@@ -52,7 +52,7 @@ def features_of(index):
     return {
         "observation.state": [index / 3, -index / 7, 1.0],
         "action": [index + 0.5, index * 2.0],
-        "touch": [[index, 1, 2], [3, 4, 255]],
+        "touch": [[index % 256, 1, 2], [3, 4, 255]],
         "next.done": index % 5 == 0,
         "note": f"note {index}",
     }

@@ -208,6 +208,12 @@ def test_rows(run):
     assert (read["rows"], probe["videos"], cached["rows"]) == (1000, 8, 50) and cached["cache_MB"] > 0
 
 
+def test_lerobot(run):
+    size = "--episodes", "2", "--frames", "20", "--height", "96", "--epochs", "2"
+    rows = run("benchmarks.lerobot", *size, "--contenders", "torchvid", "torchvid-cached", *QUICK)
+    assert [row["mismatch"] for row in rows] == [None, None] and rows[1]["cache_GB"] > 0
+
+
 def test_tables(run):
     (row,) = run("benchmarks.tables", "--rows", "8", "--writers", "snappy")
     assert row["kB/clip_2"] > 0 and row["listing_kB"] < row["kB/video"]

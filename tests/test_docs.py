@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+from robots import write_lerobot
 from videos import write_video
 
 import torchvid as tv
@@ -23,6 +24,7 @@ def files(tmp_path_factory):
     for first, name in enumerate(labels):
         write_video(folder / "data" / name, first=first)
     (folder / "train.txt").write_text("".join(f"{name} {label}\n" for name, label in labels.items()))
+    write_lerobot(folder / "pick", depth={})
     return folder
 
 

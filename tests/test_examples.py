@@ -89,10 +89,12 @@ def test_video_language_batches_keep_captions_with_their_videos(run):
     assert sorted(run("video_language.py").splitlines()) == sorted(2 * expected)
 
 
-def test_robot_steps_are_padded_at_the_start_of_each_episode(run):
+def test_a_policy_learns_from_a_robot_dataset_that_is_decoded_once(run):
     output = run("robot_episodes.py")
-    assert output.count("top [32, 3, 3, 56, 56], wrist [32, 3, 3, 32, 32], action [32, 2]") == 3
-    assert sum(map(int, re.findall(r"(\d+) frames of padding", output))) == 4 * (6 + 3)
+    first, *_, last = map(float, re.findall(r"loss ([\d.]+)", output))
+    assert last < first / 2
+    cached, frames = map(int, re.search(r"(\d+) of (\d+) frames came from the cache", output).groups())
+    assert cached >= frames * 0.8
 
 
 def test_embeddings_pair_the_videos_of_one_pattern(run):

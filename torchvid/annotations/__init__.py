@@ -6,6 +6,7 @@ from torchvid.annotations.dataset import copy_annotations, read_dataset
 from torchvid.annotations.files import AnnotationError
 from torchvid.annotations.folders import read_folder
 from torchvid.annotations.jsonl import read_jsonl
+from torchvid.annotations.lerobot import read_lerobot
 from torchvid.annotations.lists import read_list
 from torchvid.annotations.parquet import read_parquet
 from torchvid.annotations.rawframes import read_rawframes
@@ -19,6 +20,7 @@ __all__ = [
     "read_folder",
     "read_jsonl",
     "read_kinetics",
+    "read_lerobot",
     "read_list",
     "read_parquet",
     "read_rawframes",

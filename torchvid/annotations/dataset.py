@@ -21,6 +21,7 @@ from torchvid.annotations.headers import (
 )
 from torchvid.annotations.jsonl import read_jsonl, read_jsonl_file, rename_in_jsonl
 from torchvid.annotations.labels import NotClassesError
+from torchvid.annotations.lerobot import Recording, is_lerobot
 from torchvid.annotations.lines import is_row, rename_in_list, scan_list, unquote
 from torchvid.annotations.lists import SeveralFieldsError, read_list
 from torchvid.annotations.parquet import copy_parquet, read_parquet, read_parquet_file
@@ -55,6 +56,8 @@ class Kind(Enum):
 
     TARS = auto()
     FOLDER = auto()
+    LEROBOT = auto()
+    """A folder with LeRobot's ``meta/info.json``."""
     VIDEO = auto()
     """One video, one image, or a local folder of frames."""
     LIST = auto()
@@ -71,7 +74,7 @@ def kind_of(location: str) -> Kind:
     if name.lower().endswith((".tar", ".tar.gz", ".tgz")):
         return Kind.TARS
     if is_folder_url(location) if is_url(location) else os.path.isdir(location):
-        return Kind.VIDEO if _holds_frames(location) else Kind.FOLDER
+        return Kind.LEROBOT if is_lerobot(location) else Kind.VIDEO if _holds_frames(location) else Kind.FOLDER
     return Kind.VIDEO if is_video_name(name) or is_image_name(name) else Kind.LIST
 
 
@@ -113,7 +116,7 @@ def read_dataset(path: Location, root: Location | None = None) -> Rows:
     """Rows from a folder, tar shards, Parquet or JSON Lines files, a CSV file, a list (of frames too) or one video.
 
     Where labels are unclear, partly missing or no classes, the rows come without ``label``. ``root`` is where the
-    relative paths in a file start.
+    relative paths in a file start. A LeRobot dataset gives a row for each camera of each episode.
     """
     return _read(path, root, has_windows=True)[0]
 
@@ -136,6 +139,8 @@ def _read(path: Location, root: Location | None, has_windows: bool) -> tuple[Row
         rows, warnings = _with_classes_or_text(read, partial(read, label_column=False))
         _require_single_videos(form, path, rows.column("video"))
         return rows, warnings
+    if kind is Kind.LEROBOT:
+        return Recording(path).takes(), []
     if kind is Kind.FOLDER:
         videos = find_videos(path)
         has_classes = all("/" in video for video in videos)

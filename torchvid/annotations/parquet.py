@@ -48,6 +48,7 @@ if TYPE_CHECKING:
 # Plain bytes stay in the file if their cells take more than this on average. Less is an id or a hash.
 _SMALL_CELL = 128
 _SMALL_FILE = 16 << 10
+_BATCH_ROWS = 1 << 12
 
 
 def read_parquet(
@@ -101,13 +102,8 @@ def _blaming(path: Location) -> Iterator[None]:
 
 def read_parquet_file(path: str, wanted: Sequence[str] | None = None, root: Location | None = None) -> TableFile:
     """One file's columns. It reads the footer and the small columns, and no video."""
-    import pyarrow as pa
-    import pyarrow.parquet as pq
-
     with _blaming(path), open_source(path) as reader:
-        footer = read_footer(reader)
-        with before_exit():
-            metadata = pq.read_metadata(pa.BufferReader(b"PAR1" + footer))
+        metadata = _parsed(footer := read_footer(reader))
         length, schema = _count_rows(metadata), metadata.schema.to_arrow_schema()
         kinds = {name: schema.field(name).type for name in _chosen(schema, wanted)} if length else {}
         leaves = _leaves_of_bytes(metadata, kinds)
@@ -146,6 +142,28 @@ def read_parquet_file(path: str, wanted: Sequence[str] | None = None, root: Loca
         if isinstance(names := _unwrapped(feature).get("names"), list):
             file.classes[name] = list(map(str, names))
     return file
+
+
+def batches_of(path: str, is_wanted: Callable[[str], bool]) -> "Iterator[pa.RecordBatch]":
+    """Some columns of a file, a few thousand rows at a time."""
+    with _blaming(path), open_source(path) as reader:
+        metadata = _parsed(read_footer(reader))
+        names = list(filter(is_wanted, metadata.schema.to_arrow_schema().names))
+        batches = _opened(reader, metadata, names).iter_batches(_BATCH_ROWS, columns=names, use_threads=False)
+        while True:
+            with before_exit():
+                if (batch := next(batches, None)) is None:
+                    return
+                batch.validate(full=True)
+            yield batch
+
+
+def _parsed(footer: bytes) -> "pq.FileMetaData":
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    with before_exit():
+        return pq.read_metadata(pa.BufferReader(b"PAR1" + footer))
 
 
 def _count_rows(metadata: "pq.FileMetaData") -> int:
@@ -204,8 +222,8 @@ def _refuse_nested_files(metadata: "pq.FileMetaData", names: list[str]) -> None:
             )
 
 
-def _read_columns(reader: Reader, metadata: "pq.FileMetaData", names: list[str], repeating: list[str]) -> "pa.Table":
-    """Whole columns, or parts such as ``video.path`` if they exist. ``repeating`` ones hold each value only once."""
+def _opened(reader: Reader, metadata: "pq.FileMetaData", names: list[str], **options: object) -> "pq.ParquetFile":
+    """A file from which these columns can be read without waiting for a network."""
     import pyarrow.parquet as pq
 
     ranges = sorted(
@@ -214,9 +232,15 @@ def _read_columns(reader: Reader, metadata: "pq.FileMetaData", names: list[str],
         for chunk in _chunks_of_leaf(metadata, leaf)
     )
     file = _Prefetched(reader, ranges)
-    options = {"read_dictionary": repeating, "pre_buffer": False, "page_checksum_verification": True}
     with before_exit():
-        table = pq.ParquetFile(file, metadata=metadata, **options).read(names, use_threads=False)
+        return pq.ParquetFile(file, metadata=metadata, pre_buffer=False, page_checksum_verification=True, **options)
+
+
+def _read_columns(reader: Reader, metadata: "pq.FileMetaData", names: list[str], repeating: list[str]) -> "pa.Table":
+    """Whole columns, or parts such as ``video.path`` if they exist. ``repeating`` ones hold each value only once."""
+    file = _opened(reader, metadata, names, read_dictionary=repeating)
+    with before_exit():
+        table = file.read(names, use_threads=False)
         table.validate(full=True)
     if table.num_columns and len(table) != metadata.num_rows:
         raise FormatError("its footer does not agree with its content")

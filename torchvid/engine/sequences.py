@@ -9,7 +9,7 @@ import numpy as np
 
 from torchvid.engine.native import cpu
 from torchvid.engine.video import Video
-from torchvid.sources import ImageSequence, Reader, Source, open_source
+from torchvid.sources import ImageSequence, Reader, Source, open_source, source_key
 from torchvid.sources.frame_files import frame_location
 
 
@@ -29,7 +29,8 @@ class _JoinedFiles(Reader):
     def __init__(self, video: Video, sequence: ImageSequence) -> None:
         names = map(os.fsdecode, cpu.image_names(video.table.handle))
         self._files = [frame_location(sequence, index, name) for index, name in enumerate(names)]
-        stamps: list[list[Any]] = np.frombuffer(cpu.stamp_files(self._files), np.int64).reshape(-1, 2).tolist()
+        paths = [file if isinstance(file, str) else "" for file in self._files]
+        stamps: list[list[Any]] = np.frombuffer(cpu.stamp_files(paths), np.int64).reshape(-1, 2).tolist()
         for file, stamp in zip(self._files, stamps, strict=True):
             if stamp[0] <= 0:
                 with open_source(file) as reader:
@@ -37,7 +38,7 @@ class _JoinedFiles(Reader):
         self._starts = [0, *accumulate(size for size, _ in stamps)]
         self.name, self.size = video.name, self._starts[-1]
         if all(version is not None for _, version in stamps):
-            self.identity = tuple(zip(self._files, map(tuple, stamps), strict=True))
+            self.identity = tuple(zip(map(source_key, self._files), map(tuple, stamps), strict=True))
 
     def _fetch(self, offset: int, size: int) -> bytes:
         parts, stop = [], offset + size

@@ -8,9 +8,9 @@ from torchvid.errors import MissingVideoError, NotAVideoError
 from torchvid.sources.browsing import child_url, entries_at
 from torchvid.sources.chains import join
 from torchvid.sources.filesystems import local_path
-from torchvid.sources.kinds import is_url, source_name
+from torchvid.sources.kinds import Source, is_url, source_name
 from torchvid.sources.retry import retrying
-from torchvid.sources.sequences import ImageSequence
+from torchvid.sources.sequences import CellSequence, ImageSequence
 
 _LARGEST_DENOMINATOR = 1_001_000
 
@@ -18,7 +18,9 @@ _LARGEST_DENOMINATOR = 1_001_000
 def locate_frames(sequence: ImageSequence) -> tuple[object, ...]:
     """The sequence as csrc/storage/file.h takes it."""
     folder, paths, is_remote = sequence.folder, sequence.paths, False
-    if sequence.has_urls:
+    if isinstance(sequence, CellSequence):
+        folder, is_remote = "", sequence.has_urls
+    elif sequence.has_urls:
         folder, paths = folder and (local_path(folder) or ""), tuple(local_path(path) or "" for path in paths)
         is_remote = folder == "" or "" in paths
     return folder, paths, sequence.numbering, _rate(sequence.fps), is_remote
@@ -29,8 +31,11 @@ def _rate(fps: float) -> tuple[int, int]:
     return Fraction(fps).limit_denominator(_LARGEST_DENOMINATOR).as_integer_ratio()
 
 
-def frame_location(sequence: ImageSequence, index: int, name: str) -> str:
-    """The path or the URL of a frame, which the engine calls ``name``."""
+def frame_location(sequence: ImageSequence, index: int, name: str) -> Source:
+    """The path, the URL or the cell of a frame, which the engine calls ``name``."""
+    if isinstance(sequence, CellSequence) and sequence.numbering:
+        cell: Source = sequence.cells[sequence.numbering.first + index]
+        return cell
     if sequence.folder is None:
         return sequence.paths[index]
     return child_url(sequence.folder, name) if is_url(sequence.folder) else join(sequence.folder, name)

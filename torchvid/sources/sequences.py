@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from torchvid.arguments import real, whole
 from torchvid.errors import shown_location
@@ -73,7 +73,7 @@ class ImageSequence:
                 raise ValueError("template and count go together, and with a folder")
             numbering = Numbering(*_parse(template), _number("first", first), _number("count", count))
         has_urls = "://" in (folder or "\0".join(paths))
-        for field, value in zip(self.__slots__, (folder, paths, fps, numbering, has_urls), strict=True):
+        for field, value in zip(ImageSequence.__slots__, (folder, paths, fps, numbering, has_urls), strict=True):
             object.__setattr__(self, field, value)
 
     @property
@@ -89,6 +89,18 @@ class ImageSequence:
             before, digits, after, first, count = self.numbering
             numbered = f", template={f'{before}{{:0{digits}}}{after}'!r}, count={count}, first={first}"
         return f"ImageSequence({self.name!r}, fps={self.fps}{numbered})"
+
+
+@dataclass(frozen=True, slots=True, init=False, repr=False)
+class CellSequence(ImageSequence):
+    """A video whose frames are ``count`` cells of a table's column of images. Its ``folder`` is only a name."""
+
+    cells: Any
+    """Gives the source for the number of a row."""
+
+    def __init__(self, name: str, cells: Any, first: int, count: int, fps: float) -> None:
+        ImageSequence.__init__(self, name, fps, template="row {}", count=count, first=first)
+        object.__setattr__(self, "cells", cells)
 
 
 def is_image_name(path: str) -> bool:

@@ -19,6 +19,8 @@ from torchvid.annotations.dataset import (
     require_same_format,
 )
 from torchvid.annotations.labels import label_texts
+from torchvid.annotations.lerobot import Recording
+from torchvid.batches.clip import resolve
 from torchvid.datasets import Rows
 from torchvid.decoders import AudioDecoder
 from torchvid.decoders.metadata import metadata_of
@@ -50,7 +52,10 @@ class CheckReport:
     videos: int
     bad: list[BadVideo]
     bad_rows: list[int]
-    """Positions in the dataset: the rows of bad videos, and those whose window holds no frame."""
+    """Positions in the dataset: the rows of bad videos, and those whose window holds no frame.
+
+    In a LeRobot dataset they are those of ``read_lerobot``, and take in whole episodes.
+    """
     warnings: list[str]
     """What was not checked, what may be misread, and classes that the written list lacks."""
     total_bytes: int
@@ -107,7 +112,7 @@ def check(
     Ranks of torchrun or SLURM that make the same call share the work. A rank that calls alone does all of it.
 
     Args:
-        data: A folder, a list, a CSV file, Parquet or JSON Lines files, tar shards or one video.
+        data: A folder, a list, a CSV file, Parquet or JSON Lines files, tar shards, a LeRobot dataset or one video.
         root: Where a list's relative paths start. By default, its own folder.
         deep: Also decode every frame and all sound, which finds damage within them.
         write_list: A new file for the good rows: a copy of the list or table, or a list of the folder.
@@ -118,9 +123,13 @@ def check(
         raise ValueError("a list cannot name the members of tar files; filter the rows by the report's bad_rows")
     if write_list is not None and kind is Kind.TABLES:
         raise ValueError("the list is a copy of one file; check the files one at a time, or use the report's bad_rows")
+    if write_list is not None and kind is Kind.LEROBOT:
+        raise ValueError("a LeRobot dataset has no list; filter its rows by the report's bad_rows, or with episodes=")
     if write_list is not None and os.path.lexists(write_list):
         raise FileExistsError(f"{os.fspath(write_list)} exists; choose a new name for the list")
-    rows, warnings = read_with_warnings(data, root)
+    recording = Recording(data) if kind is Kind.LEROBOT else None
+    rows, warnings = (recording.takes(), []) if recording else read_with_warnings(data, root)
+    fault_of = partial(_timestamp_fault, recording, rows) if recording else partial(_window_fault, rows)
     rows_of_video = defaultdict(list)
     for position, video in enumerate(rows.column("video")):
         rows_of_video[video].append(position)
@@ -130,7 +139,7 @@ def check(
         raise ValueError("this folder is the frames of one video, so there is no list to write")
     if write_list is not None and kind is Kind.LIST:
         require_same_format(data, write_list)
-    jobs, examine = list(rows_of_video.items()), partial(_examine, rows, deep, crew)
+    jobs, examine = list(rows_of_video.items()), partial(_examine, fault_of, deep, crew)
     if write_list is not None and kind is not Kind.LIST:
         _require_listable(jobs, examine, Path(write_list).parent)
     written = write_list and os.path.abspath(write_list)
@@ -139,6 +148,9 @@ def check(
         if kind is Kind.LIST:
             warnings += _list_warnings(rows, findings)
         report = _report(len(rows), findings, warnings, team.ranks)
+        if recording:
+            frames = {frame for row in report.bad_rows for frame in recording.frames_of(row)}
+            report = replace(report, rows=recording.frames.starts[-1], bad_rows=sorted(frames))
         bad_rows = set(report.bad_rows)
         warnings += team.once(lambda: [] if write_list is None else _write_list(data, kind, rows, bad_rows, write_list))
         return replace(report, is_lead=team.is_lead)
@@ -175,7 +187,22 @@ def _list_warnings(rows: Rows, findings: list[_Finding]) -> list[str]:
     return warnings
 
 
-def _examine(rows: Rows, deep: bool, crew: Crew, job: _Job) -> _Finding:
+def _window_fault(rows: Rows, video: Video, position: int) -> str | None:
+    start, end, timeline = rows[position].get("start"), rows[position].get("end"), video.table.timeline
+    if timeline.window(start, end):
+        return None
+    return f"row {position} asks for start={start}, end={end}, but it lasts {timeline.duration:.3f} s"
+
+
+def _timestamp_fault(recording: Recording, rows: Rows, video: Video, position: int) -> str | None:
+    try:
+        resolve(recording.clip_of(position), video.name, video.table.timeline, *video.table.upright_shape)
+    except SamplingError as error:
+        return f"in episode {rows[position]['episode_index']}, {error.cause}"
+    return None
+
+
+def _examine(fault_of: Callable[[Video, int], str | None], deep: bool, crew: Crew, job: _Job) -> _Finding:
     source, positions = job
     try:
         video = Video(source)
@@ -192,9 +219,7 @@ def _examine(rows: Rows, deep: bool, crew: Crew, job: _Job) -> _Finding:
         return _Finding(None, [(BadVideo.of(error), positions)])
     about, faults = metadata_of(video.table), []
     for position in positions:
-        start, end = rows[position].get("start"), rows[position].get("end")
-        if not video.table.timeline.window(start, end):
-            cause = f"row {position} asks for start={start}, end={end}, but it lasts {about.duration_seconds:.3f} s"
+        if cause := fault_of(video, position):
             faults.append((BadVideo.of(SamplingError(video.name, cause)), [position]))
     numbers = about.num_frames, about.duration_seconds, about.average_fps, about.max_keyframe_spacing, about.has_audio
     return _Finding(_Facts(about.codec, f"{about.width}x{about.height}", size, *numbers), faults)

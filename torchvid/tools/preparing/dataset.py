@@ -223,6 +223,9 @@ def _survey(source: str, root: Location | None) -> _Survey:
         raise ValueError(
             f"{source_name(source)}: prepare writes plain files and would lose the labels; unpack it first"
         )
+    if kind is Kind.LEROBOT:
+        remedy = "to re-encode its videos alone, give their folder"
+        raise ValueError(f"{source_name(source)}: prepare does not write LeRobot datasets; {remedy}")
     if kind is Kind.TABLES:
         raise ValueError(f"{source_name(source)}: prepare copies one list with the videos; run it on each file in turn")
     rows = read_with_warnings(source, root)[0]
