@@ -13,6 +13,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from itertools import groupby
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -36,7 +37,8 @@ def load_model(pretrained: str | None) -> tuple[Model, int, int]:
         return lambda video: layer(video.transpose(1, 2)).relu().mean((2, 3, 4)), 16, 32
     from transformers import VideoMAEModel
 
-    model = VideoMAEModel.from_pretrained(pretrained, device_map=DEVICE).eval()
+    model: Any = VideoMAEModel.from_pretrained(pretrained)
+    model.to(DEVICE).eval()
     return lambda video: model(video).last_hidden_state.mean(1), model.config.num_frames, model.config.image_size
 
 
@@ -91,7 +93,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", nargs="?", type=Path)
     parser.add_argument("--out", type=Path, default=Path("features"))
-    parser.add_argument("--pretrained", help="a VideoMAE checkpoint, which needs transformers and accelerate")
+    parser.add_argument("--pretrained", help="a VideoMAE checkpoint, which needs transformers")
     parser.add_argument("--stride", type=int, default=2)
     parser.add_argument("--hop", type=int, default=8)
     parser.add_argument("--batch-size", type=int, default=16)
