@@ -10,6 +10,8 @@ import tracemalloc
 import numpy as np
 import pytest
 import torch
+from kinds import KINDS
+from sounds import write_sound
 from surgery import with_data
 from torch.utils.data import DataLoader
 from videos import frame_numbers, remux, write_video
@@ -192,6 +194,21 @@ def test_each_window_has_the_bytes_that_it_would_have_alone(short, device, optio
     pipe.set_epoch(0)
     together = [clip for batch in pipe.decode_clips(device=device, **options) for clip in batch["video"]]
     assert torch.equal(torch.stack(together), torch.stack(alone))
+
+
+def test_windows_have_the_sound_that_they_would_have_alone(tmp_path):
+    pipe = tv.videos(tv.windows([write_sound(tmp_path / "a.mp4")], 8, hop=5)).sample_audio(8000, duration=0.3).batch(2)
+    alone = torch.cat([tv.decode(batch)["video_audio"] for batch in pipe])
+    assert alone.any() and torch.equal(torch.cat([batch["video_audio"] for batch in pipe.decode_clips()]), alone)
+
+
+@pytest.mark.parametrize("name", ["all_keys.mp4", "no_ctts.mp4", "new_size.mp4"])
+def test_windows_and_slices_outlast_a_wrong_index(tmp_path, device, name):
+    data = KINDS[name].make(tmp_path / name).read_bytes()
+    decoder = tv.VideoDecoder(data, device=device)
+    expected = by_hand(len(decoder), 4, 1, 2)
+    assert shown(tv.videos(tv.windows([data], 4, hop=2)).batch(1).decode_clips(device=device)) == expected
+    assert [frame_numbers(decoder[each[0] : each[0] + 4]) for each in expected] == expected
 
 
 def test_shuffled_windows_are_all_there(short):
