@@ -39,8 +39,9 @@ def main() -> None:
     parser.add_argument("--frames", type=int, default=300, help="in each episode")
     parser.add_argument("--epochs", type=int, default=5, help="that the contender with the cache goes through")
     parser.add_argument("--height", type=int, default=480, help="of the cameras, which are 4:3")
-    add_contenders(parser, "torchvid", "torchvid-cached", "torchcodec", "torchcodec-filters")
+    add_contenders(parser, "torchvid", "torchvid-cached", "torchcodec", "torchcodec-filters", "torchcodec-cuda")
     options = parser.parse_args()
+    options.contenders = [name for name in options.contenders if options.device == "cuda" or not name.endswith("cuda")]
     count, size = options.episodes * options.frames, (options.height * 4 // 3, options.height)
     specs = [Spec(*size, 2500, count, group=2, codec="av1", fps=_FPS, scene=each.scene) for each in KINETICS[:2]]
     with open_arena(options, options.contenders) as arena, tempfile.TemporaryDirectory(dir=options.work) as root:
@@ -133,21 +134,26 @@ def _peer(name: str, videos: list[Video], options: argparse.Namespace) -> Outcom
         return tally | {"items": count * _BATCH}
 
     random.seed(0)
-    with _torchcodec(videos, options, has_filters=name.endswith("filters")) as batches:
+    with _torchcodec(name, videos, options) as batches:
         run(batches, 1)  # Each worker opens its decoders.
         count = _batches_for(run(batches, 4), options)
         return Outcome([run(batches, count) for _ in range(options.runs)], samples)
 
 
 @contextmanager
-def _torchcodec(videos: list[Video], options: argparse.Namespace, has_filters: bool) -> Iterator[Batches]:
-    """A process for each core, with decoders that stay open. Their batches are then sent to the device."""
+def _torchcodec(name: str, videos: list[Video], options: argparse.Namespace) -> Iterator[Batches]:
+    """Decoders stay open: CUDA's in threads, or the CPU's in processes, whose batches then go to the device."""
     workload = Workload([], num_frames=1, cameras=True)
     workload = replace(
         workload, clips_per_worker=workload.clips_per_worker * len(videos) * _BATCH // workload.batch_size
     )
-    with peers.torchcodec(Job(workload, videos, "cpu", options.work), has_filters) as batches:
-        yield lambda requests: (normalized(batch.to(options.device)) for batch in batches(requests))
+    job = Job(workload, videos, "cuda" if name.endswith("cuda") else "cpu", options.work)
+    with peers.torchcodec(job, decoder_transforms=name.endswith("filters")) as batches:
+        yield (
+            batches
+            if job.device == "cuda"
+            else lambda requests: (normalized(batch.to(options.device)) for batch in batches(requests))
+        )
 
 
 def _batches_for(trial: dict[str, float], options: argparse.Namespace) -> int:

@@ -118,6 +118,22 @@ def test_a_decoder(files, device):
     assert tv.contact_sheet(decoder.get_frames_at([0, 1])).width > 0
 
 
+def test_with_the_cache_and_with_slices_that_overlap(files, device):
+    expected = TABLE[luma_of(files["gray12le"])]
+    pipe = tv.videos([tv.Clip(files["gray12le"], n, lookup=TABLE) for n in range(6)])
+    loader = tv.Loader(pipe.batch(6).decode_clips(device=device, cache_bytes=1 << 24))
+    assert all(batch["video"].cpu().equal(expected) for _ in range(2) for batch in loader)
+    assert loader.stats["cached_frames"] >= 6
+    decoder = tv.VideoDecoder(files["gray12le"], lookup=TABLE, device=device)
+    assert all(decoder[first : first + 3].cpu().equal(expected[first : first + 3]) for first in range(4))
+
+
+def test_windows_of_depth(files, device):
+    rows = tv.windows([tv.Clip(files["gray12le"], lookup=TABLE)], 4, hop=2)
+    frames = torch.cat([batch["video"] for batch in tv.videos(rows).batch(1).decode_clips(device=device)])
+    assert frames.cpu().equal(TABLE[luma_of(files["gray12le"])][torch.tensor([[0, 1, 2, 3], [2, 3, 4, 5]])])
+
+
 def test_what_cannot_be_looked_up(files, tmp_path):
     for table in ([], [[1]], np.zeros(70_000), [1j]):
         with pytest.raises(ValueError, match="1-D table"):
