@@ -15,6 +15,7 @@ from videos import write_video
 import torchvid as tv
 from torchvid import limits
 from torchvid.annotations import copy_annotations, jsonl, read_dataset
+from torchvid.sources import open_source
 
 READERS = {".parquet": tv.read_parquet, ".jsonl": tv.read_jsonl}
 
@@ -85,6 +86,10 @@ def test_files_at_urls(table, tmp_path):
         ((True, False), {}, [1, 0], ["False", "True"]),
         (("A",), {"classes": ["b", "a"]}, [1], ["b", "a"]),
         ((["b", "a"], [], None), {}, [[0, 1], [], []], ["a", "b"]),
+        ((["[a]", "[b]"], ["[b]"], ["'c'"]), {}, [[1, 2], [2], [0]], ["'c'", "[a]", "[b]"]),
+        (("-1", None, "1"), {"classes": ["-1", "0", "1"]}, [0, -1, 2], ["-1", "0", "1"]),
+        ((["-1"], None), {"classes": ["-1", "0", "1"]}, [[0], []], ["-1", "0", "1"]),
+        (({"verb": 3}, {"verb": 1}), {}, [{"verb": 3}, {"verb": 1}], []),
         (("b;a",), {"label_separator": ";"}, [[0, 1]], ["a", "b"]),
         (([0, 1, 0], [1, 0, 0]), {}, [[0, 1, 0], [1, 0, 0]], []),
         ((3.7, 1.0), {"label_column": False}, [3.7, 1.0], []),
@@ -93,6 +98,24 @@ def test_files_at_urls(table, tmp_path):
 def test_labels(table, labels, options, expected, classes):
     rows = table.read(labelled(*labels), **options)
     assert ([row["label"] for row in rows], rows.classes) == (expected, classes)
+
+
+@pytest.mark.parametrize("names", [["-1", "0", "1"], ["-1.0", "0.0", "1.0"]])
+@pytest.mark.parametrize("unlabelled", [-1, None])
+def test_an_unlabelled_row_is_not_of_the_class_called_minus_one(tmp_path, names, unlabelled):
+    datasets = pytest.importorskip("datasets")
+    dataset = datasets.Dataset.from_list(labelled(0, unlabelled, 2))
+    dataset.cast_column("label", datasets.ClassLabel(names=names)).to_parquet(tmp_path / "t.parquet")
+    rows = tv.read_parquet(tmp_path / "t.parquet")
+    assert (rows.column("label").tolist(), rows.classes) == ([0, -1, 2], names)
+
+
+def test_a_label_that_is_an_image_is_kept(tmp_path):
+    datasets = pytest.importorskip("datasets")
+    dataset = datasets.Dataset.from_list(labelled({"bytes": b"a mask", "path": "a.png"}))
+    dataset.cast_column("label", datasets.Image()).to_parquet(tmp_path / "t.parquet")
+    with open_source(tv.read_parquet(tmp_path / "t.parquet")[0]["label"]) as mask:
+        assert mask.read(0, mask.size) == b"a mask"
 
 
 @pytest.mark.parametrize(

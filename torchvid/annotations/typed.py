@@ -35,7 +35,8 @@ from torchvid.sources import source_name
 from torchvid.sources.kinds import Cell, Location
 
 _MEANINGFUL = ("video", "label", "start", "end")
-_BETWEEN_LABELS = "\0"
+_BEFORE_EACH_LABEL = "\0"  # Also before the first, or ["[a]", "[b]"] would be taken for a list that is written out.
+_NO_LABEL = "-01"  # -1, spelled unlike the classes of a scale from "-1" or "-1.0".
 _ROWS_FOR_AN_EXAMPLE = 100
 
 
@@ -204,6 +205,9 @@ def _number_labels(table: _Table, name: str, choices: Choices) -> tuple[dict[str
     classes = declared if choices.classes is None else choices.classes
     values = table.values(name)
     if values.dtype == object:
+        kinds = set(map(type, values)) - {type(None)}
+        if classes is None and kinds and all(issubclass(kind, dict | Cell) for kind in kinds):
+            return {"label": table.columns[name]}, []  # A structure or a file, such as a mask, names no class.
         distinct, groups = grouped(_as_label(value, declared) for value in values)
     else:
         numbers, groups = np.unique(values, return_inverse=True)
@@ -218,9 +222,11 @@ def _number_labels(table: _Table, name: str, choices: Choices) -> tuple[dict[str
     if any(isinstance(label, tuple) for label in distinct):
         if classes is None and all(type(item) is not str for items in values if type(items) is list for item in items):
             return {"label": table.columns[name]}, []  # These may be class numbers, a multi-hot target or token ids.
-        separator = _BETWEEN_LABELS
-    texts = [_BETWEEN_LABELS.join(label) if isinstance(label, tuple) else label for label in distinct]
-    labels = Labels([str(UNLABELLED) if text is None else text for text in texts], separator)
+        separator = _BEFORE_EACH_LABEL
+    texts = [_NO_LABEL if label is None else label for label in distinct]
+    if separator == _BEFORE_EACH_LABEL:
+        texts = [separator + (text if isinstance(text, str) else separator.join(text)) for text in texts]
+    labels = Labels(list(map(str, texts)), separator)
     try:
         numbered, names = labels.number(classes, blame)
     except NotClassesError as error:
@@ -236,6 +242,8 @@ def _as_label(value: Any, declared: list[str] | None) -> str | tuple[str, ...] |
         return None
     if declared and isinstance(value, int | float) and 0 <= value < len(declared) and value == int(value):
         return declared[int(value)]
+    if declared and value == UNLABELLED:
+        return _NO_LABEL
     return _as_text(value)
 
 
