@@ -341,6 +341,11 @@ def test_what_a_processor_would_misread_is_refused(long, own, sampler, options, 
         processor_inputs(for_qwen([{"video": long, **own}], sampler, **options))
 
 
+def test_a_frame_with_no_time_axis_is_refused(long):
+    with pytest.raises(ValueError, match="time axis"):
+        processor_inputs(tv.decode([tv.Clip(long, indices=3)]))
+
+
 def test_a_trainer_fine_tunes_qwen_on_lists_of_videos(hf, qwen, folder, tmp_path):
     processor = qwen("Qwen2_5_VL")
     layers = {"hidden_size": 12, "intermediate_size": 8}

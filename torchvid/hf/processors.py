@@ -67,6 +67,8 @@ def _checked(video: torch.Tensor, pts: torch.Tensor) -> torch.Tensor:
             f"A processor scales and normalises the pixels itself, but these are {video.dtype}. "
             "Drop dtype, mean and std from decode_clips."
         )
+    if pts.ndim == 0:
+        raise ValueError("A processor takes a time axis, which a bare number leaves out. Put the number in a list.")
     if pts.ndim > 1:
         raise ValueError("A processor takes no view axis. Drop num_clips, num_views and ThreeCrop.")
     if len(video) != len(pts) or 3 not in (video.shape[1], video.shape[3]):
