@@ -26,8 +26,9 @@ class PictureCache:
         if not self._has_warned and cpu.cache_usage(self.handle)[1]:
             self._has_warned = True
             logging.getLogger("torchvid").warning(
-                "cache_bytes keeps nothing of videos given as bytes or file objects, or at URLs whose server names no "
-                "version, since a change in them would not show. They are decoded each time; save them as files."
+                "cache_bytes keeps nothing of image sequences, of videos given as bytes or file objects, or of those "
+                "at URLs whose server names no version, since a change in them would not show. They are decoded each "
+                "time; save them as video files."
             )
 
     def check_process(self) -> None:
