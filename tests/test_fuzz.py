@@ -15,6 +15,7 @@ import pytest
 import surgery
 from conftest import missing
 from kinds import KINDS
+from sounds import tune, write_sound
 from test_images import KINDS as IMAGES
 
 TESTS = Path(__file__).parent
@@ -63,6 +64,7 @@ def test_parsers_under_sanitizers(folder):
     subprocess.run([compiler, *flags, "-I", SOURCES, *sources, "-o", folder / "fuzz_parsers"], check=True)
     open_dml = surgery.to_open_dml(KINDS["mpeg4.avi"].make(folder / "open_dml.avi"))
     paths = [*(folder / "originals" / name for name in ORIGINALS), open_dml]
+    paths += [write_sound(folder / f"{codec}.mp4", codec, tune(0.3), frames=4) for codec in ("aac", "ac3")]
     contents = [content for path in paths for content in parser_inputs(path)]
     images = [
         IMAGES[name]() for name in ("4:2:0", "optimised, with restarts", "grey", "PNG P", "WebP", "BMP 1", "TIFF 1")

@@ -195,6 +195,38 @@ def test_tags_after_an_mp3_are_no_damage(file):
     assert torch.equal(tagged[:, :130_000], tv.AudioDecoder(data).get_all_samples().data[:, :130_000])
 
 
+@pytest.mark.parametrize("kind", ["flac.flac", "flac.mkv", "ac3.mp4"])
+def test_checksums_are_verified(file, kind):
+    with av.open(file(kind)) as container:
+        packet = next(packet for packet in container.demux(audio=0) if packet.pts * packet.time_base > 1.5)
+    data = bytearray(file(kind).read_bytes())
+    data[data.index(bytes(packet)) + packet.size // 2] ^= 1
+    decoder = tv.AudioDecoder(data)
+    assert torch.equal(
+        *(each.get_samples_played_in_range(2, 3).data for each in (decoder, tv.AudioDecoder(file(kind))))
+    )
+    with pytest.raises(tv.DamagedVideoError, match=r"its sound is damaged at 1\."):
+        decoder.get_all_samples()
+
+
+def test_a_file_that_is_cut_short_gives_what_it_holds(tmp_path):
+    path = write_sound(tmp_path / "a.mp4", frames=0, container_options={"movflags": "faststart"})
+    decoder = tv.AudioDecoder(path.read_bytes()[: path.stat().st_size // 2])
+    assert torch.equal(*(each.get_samples_played_in_range(0, 1).data for each in (decoder, tv.AudioDecoder(path))))
+    with pytest.raises(tv.TruncatedVideoError):
+        decoder.get_samples_played_in_range(2, 3)
+
+
+def test_a_change_of_rate_is_not_played_at_the_wrong_speed(tmp_path):
+    paths = [
+        write_sound(tmp_path / f"{rate}.ac3", "ac3", tune(1, rate), rate=rate, frames=0) for rate in (48000, 32000)
+    ]
+    decoder = tv.AudioDecoder(b"".join(path.read_bytes() for path in paths))
+    assert decoder.get_samples_played_in_range(0, 0.9).data.shape == (2, 43200)
+    with pytest.raises(tv.DamagedVideoError, match="its rate changes from 48,000 to 32,000 Hz"):
+        decoder.get_all_samples()
+
+
 def test_tracks_are_chosen_by_index(file, tmp_path, ffmpeg):
     for name in ("two.mp4", "two.mkv"):
         inputs = "-i", file("aac.mp4"), "-i", file("mp3.mp4"), "-map", "0", "-map", "1:a"

@@ -301,3 +301,5 @@ def test_images_are_silent(tmp_path):
     Image.new("RGB", (16, 16)).save(tmp_path / "1.png")
     for source in (tmp_path / "1.png", tv.ImageSequence(tmp_path)):
         assert hear([source], audio={"duration": 0.1})["video_audio_is_pad"].all()
+        with pytest.raises(tv.NoAudioStreamError):
+            tv.AudioDecoder(source)

@@ -25,7 +25,7 @@ MAX_OUTPUT_BYTES = 64 << 30
 """The most bytes of pixels that one batch, or one call, may return."""
 
 SAMPLE_RATES = 1000, 768_000
-"""The lowest and the highest, in Hz, of sound as it is stored or asked for."""
+"""The lowest and the highest, in Hz, of sound. For what files hold, csrc/sound/table.cpp mirrors this and the next."""
 
 MAX_CHANNELS = 64
 """The most channels of sound."""

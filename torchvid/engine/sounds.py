@@ -7,7 +7,7 @@ from torchvid.engine import errands
 from torchvid.engine.jobs import Job
 from torchvid.engine.native import cpu
 from torchvid.engine.records import Claims, video_limits
-from torchvid.sources import Source
+from torchvid.sources import ImageSequence, Source
 from torchvid.sources.opening import locate
 
 SoundSlot: TypeAlias = tuple[float, int, int, int, int]
@@ -34,6 +34,8 @@ class SoundTrack(NamedTuple):
 
 def open_sound(source: Source, stream_index: int | None = None) -> SoundTrack | None:
     """A file's sound, or None if it has none."""
+    if isinstance(source, ImageSequence):
+        return None
     errands.attend()
     job, handle = cpu.open_sound(locate(source), (stream_index, video_limits()))
     Job(job, [source]).finish()
