@@ -18,7 +18,7 @@ from videos import frame_numbers, remux, write_video
 
 import torchvid as tv
 from torchvid.batches import BatchJob
-from torchvid.datapipes import DecodeClips, window
+from torchvid.datapipes import DecodeClips, sliding, window
 from torchvid.transforms import ColorJitter, RandomResizedCrop, Resize
 
 LONG = 960
@@ -171,6 +171,7 @@ def test_other_structures_in_memory_are_decoded_once_too(tmp_path, device, kind)
 @pytest.mark.parametrize("batch_size", [1, 4])
 def test_a_group_too_long_for_memory_is_carried_on(one_group, device, monkeypatch, batch_size):
     monkeypatch.setattr(window, "_MAX_EXTRA_BYTES", 8 * WINDOW_BYTES)
+    monkeypatch.setattr(sliding, "_LARGE_GPU_BYTES", 1 << 60)
     loader = tv.Loader(tv.videos(tv.windows([one_group], 16, 2, 8)).batch(batch_size).decode_clips(device=device))
     windows = []
     for batch in loader:
@@ -313,12 +314,14 @@ def test_leaving_a_pass_frees_the_batches_that_were_held_back(long):
 @pytest.mark.parametrize("video", ["long", "one_group"])
 def test_a_decoder_carries_on_through_slices(request, device, video, length, step, hop):
     decoder = tv.VideoDecoder(request.getfixturevalue(video), device=device, num_ffmpeg_threads=1)
-    for first in range(0, LONG, hop):
+    decoder[:length:step]
+    before = pictures(decoder)  # A lone request may be shared between engines, which each decode its references.
+    for first in range(hop, LONG, hop):
         frames = decoder[first : first + length : step]
         assert frame_numbers(frames) == list(range(LONG)[first : first + length : step])
         frames.zero_()
-    # The first slice is decoded twice, and FFmpeg gives out a group's last pictures only when it has the next few.
-    assert pictures(decoder) <= LONG + length + 5 * decoder.metadata.num_keyframes
+    # FFmpeg gives out a group's last pictures only when it has been given the next few.
+    assert pictures(decoder) - before <= LONG + 5 * decoder.metadata.num_keyframes
 
 
 def test_slices_in_any_order_have_the_bytes_of_a_single_request(long, device):
