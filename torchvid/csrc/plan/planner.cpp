@@ -39,6 +39,11 @@ std::vector<Group> group_by_entry(const Table& table, const std::vector<Write>& 
   return groups;
 }
 
+// An image may prove to have another format when it is read, and then needs views of its own.
+std::shared_ptr<const std::vector<Placement>> placements_for_images(const Table& table, const Wanted& wanted) {
+  return table.store.image_kind ? std::make_shared<const std::vector<Placement>>(wanted.placements) : nullptr;
+}
+
 // Whether one decoder could take the groups in turn.
 bool may_follow(const Table& table, const Group& earlier, const Group& later) {
   return !table.is_irregular && later.setup == earlier.setup && later.entry >= earlier.stop;
@@ -101,11 +106,9 @@ std::vector<Reading> lay_out(const Video& video, const Wanted& wanted, int64_t c
   int64_t per_run = std::clamp(packets / std::max(min_runs, cores), kMinJoinedPackets, kMaxJoinedPackets);
   const int64_t packet_bytes = video.size() / table.packet_count() + 1;
   const int64_t affordable = video.is_remote() ? 0 : std::min(kBytesPerRead / packet_bytes, kMaxPacketsPerRead);
-  std::shared_ptr<const std::vector<Placement>> placements;
-  if (table.store.image_kind) {
-    placements = std::make_shared<const std::vector<Placement>>(wanted.placements);
-    per_run = std::clamp<int64_t>(affordable, 1, per_run);  // so that large or remote files are fetched side by side
-  }
+  const auto placements = placements_for_images(table, wanted);
+  // So that large or remote files are fetched side by side.
+  if (table.store.image_kind) per_run = std::clamp<int64_t>(affordable, 1, per_run);
   std::vector<Reading> readings;
   for (Group& group : groups) {
     const Group* previous = readings.empty() ? nullptr : &readings.back().groups.back();
@@ -151,6 +154,7 @@ CachePlan consult(PictureCache& cache, const Video& video, Wanted& wanted) {
                                .look = wanted.look,
                                .likely_bytes = bytes,
                                .filling = std::move(filling)});
+      plan.fillings.back().placements = placements_for_images(table, wanted);
       continue;
     }
     for (const Write& write : group.writes) {
