@@ -13,6 +13,7 @@ from torchvid.batches.outputs import check_out_shape, check_output_size
 from torchvid.batches.sounds import SoundField
 from torchvid.engine import Layout, Slot, Spares, get_device, layout_of
 from torchvid.errors import VideoError
+from torchvid.samplers.windows import SlidingWindow
 from torchvid.timeline import Timeline
 from torchvid.transforms import Framing
 
@@ -48,7 +49,7 @@ class ClipField:
 
     @property
     def nbytes(self) -> int:
-        return sum(tensor.nbytes for tensor in self.tensors if tensor is not None)
+        return self.sound.nbytes + sum(tensor.nbytes for tensor in self.tensors if tensor is not None)
 
     def place(self, position: int, name: str, clip: Resolved, timeline: Timeline) -> Slot:
         """The slot that a row's clip is to fill."""
@@ -163,6 +164,8 @@ def _typical(clip: Clip) -> Resolved:
     chosen = clip.times if clip.indices is None else clip.indices
     indices = None if chosen is None else np.zeros(np.shape(chosen), np.int64)
     typical = replace(clip, indices=indices, times=None, start=None, end=None, tolerance=None)
+    if isinstance(clip.sampler, SlidingWindow):  # A later one may lie beyond the typical video.
+        typical = replace(typical, sampler=replace(clip.sampler, number=0))
     try:
         return resolve(typical, "", _TYPICAL_TIMELINE, *_TYPICAL_SHAPE)
     except VideoError:

@@ -47,6 +47,10 @@ class SoundField:
         """By position if the clips are ragged. Otherwise they share the one at 0."""
         self._rates: dict[int, int] = {}
 
+    @property
+    def nbytes(self) -> int:
+        return sum(memory.samples.nbytes + memory.is_pad.nbytes for memory in self._memories.values())
+
     def place(self, position: int, name: str, audio: Audio, clip: Resolved, table: FrameTable) -> WantedSound:
         """The slots that the sound of a row's clip is to fill."""
         starts, count = _stretches(name, audio, clip, table.timeline, cpu.stated_fps(table.handle))
