@@ -8,6 +8,7 @@ from videos import write_video
 
 import torchvid as tv
 from torchvid.batches import BatchJob, DecodeOptions
+from torchvid.datapipes.failures import MAX_FAILED_ROWS
 from torchvid.engine import Stats
 from torchvid.transforms import Resize
 
@@ -37,3 +38,19 @@ def test_sound_counts_towards_the_memory_of_a_batch(tmp_path):
     job.plan()
     planned, batch = job.nbytes, job.finish()
     assert planned == sum(batch[key].nbytes for key in ("video", "video_audio", "video_audio_is_pad"))
+
+
+@pytest.mark.parametrize("on_error", ["mask", "replace"])
+def test_one_long_video_that_is_cut_short_does_not_end_the_pass(long, tmp_path, on_error):
+    cut = tmp_path / "cut.mp4"
+    cut.write_bytes(long.read_bytes()[: long.stat().st_size // 2])
+    loader = tv.Loader(tv.videos(tv.windows([cut, long], 2)).batch(16).decode_clips(on_error=on_error))
+    batches = list(loader)
+    assert len(batches) == 30 and batches[-1]["valid"].all()
+    assert loader.stats["masked"] + loader.stats["replaced"] > MAX_FAILED_ROWS
+
+
+def test_many_bad_videos_still_end_the_pass(long, tmp_path):
+    rows = tv.windows([long, *(tmp_path / f"{number}.mp4" for number in range(2 * MAX_FAILED_ROWS))], 16)
+    with pytest.raises(tv.VideoError, match="gives up"):
+        list(tv.videos(rows).batch(16).decode_clips(on_error="mask"))

@@ -111,8 +111,10 @@ class DecodeClips(BatchStage):
 
     def _prefetcher(self, start: Start, options: DecodeOptions, substitutes: Substitutes | None) -> Prefetcher:
         spares: dict[str, Spares] = defaultdict(lambda: Spares(_WATCHED_BATCHES))
-        device, finish = self._device_at_work(options), FailurePolicy(options, self.stats, substitutes).finish
-        if (schedule := self.schedule(start)) and schedule.in_stretches:
+        in_stretches = (schedule := self.schedule(start)) is not None and schedule.in_stretches
+        device = self._device_at_work(options)
+        finish = FailurePolicy(options, self.stats, substitutes, in_stretches).finish
+        if in_stretches:
             return SlidingPrefetcher(Relay(options, self.stats), self.prefetch, device, spares, finish)
         return Prefetcher(
             Window(options.runs_ahead, self.prefetch),

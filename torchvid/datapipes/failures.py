@@ -63,11 +63,17 @@ class Substitutes:
 
 
 class FailurePolicy:
-    """Finishes the batches of one pass: raises, replaces or masks what failed, and counts, logs and caps it."""
+    """Finishes the batches of one pass: raises, replaces or masks what failed, and counts, logs and caps it.
 
-    def __init__(self, options: DecodeOptions, stats: Stats, substitutes: Substitutes | None) -> None:
+    Windows ``in_stretches`` come video by video, so the cap counts a video once: one that is cut short fails thousands.
+    """
+
+    def __init__(
+        self, options: DecodeOptions, stats: Stats, substitutes: Substitutes | None, in_stretches: bool
+    ) -> None:
         self._options, self._stats, self._substitutes = options, stats, substitutes
-        self._seen = self._failed = 0
+        self._in_stretches = in_stretches
+        self._seen = self._failed = self._counted = 0
         self._last_error: VideoError | None = None
 
     def finish(self, batches: Iterator[Started]) -> Iterator[dict[str, Any]]:
@@ -86,9 +92,10 @@ class FailurePolicy:
         outcome = "replaced" if self._options.on_error == "replace" else "masked"
         for slot, error in sorted(failures.items()):
             _log.warning("Row %d is %s: %s", rows[slot].ticket.row, outcome, error)
+            earlier, self._last_error = self._last_error, error
+            self._counted += not (self._in_stretches and earlier and earlier.source == error.source)
         self._failed += len(failures)
-        self._last_error = error
-        if self._failed > max(MAX_FAILED_ROWS, MAX_FAILED_SHARE * self._seen):
+        if self._counted > max(MAX_FAILED_ROWS, MAX_FAILED_SHARE * self._seen):
             raise _giving_up(error, f"{self._failed} of {self._seen} rows have failed, over {MAX_FAILED_SHARE:.0%}")
         if outcome == "replaced":
             self._replace(rows, job, failures)
