@@ -55,7 +55,7 @@ class DecodeClips(BatchStage):
     Args:
         datapipe: Any iterable of lists of rows, such as a DataLoader whose workers prepare them.
         prefetch: How many batches to work on ahead of the consumer. By default at least two, and as many more as
-            keep the decoders busy and fit in 1 GiB, or 2 to 4 GiB for sliding windows.
+            keep the decoders busy and fit in 1 GiB, or 2 GiB for sliding windows.
         cache_bytes: The most host memory in which to keep decoded pictures, before any transform, across epochs.
         options: Those of ``tv.decode``. ``on_error`` may also be ``"replace"``.
     """

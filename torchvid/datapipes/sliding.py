@@ -5,9 +5,6 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any, cast
 
-import torch
-
-from torchvid.batches import DecodeOptions
 from torchvid.batches.relay import Relay, RelayedBatch
 from torchvid.datapipes.prefetch import Prefetcher, Started
 from torchvid.datapipes.window import Window
@@ -15,17 +12,12 @@ from torchvid.engine import Device, Spares
 
 # However small the batches are, each costs time at every look at the window.
 _MAX_BATCHES = 1024
-# A GPU this large has so many engines that a core finishes a group sooner only if some fifty others are queued there.
-_LARGE_GPU_BYTES = 64 << 30
 
 
 class _RoomForGroups(Window):
     """It takes the batches of a whole group of pictures to keep one engine busy, so there is room for more of them."""
 
-    def __init__(self, options: DecodeOptions, batches: int | None) -> None:
-        super().__init__(options.runs_ahead, batches)
-        memory = torch.cuda.get_device_properties(options.device).total_memory if options.device.type == "cuda" else 0
-        self._allowance = 4 if memory >= _LARGE_GPU_BYTES else 2
+    _allowance = 2
 
     def is_full(self) -> bool:
         """Whether no more batches can be planned until the consumer takes one."""
@@ -50,7 +42,7 @@ class SlidingPrefetcher(Prefetcher):
         spares: Mapping[str, Spares],
         finish: Callable[[Iterator[Started]], Iterator[dict[str, Any]]],
     ) -> None:
-        window = _RoomForGroups(relay.options, batches)
+        window = _RoomForGroups(relay.options.runs_ahead, batches)
         super().__init__(window, device, partial(RelayedBatch, relay=relay, spares=spares), finish)
         self._relay = relay
         self._held: deque[Started] = deque()
