@@ -26,6 +26,7 @@ from torchvid.samplers import (
     one_video,
 )
 from torchvid.samplers.selection import Sampler, Selection, check_count
+from torchvid.samplers.windows import SlidingWindow
 from torchvid.timeline import Timeline
 from torchvid.transforms import Framing, Transform, adopt
 from torchvid.transforms.framing import Canvas
@@ -242,7 +243,9 @@ def _select(clip: Clip, timeline: Timeline) -> Selection:
                 f"frame, and the video lasts {timeline.duration:g} s"
             )
         first, window = frames.start, timeline[frames]
-    if clip.sampler is not None:
+    if type(clip.sampler) is SlidingWindow:  # It draws nothing, and a generator would cost more than it does.
+        selection = clip.sampler(window)
+    elif clip.sampler is not None:
         selection = _sample(clip.sampler, window, _generator(clip.seed or ()))
     elif clip.times is not None:
         selection = _at_times(clip, timeline, window)

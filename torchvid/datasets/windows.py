@@ -55,7 +55,7 @@ def windows(
         raise ValueError(f"these videos have {total:,.0f} windows, over the limit of {MAX_WINDOWS:,}; raise hop")
     firsts = np.concatenate([[0], counts.astype(np.int64).cumsum()])
     columns: dict[str, Column] = {name: _OfVideo(firsts, *table.stored(name)) for name in table.fields}
-    columns[key] = _Clips(firsts, *table.stored(key), windowing)
+    columns[key] = _Clips(firsts, *table.stored(key), windowing, _has_bounds(table))
     result = Rows(columns | {"source_row": _SourceRows(firsts), "window": _Numbers(firsts)}, table.classes)
     result.windowing = repr(windowing)
     return result
@@ -65,7 +65,7 @@ def _lengths(rows: Rows, key: str) -> tuple[NDArray[Any], NDArray[Any]]:
     """The frames and the seconds that each row has between its start and its end."""
     if key not in rows.fields:
         raise KeyError(f"These rows have no {key!r}, only {rows.fields}. Name the video's field with key=...")
-    may_have_bounds = {"start", "end"} & set(rows.fields) or rows.arrow(key) is None  # Arrow holds no clips.
+    may_have_bounds = _has_bounds(rows) or rows.arrow(key) is None  # Arrow holds no clips.
     bounded = {
         number: clip
         for number, clip in enumerate(_whole_clip(row, key) for row in (rows if may_have_bounds else ()))
@@ -86,6 +86,10 @@ def _lengths(rows: Rows, key: str) -> tuple[NDArray[Any], NDArray[Any]]:
             inside = table.timeline.window(clip.start, clip.end)
             frames[number], seconds[number] = len(inside), table.timeline[inside].duration if inside else 0
     return frames, seconds
+
+
+def _has_bounds(rows: Rows) -> bool:
+    return "start" in rows.fields or "end" in rows.fields
 
 
 def _whole_clip(row: dict[str, Any], key: str) -> Clip:
@@ -152,9 +156,11 @@ class _OfVideo(_PerWindow):
 
 
 class _Clips(_OfVideo):
-    def __init__(self, firsts: NDArray[np.int64], column: Column, positions: Positions, windowing: Windowing) -> None:
+    def __init__(
+        self, firsts: NDArray[np.int64], column: Column, positions: Positions, windowing: Windowing, has_bounds: bool
+    ) -> None:
         super().__init__(firsts, column, positions)
-        self._windowing = windowing
+        self._windowing, self._has_bounds = windowing, has_bounds
         # A column may make a new object at each lookup, and only windows of the very same source share pictures.
         self._latest: tuple[int, Clip] | None = None
 
@@ -162,7 +168,9 @@ class _Clips(_OfVideo):
         video, latest = self._video_of(position), self._latest
         if latest is None or latest[0] != video:
             value = super().__getitem__(position)
-            latest = self._latest = video, value if isinstance(value, Clip) else Clip(value)
+            clip = value if isinstance(value, Clip) else Clip(value)
+            # A batch spends time on each clip without a seed, to give it one and its row's bounds. Most need neither.
+            latest = self._latest = video, clip if clip.transforms or self._has_bounds else clip.with_seed(())
         clip = latest[1]
         return clip.with_sampler(SlidingWindow(self._windowing, int(position) - self._firsts.item(video)), clip.seed)
 

@@ -52,8 +52,11 @@ class SlidingWindow:
     windowing: Windowing
     number: int
 
-    def __call__(self, timeline: Timeline, rng: np.random.Generator) -> Selection:
+    def __call__(self, timeline: Timeline, rng: np.random.Generator | None = None) -> Selection:
         shape, first = self.windowing, self.number * self.windowing.hop
+        stop = first + shape.num_frames * shape.stride
+        if shape.fps is None and stop <= len(timeline.pts):  # as nearly all do, and much quicker than what follows
+            return Selection(np.arange(first, stop, shape.stride), np.zeros(shape.num_frames, np.bool_))
         if shape.fps is None and first < len(timeline):
             return index_clips(timeline, first, shape.num_frames, shape.stride, "repeat_last")
         if shape.fps is not None and first / shape.fps <= timeline.duration:
