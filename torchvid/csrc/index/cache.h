@@ -35,7 +35,7 @@ class TableCache {
     if (const auto found = places_.find(key); found != places_.end()) forget(found->second);
     packets_ += packets;
     places_[key] = tables_.insert(tables_.end(), {key, std::move(table), packets});
-    while (tables_.size() > kMaxTables || packets_ > kMaxPackets) forget(tables_.begin());
+    while (tables_.size() > kMaxTables || (packets_ > kMaxPackets && tables_.size() > 1)) forget(tables_.begin());
   }
 
   int64_t size() const {
