@@ -7,6 +7,8 @@ import pytest
 import torch
 
 os.environ.setdefault("SVT_LOG", "1")  # the AV1 encoder prints its settings otherwise
+# gcsfs would otherwise ask Google for a bucket's type. It reads this when it is imported, which datasets does too.
+os.environ["GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT"] = "false"
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job starts with Ctrl-C ignored
 
 

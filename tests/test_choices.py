@@ -129,7 +129,7 @@ def test_clips_in_dicts_are_decoded_where_they_are(video, device):
         (lambda clip: tv.decode([{"a.b": 1, "a": {"b": clip}}]), ValueError, "rename"),
         (lambda clip: tv.decode([{"a": {"b": clip, "b_pts": 1}}]), ValueError, "another name"),
         (lambda clip: tv.Clip("a.mp4", sampler=RandomIndexClips), TypeError, "takes a sampler"),
-        (lambda clip: tv.Clip("a.mp4", transforms=[SAMPLER]), TypeError, "crops, resizes"),
+        (lambda clip: tv.Clip("a.mp4", transforms=[SAMPLER]), TypeError, "cannot be applied while decoding"),
         (lambda clip: tv.videos([clip]).transform_clips(num_views=0), ValueError, "num_views"),
     ],
 )

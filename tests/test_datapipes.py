@@ -227,7 +227,7 @@ def test_an_error_does_not_pass_for_the_end_of_the_epoch():
         (lambda: tv.videos(["a.mp4"], rank=2, world_size=2), ValueError, "world_size"),
         (lambda: tv.videos(["a.mp4"]).sample_clips(16), TypeError, "RandomIndexClips"),
         (lambda: tv.videos(["a.mp4"]).sample_clips(RandomIndexClips), TypeError, "RandomIndexClips"),
-        (lambda: tv.videos(["a.mp4"]).transform_clips(SAMPLER), TypeError, "crops, resizes"),
+        (lambda: tv.videos(["a.mp4"]).transform_clips(SAMPLER), TypeError, "cannot be applied while decoding"),
         (lambda: tv.videos(["a.mp4"]).batch(2).sample_clips(SAMPLER), TypeError, "The order is"),
         (lambda: list(tv.videos(["a.mp4"]).batch(2).batch(2).decode_clips()), TypeError, "batched twice"),
         (lambda: list(IterableWrapper(["a.mp4"]).batch(2).sample_clips(SAMPLER)), TypeError, "The order is"),

@@ -180,9 +180,11 @@ def label_tensor(batch):
 
 def under_accelerate(folder):
     from accelerate import Accelerator
+    from accelerate.state import AcceleratorState
 
     rank = str(dist.get_rank())
     os.environ.update(RANK=rank, LOCAL_RANK=rank, WORLD_SIZE="2", LOCAL_WORLD_SIZE="2", OMP_NUM_THREADS="1")
+    AcceleratorState._reset_state(reset_partial_state=True)  # which a Trainer may have set before the fork
     accelerator = Accelerator(cpu=True)
     pipe = requests(16).map(label_tensor)
     loader = accelerator.prepare(tv.Loader(pipe))

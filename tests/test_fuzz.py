@@ -60,7 +60,7 @@ def parser_inputs(path):
 def test_parsers_under_sanitizers(folder):
     compiler = shutil.which("g++") or missing("g++", "TORCHVID_REQUIRE_TOOLS")
     sources = [TESTS / "native" / "fuzz_parsers.cpp", *(SOURCES / "parse").glob("*.cpp")]
-    flags = ["-std=c++20", "-O1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-D_GLIBCXX_ASSERTIONS"]
+    flags = ["-std=c++20", "-O0", "-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-D_GLIBCXX_ASSERTIONS"]
     subprocess.run([compiler, *flags, "-I", SOURCES, *sources, "-o", folder / "fuzz_parsers"], check=True)
     open_dml = surgery.to_open_dml(KINDS["mpeg4.avi"].make(folder / "open_dml.avi"))
     paths = [*(folder / "originals" / name for name in ORIGINALS), open_dml]

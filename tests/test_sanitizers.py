@@ -20,7 +20,7 @@ from test_fuzz import CODECS, ORIGINALS, SOURCES, TESTS
 
 pytestmark = pytest.mark.timeout(3600)
 
-FLAGS = ["-std=c++20", "-O1", "-g1", "-fwrapv", "-pthread", "-Wno-psabi"]
+FLAGS = ["-std=c++20", "-g1", "-fwrapv", "-pthread", "-Wno-psabi"]
 SANITIZERS = {
     "address": ["-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-D_GLIBCXX_ASSERTIONS"],
     "thread": ["-fsanitize=thread"],
@@ -51,7 +51,8 @@ def build(tmp_path_factory):
 
     @functools.cache
     def compiled(sanitizer, source):
-        return run_compiler(sanitizer, f"{sanitizer}_{source.parent.name}_{source.stem}.o", "-c", source)
+        level = "-O1" if source.parent.name == "kernel" else "-O0"  # elsewhere, optimising takes longer than it saves
+        return run_compiler(sanitizer, f"{sanitizer}_{source.parent.name}_{source.stem}.o", level, "-c", source)
 
     def linked(driver, sanitizer):
         sources = [TESTS / "native" / f"{driver}.cpp", *sorted(engine, key=os.path.getsize, reverse=True)]

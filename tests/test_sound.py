@@ -296,6 +296,7 @@ def test_it_gives_what_torchcodec_does(torchcodec, file, kind, options):
     for name in ("stream_index", "codec", "sample_rate", "num_channels", "time_base", "media_type"):
         assert getattr(ours.metadata, name) == getattr(theirs.metadata, name)
     for times in [(0, 2.5), (0.5, 1.25), (1.00003, 2.00007)]:
+        theirs = torchcodec.decoders.AudioDecoder(file(kind), **options)  # a used one can fail to go back in AC-3
         (data, *facts), (expected, *their_facts) = (d.get_samples_played_in_range(*times) for d in (ours, theirs))
         assert facts == pytest.approx(their_facts, abs=1e-6)
         assert_close(data, expected, 1e-3)

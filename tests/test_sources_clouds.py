@@ -33,9 +33,8 @@ def require(package):
 @pytest.fixture
 def gcs(monkeypatch):
     """The bucket ``videos``. ``refusals`` gives the status and message for "list", "get" and "download"."""
-    monkeypatch.setenv("GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT", "false")  # It would ask Google for the bucket's type.
     gcsfs = require("gcsfs")
-    assert gcsfs.GCSFileSystem is gcsfs.core.GCSFileSystem
+    assert gcsfs.GCSFileSystem is gcsfs.core.GCSFileSystem  # see conftest.py
     item = {"name": "run/a.mp4", "bucket": "videos", "size": str(len(CONTENT)), "generation": "1"}
 
     def route(path, headers):

@@ -63,7 +63,7 @@ inline Scheduler& scheduler = of_this_process<Scheduler>();
 inline Errands& errands = of_this_process<Errands>();
 
 inline std::string name_of(const Failure& failure) {
-  constexpr const char* kNames[] = {"not a video", "damaged",   "truncated",     "changed",  "over limit",
+  constexpr const char* kNames[] = {"not a video", "damaged",   "truncated",     "changed",  "over limit", "unsuitable",
                                     "wrong table", "cancelled", "out of memory", "internal", "raised"};
   return kNames[failure.kind];
 }
