@@ -5,6 +5,7 @@ import signal
 
 import pytest
 import torch
+from servers import http_server
 
 os.environ.setdefault("SVT_LOG", "1")  # the AV1 encoder prints its settings otherwise
 # gcsfs would otherwise ask Google for a bucket's type. It reads this when it is imported, which datasets does too.
@@ -24,6 +25,12 @@ def missing(what, switch):
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def device(request):
     return request.param
+
+
+@pytest.fixture
+def server():
+    with http_server() as server:
+        yield server
 
 
 @pytest.fixture(scope="session")

@@ -9,7 +9,6 @@ import pytest
 import surgery
 import test_sources
 import torch
-from servers import http_server
 from videos import draw, frame_numbers, remux, write_video
 
 import torchvid as tv
@@ -19,12 +18,6 @@ from torchvid.sources import retry
 @pytest.fixture(autouse=True)
 def quick_retries(monkeypatch):
     monkeypatch.setattr(retry, "DELAYS", (0, 0))
-
-
-@pytest.fixture
-def server():
-    with http_server() as server:
-        yield server
 
 
 @pytest.fixture(scope="module", params=["mp4", "mkv", "ts"])

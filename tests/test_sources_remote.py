@@ -8,7 +8,7 @@ import traceback
 
 import fsspec
 import pytest
-from servers import http_server, refusing_port, s3_server, s3_settings
+from servers import refusing_port, s3_server, s3_settings
 from test_annotations_tars import tar_of
 
 from torchvid.annotations import read_csv, read_dataset, read_folder, read_list, read_tars
@@ -23,12 +23,6 @@ CONTENT = random.Random(1).randbytes(1_000_000)
 @pytest.fixture(autouse=True)
 def quick_retries(monkeypatch):
     monkeypatch.setattr(retry, "DELAYS", (0, 0))
-
-
-@pytest.fixture
-def server():
-    with http_server() as server:
-        yield server
 
 
 @pytest.fixture

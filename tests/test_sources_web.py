@@ -40,12 +40,6 @@ def pauses(monkeypatch):
 
 
 @pytest.fixture
-def server():
-    with http_server() as server:
-        yield server
-
-
-@pytest.fixture
 def url(server):
     return server.add("a.mp4", CONTENT)
 

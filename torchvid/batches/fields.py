@@ -122,7 +122,7 @@ class ClipField:
     def _shared_tensor(self, name: str, shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
         tensor: torch.Tensor | None = self.tensors[0]
         whole = (len(self._facts), *shape)
-        # A lone row is placed again if its frame table was corrected, perhaps with another number of frames.
+        # A lone row that fails after it was placed may be replaced by one of another shape.
         if tensor is None or (whole[0] == 1 and tensor.shape != whole and not self._is_callers):
             tensor = self.tensors[0] = self._allocate(name, whole, dtype)
             self._first_name = name

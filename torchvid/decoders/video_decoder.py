@@ -92,7 +92,7 @@ class VideoDecoder:
         options.check_process()
         self._attach(video, options, choose_framing(video, transforms or (), table is not None), table)
 
-    def _attach(self, video: Video, options: DecodeOptions, framing: Framing, table: Lookup | None = None) -> None:
+    def _attach(self, video: Video, options: DecodeOptions, framing: Framing, table: Lookup | None) -> None:
         self._video = video
         self._fetcher = Fetcher(video, options, framing, lookup=table)
         self._read_ahead = ReadAhead(self._fetcher)

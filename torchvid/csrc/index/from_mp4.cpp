@@ -1,6 +1,5 @@
 // The frame table of an ordinary MP4, from its sample tables alone.
 #include <algorithm>
-#include <cctype>
 #include <stdexcept>
 #include <string_view>
 #include <utility>
@@ -63,8 +62,7 @@ Bytes read_moov(Windows& file) {
     const int64_t body = offset + (stated == 1 ? kLongestHeader : 8);
     const uint64_t size = stated == 1 ? header.big_endian(8) : stated ? stated : file_size - offset;
     offset += std::min<uint64_t>(size, file_size + 1);
-    const auto is_letter_or_digit = [](char c) { return c > 0 && std::isalnum(c); };
-    if (offset < body || !std::ranges::all_of(name, is_letter_or_digit)) return {};
+    if (offset < body || !is_box_name(name)) return {};
     has_items |= name == "meta";
     if (name == "moov") return offset > file_size || size > kMaxMoovSize ? Bytes() : file.at(body, offset - body);
   }

@@ -7,6 +7,8 @@
 #include <cctype>
 #include <utility>
 
+#include "parse/mp4.h"
+
 namespace torchvid {
 namespace {
 
@@ -82,9 +84,7 @@ class BoxAudit : public Audit {
     const int64_t size = stated == 1 ? std::min<uint64_t>(reader.big_endian(8), kLargestUnit)
                          : stated    ? stated
                                      : bytes_left();
-    const auto is_letter_or_digit = [](char c) { return c > 0 && std::isalnum(c); };
-    if (!reader.ok() || size < 8 || !std::ranges::all_of(name, is_letter_or_digit) || (junk_ && name != "moof"))
-      return 0;
+    if (!reader.ok() || size < 8 || !is_box_name(name) || (junk_ && name != "moof")) return 0;
     last_name_ = name;
     is_fragmented_ |= name == "moof";
     if (name != "sidx") return size;

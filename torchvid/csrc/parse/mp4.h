@@ -1,12 +1,19 @@
 // Reads the tracks of an ordinary MP4 or MOV from its moov box (ISO/IEC 14496-12).
 #pragma once
 
+#include <algorithm>
+#include <cctype>
 #include <optional>
 
 #include "codec.h"
 #include "parse/readers.h"
 
 namespace torchvid {
+
+// Whether these four bytes could name a box at the top of a file.
+inline bool is_box_name(std::string_view name) {
+  return std::ranges::all_of(name, [](char c) { return c > 0 && std::isalnum(c); });
+}
 
 struct TrackHeader {
   int64_t stream_index = 0;
