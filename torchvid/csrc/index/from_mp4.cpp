@@ -51,7 +51,8 @@ Bytes read_moov(Windows& file) {
   bool has_items = false;  // which is how AVIF and HEIC hold photos
   for (int64_t offset = 0, boxes = 0; boxes < kMaxBoxes; ++boxes) {
     if (offset == file_size && has_items) {
-      throw Failure{Failure::kNotAVideo, "it is a still image, and torchvid reads only videos and animations"};
+      throw Failure{Failure::kNotAVideo,
+                    "it is a still image, and of those torchvid reads JPEG, PNG, WebP, BMP and TIFF"};
     }
     if (offset + kLongestHeader > file_size) {
       throw Failure{Failure::kTruncated, "the file ends before its index (the moov box); download it again"};
