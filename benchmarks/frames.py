@@ -27,12 +27,12 @@ def in_own_folders(requests: Sequence[Request], work: Path) -> Iterator[list[Req
     with tempfile.TemporaryDirectory(dir=work, prefix="links-") as folder:
         moved = []
         for number, request in enumerate(requests):
-            (link := Path(folder, str(number))).symlink_to(_folder_of(request.path, work).absolute())
+            (link := Path(folder, str(number))).symlink_to(folder_of(request.path, work).absolute())
             moved.append(replace(request, path=link, num_images=len(describe(request.path).times)))
         yield moved
 
 
-def _folder_of(video: Path, work: Path) -> Path:
+def folder_of(video: Path, work: Path) -> Path:
     """The frames of a video as JPEGs. They are written the first time."""
     folder = work / "frames" / f"{video.parent.name}-{video.stem}"
     if not folder.exists():

@@ -25,7 +25,7 @@ from benchmarks.videos import Spec, Video, make
 from benchmarks.workers import Batches, normalized
 from benchmarks.workloads import KINETICS, MEAN, SIZE, STD, Box, Job, Request, Workload
 
-_CAMERAS = ("observation.images.top", "observation.images.wrist")
+CAMERAS = ("observation.images.top", "observation.images.wrist")
 _FPS = 30
 _JOINTS = 14
 _BATCH = 64
@@ -46,7 +46,7 @@ def main() -> None:
     specs = [Spec(*size, 2500, count, group=2, codec="av1", fps=_FPS, scene=each.scene) for each in KINETICS[:2]]
     with open_arena(options, options.contenders) as arena, tempfile.TemporaryDirectory(dir=options.work) as root:
         videos = make(specs, options.footage, options.work)
-        _write_dataset(Path(root), videos, options.episodes, options.frames)
+        write_dataset(Path(root), videos, options.episodes, options.frames)
         measures = {"torchvid": partial(_ours, root), "torchcodec": partial(_peer)}
         entries = {name: partial(measures[library(name)], name, videos, options) for name in options.contenders}
         outcomes = arena.compare("lerobot", "rows/s", entries)
@@ -56,7 +56,7 @@ def main() -> None:
         announce(options, "lerobot cached, over the best peer", ratios)
 
 
-def _write_dataset(root: Path, videos: list[Video], episodes: int, frames: int) -> None:
+def write_dataset(root: Path, videos: list[Video], episodes: int, frames: int) -> None:
     """Format v3.0, with all episodes of a camera in one file."""
     import pyarrow as pa
     import pyarrow.parquet as pq
@@ -71,7 +71,7 @@ def _write_dataset(root: Path, videos: list[Video], episodes: int, frames: int) 
         "data/chunk_index": zeros,
         "data/file_index": zeros,
     }
-    for key, video in zip(_CAMERAS, videos, strict=True):
+    for key, video in zip(CAMERAS, videos, strict=True):
         os.symlink(video.path.resolve(), root / f"{key}.mp4")
         listing |= {f"videos/{key}/{name}": zeros for name in ("chunk_index", "file_index")}
         listing[f"videos/{key}/from_timestamp"] = numbers * frames / _FPS
@@ -81,7 +81,7 @@ def _write_dataset(root: Path, videos: list[Video], episodes: int, frames: int) 
     pq.write_table(pa.table({"task_index": [0], "task": ["pick up the cube"]}), root / "meta/tasks.parquet")
     info = {"codebase_version": "v3.0", "fps": _FPS, "total_episodes": episodes, "chunks_size": 1000}
     info |= {"data_path": "data.parquet", "video_path": "{video_key}.mp4"}
-    (root / "meta/info.json").write_text(json.dumps(info | {"features": {key: {"dtype": "video"} for key in _CAMERAS}}))
+    (root / "meta/info.json").write_text(json.dumps(info | {"features": {key: {"dtype": "video"} for key in CAMERAS}}))
 
 
 def _ours(root: str, name: str, videos: list[Video], options: argparse.Namespace) -> Outcome:
@@ -92,9 +92,7 @@ def _ours(root: str, name: str, videos: list[Video], options: argparse.Namespace
     look: dict[str, Any] = {} if options.device == "cpu" else {"dtype": torch.bfloat16, "mean": MEAN, "std": STD}
 
     def loader(cache_bytes: int = 0, num_samples: int | None = None) -> tv.Loader:
-        pipe = tv.videos(rows, shuffle=True, num_samples=num_samples).transform_clips(
-            Resize((SIZE, SIZE)), key=_CAMERAS
-        )
+        pipe = tv.videos(rows, shuffle=True, num_samples=num_samples).transform_clips(Resize((SIZE, SIZE)), key=CAMERAS)
         return tv.Loader(pipe.batch(_BATCH).decode_clips(device=options.device, cache_bytes=cache_bytes, **look))
 
     def epoch(batches: tv.Loader) -> dict[str, float]:
@@ -106,7 +104,7 @@ def _ours(root: str, name: str, videos: list[Video], options: argparse.Namespace
         return tally | {"items": count}
 
     samples: list[Sample] = []
-    cameras = list(zip(_CAMERAS, videos, strict=True))
+    cameras = list(zip(CAMERAS, videos, strict=True))
     warm_up = epoch(loader(num_samples=4 * _BATCH))
     if name == "torchvid":
         part = loader(num_samples=_BATCH * _batches_for(warm_up, options))
