@@ -3,12 +3,13 @@
 import argparse
 import traceback
 from functools import partial
+from pathlib import Path
 
 from benchmarks import cases, clips, one_video, ours
 from benchmarks.harness import Arena, installed, library, open_arena, timing_options
 from benchmarks.sound import with_sound
-from benchmarks.videos import Video, make
-from benchmarks.workloads import CLIPS, DENSE, Job
+from benchmarks.videos import Video, describe, make
+from benchmarks.workloads import CLIPS, DENSE, Job, Workload, workload_for
 
 
 def main() -> None:
@@ -16,12 +17,17 @@ def main() -> None:
     options = _options()
     specs = {name: CLIPS[name].specs if name in CLIPS else [DENSE[name]] for name in options.workloads}
     has_images = [name in CLIPS and CLIPS[name].as_images for name in options.workloads]
-    contenders = options.for_images * any(has_images) + options.contenders * (not all(has_images))
+    contenders = options.for_images * any(has_images) + options.contenders * bool(options.video or not all(has_images))
     with open_arena(options, contenders) as arena:
         make([spec for group in specs.values() for spec in group], options.footage, options.work)
         for name, group in specs.items():
-            compare = _compare_clips if name in CLIPS else _compare_dense
-            compare(arena, name, make(group, options.footage, options.work), options)
+            videos = make(group, options.footage, options.work)
+            if name in CLIPS:
+                _compare_clips(arena, name, CLIPS[name], videos, options)
+            else:
+                _compare_dense(arena, name, videos, options)
+        for video in map(describe, options.video):
+            _compare_clips(arena, video.path.name, workload_for(video), [video], options)
 
 
 def _options() -> argparse.Namespace:
@@ -30,10 +36,12 @@ def _options() -> argparse.Namespace:
     parser.prog = "python -m benchmarks"
     parser.add_argument("workloads", nargs="*", help=f"names, or their beginnings; by default all: {', '.join(names)}")
     parser.add_argument("--contenders", nargs="+", choices=clips.CONTENDERS, help="by default, Loader and the peers")
+    parser.add_argument("--video", type=Path, nargs="+", default=[], help="files to take clips from, a row for each")
     options = parser.parse_args()
     if options.device == "cpu":
         names = [name for name in names if name in DENSE or not CLIPS[name].training]
-    chosen = {start: [name for name in names if name.startswith(start)] for start in options.workloads or [""]}
+    starts = options.workloads or ([] if options.video else [""])
+    chosen = {start: [name for name in names if name.startswith(start)] for start in starts}
     for start, matches in chosen.items():
         if not matches:
             parser.error(f"no workload on the {options.device} starts with {start!r}; there are {', '.join(names)}")
@@ -43,8 +51,10 @@ def _options() -> argparse.Namespace:
     return options
 
 
-def _compare_clips(arena: Arena, name: str, videos: list[Video], options: argparse.Namespace) -> None:
-    job = Job(CLIPS[name], videos, options.device, options.work)
+def _compare_clips(
+    arena: Arena, name: str, workload: Workload, videos: list[Video], options: argparse.Namespace
+) -> None:
+    job = Job(workload, videos, options.device, options.work)
     if job.workload.prepared:
         try:
             job = ours.prepared(job)

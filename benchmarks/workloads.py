@@ -182,6 +182,12 @@ class Job:
     work: Path
 
 
+def workload_for(video: Video) -> Workload:
+    """The request of ``clips-256p`` on a user's file. If that is too short, the frames are spread over it."""
+    usual = Workload([])
+    return usual if len(video.times) > usual.num_frames * (usual.stride or 1) else replace(usual, stride=None)
+
+
 def pixels_decoded(request: Request, video: Video) -> int:
     """Roughly what a request costs: everything from the keyframe before it to its last frame."""
     keyframe = video.keyframes[bisect.bisect_right(video.keyframes, request.indices[0]) - 1]
@@ -242,6 +248,7 @@ CLIPS = {
     "robot-av1": replace(_ROBOT, specs=[replace(spec, codec="av1") for spec in _CAMERAS]),
     "clips-no-b": Workload([replace(_SD, codec="h264-no-b")]),
     "clips-hevc": Workload([replace(_SD, codec="hevc")]),
+    "clips-av1": Workload([replace(_SD, codec="av1", frames=320, group=160)]),
     "clips-vp9": Workload([replace(_SD, codec="vp9", container="webm", fps=25)]),
     "ucf101": Workload([Spec(320, 240, 400, 240, 12, "mpeg4", "avi", fps=25, scene=_SD.scene)]),
     "ssv2": Workload([Spec(427, 240, 138, 47, 47, "vp9", "webm", fps=12, scene=_SD.scene)], stride=None, jitter=True),

@@ -115,9 +115,10 @@ def test_every_interface_returns_the_frames_and_a_failing_contender_stops_nothin
     assert 16 <= rows[0]["pictures/clip"] <= TINY.frames
 
 
-def test_the_datasets_workloads_return_the_frames(run):
-    rows = run("benchmarks", "ucf101", "ssv2", "--contenders", "torchvid-cpu-engine", *QUICK)
-    assert [(row["workload"], row["mismatch"]) for row in rows] == [("ucf101", None), ("ssv2", None)]
+def test_the_datasets_workloads_and_a_users_file_return_the_frames(run, work):
+    (own,) = make([replace(TINY, frames=9, group=9)], None, work)
+    rows = run("benchmarks", "ucf101", "ssv2", "--video", own.path, "--contenders", "torchvid-cpu-engine", *QUICK)
+    assert {row["workload"]: row["mismatch"] for row in rows} == dict.fromkeys(["ucf101", "ssv2", own.path.name])
 
 
 def read_with_pyav(request):
@@ -194,8 +195,9 @@ def test_samplers(run, work):
 
 
 def test_soak(run):
-    rows = run("benchmarks.soak", "--clips", "64", "--files", "32", "--reports", "2")
-    assert [row["clips"] for row in rows] == [0, 32, 64]
+    first, *rows = run("benchmarks.soak", "--clips", "1000", "--files", "60", "--reports", "2")
+    assert first["clips"] == 0 and len(rows) == 2 and 500 <= rows[0]["clips"] < 1000 <= rows[1]["clips"]
+    assert all(rows[-1][counter] > 0 for counter in ("replaced", "cached_frames"))
 
 
 def test_encoding_av1_leaves_no_real_time_thread(tmp_path):
