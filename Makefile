@@ -12,13 +12,17 @@ $(BIN)/python -c 'import tomllib; print(*tomllib.load(open("pyproject.toml", "rb
 $(BIN)/pip install $(2) --requirement $@.txt
 endef
 
-.PHONY: demo test lint install
+.PHONY: demo test sanitize lint install
 
 demo: install
 	$(BIN)/python examples/train_classifier.py
 
 test: install
-	$(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile
+	$(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile -k 'not under_sanitizers'
+
+# These tests compile the native sources three more times, and do not use the installed libraries.
+sanitize: install
+	$(BIN)/pytest --numprocesses=2 --dist=loadfile -k under_sanitizers
 
 lint: .venv/linters.stamp
 	$(BIN)/ruff check
