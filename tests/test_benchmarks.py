@@ -15,7 +15,7 @@ import pytest
 import torch
 from videos import write_video
 
-from benchmarks import ours, overhead, workers
+from benchmarks import ours, overhead, report, workers
 from benchmarks.checking import Sample, mismatch, shrink
 from benchmarks.sound import with_sound
 from benchmarks.videos import ENCODERS, Spec, make, unopened
@@ -231,3 +231,15 @@ def test_the_sound_workload_asks_for_real_sound(work):
     (batch,) = ours._pipe(job.workload, job.workload.requests(job.videos, 2), 2, "cpu")
     assert batch["video_audio"].shape == (2, 1, 32_000) and not batch["video_audio_is_pad"].any()
     assert batch["video_audio"].std() > 0.1
+
+
+def test_the_report_compares_with_the_best_peer_and_drops_wrong_frames(tmp_path):
+    rates = {"torchcodec": 100, "torchcodec-filters": 200, "torchvid": 500, "torchvid-decode": 900}
+    common = {"device": "cpu", "workload": "w", "unit": "clips/s"}
+    rows = [
+        common | {"contender": name, "median": rate, "mismatch": "frame 3" if name == "torchvid-decode" else None}
+        for name, rate in rates.items()
+    ]
+    (tmp_path / "results.json").write_text("\n".join(map(json.dumps, rows)))
+    *_, line = report.table(report.read(tmp_path / "results.json")).splitlines()
+    assert line.replace(" ", "") == "|w||||||200|2.5x||||"
