@@ -15,7 +15,8 @@ from videos import write_video
 
 import torchvid as tv
 from torchvid.annotations import AnnotationError, copy_annotations, read_dataset
-from torchvid.annotations.dataset import read_with_warnings, written_videos
+from torchvid.annotations.copying import written_videos
+from torchvid.annotations.dataset import read_with_warnings
 from torchvid.samplers import UniformFrames
 
 
@@ -580,6 +581,8 @@ def test_kinetics(write):
     write("", "short/xyz.mp4")
     test = tv.read_kinetics(write("youtube_id,time_start,time_end\nxyz,1,11\n"), "short", name="{youtube_id}")
     assert list(test) == [{"video": "short/xyz.mp4", "youtube_id": "xyz", "time_start": "1", "time_end": "11"}]
+    with pytest.raises(AnnotationError, match="line 3: this row has no youtube_id"):
+        tv.read_kinetics(write(header + "yoga,xyz,120,130,val\nTotal,,120,130,\n"), "k", skip_missing=True)
 
 
 def test_kinetics_takes_no_leftover_and_chooses_no_file(write):
@@ -618,6 +621,9 @@ def test_ucf101(write):
     write("HammerThrow/v_1.avi 2\r\nHammering/v_2.avi 1\r\n", "splits/trainlist01.txt")
     write("HandStandPushups/v_3.avi\r\n", "splits/testlist01.txt")
     with pytest.raises(AnnotationError, match=r"no classInd\.txt"):
+        tv.read_ucf101("splits/testlist01.txt", "ucf")
+    write("", "splits/classInd.txt")
+    with pytest.raises(AnnotationError, match=r"classInd\.txt: it names no classes"):
         tv.read_ucf101("splits/testlist01.txt", "ucf")
     write("1 Hammering\r\n2 HammerThrow\r\n3 HandstandPushups\r\n", "splits/classInd.txt")
     assert labels(tv.read_ucf101("splits/trainlist01.txt", "ucf")) == [1, 0]

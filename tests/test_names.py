@@ -13,7 +13,7 @@ from videos import write_video
 
 import torchvid as tv
 from torchvid.annotations import AnnotationError, copy_annotations
-from torchvid.annotations.dataset import written_videos
+from torchvid.annotations.copying import written_videos
 from torchvid.errors import StorageError
 
 HOSTILE = os.fsdecode(b"caf\xc3\xa9\n\x1b[2J\xff.mp4")

@@ -1,12 +1,13 @@
 """What ``prepare`` makes of a dataset: names, lists, reruns, shards and failures."""
 
 import errno
+import multiprocessing
 import os
 import re
+import resource
 import shutil
 import signal
-import subprocess
-import sys
+from itertools import product
 from pathlib import Path
 
 import av
@@ -19,6 +20,8 @@ from servers import http_server
 from videos import decode_sequentially, frame_numbers, write_video
 
 import torchvid as tv
+from torchvid.cli import main
+from torchvid.tools.parallel import Crew
 from torchvid.tools.preparing.names import output_names
 from torchvid.tools.preparing.record import Record, read_record
 
@@ -36,7 +39,9 @@ def dataset(folder, *names):
 
 
 def contents(folder):
-    return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+    """Every file but the notes that say where lists came from."""
+    files = (path for path in folder.rglob("*") if path.is_file() and not path.name.startswith(".torchvid-list-"))
+    return {str(path.relative_to(folder)): path.read_bytes() for path in files}
 
 
 def first_number(path):
@@ -60,8 +65,11 @@ def test_keeps_relative_names_and_leaves_the_originals(tmp_path):
     assert [report.source_bytes, report.target_bytes] == [sum(map(len, each.values())) for each in (before, after)]
 
 
+NAME_PARTS = ("", "a/", "a.mp4/"), "aA", ("", "-2"), ("", ".avi", ".mp4"), (".avi", ".mkv", ".mp4", ".MP4")
+
+
 @settings(derandomize=True, deadline=None)
-@given(st.sets(st.from_regex(r"(a/|a\.mp4/)?[aA](-2)?(\.avi|\.mp4)?\.(avi|mkv|mp4|MP4)", fullmatch=True), min_size=1))
+@given(st.sets(st.sampled_from(["".join(parts) for parts in product(*NAME_PARTS)]), min_size=1))
 def test_two_inputs_never_share_an_output(names):
     locations = [f"/data/{name}" for name in sorted(names)]
     outputs = output_names(locations, "/data")
@@ -168,7 +176,7 @@ def test_reports_the_annotations_that_it_cannot_copy(tmp_path):
     (source / "README.txt").write_text("Filmed in May, as .mov files (.mp4 later).\n")
     files = {
         "all.json": (b'[{"video": "videos/a.mov"}]', "none of its paths"),
-        "all.parquet": (b"PAR1", "this format"),
+        "all.parquet": (b"PAR1\0", "this format"),
         "broken.txt": (b"a.mov 0\nTotal 1\n", "line 2: expected the path"),
         "elsewhere.txt": (b"videos/a.mov 0\n", "none of its paths"),
         "wide.txt": ("a.mov 0\n".encode("utf-16"), "UTF-8"),
@@ -181,6 +189,30 @@ def test_reports_the_annotations_that_it_cannot_copy(tmp_path):
     for warning, (name, (_, cause)) in zip(report.warnings, files.items(), strict=True):
         assert warning.startswith(f"not copied: {source / name}")
         assert cause in warning
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "is_stale"),
+    [
+        ("pairs.csv", "video,wrist\na.avi,b.avi\n", True),
+        ("pairs.json", '{"video": "a.avi", "wrist": "other/b.avi"}', True),
+        ("clash.csv", "video,label\nb.avi,0\n", False),
+    ],
+)
+def test_warns_of_old_names_that_a_rewritten_file_keeps(tmp_path, name, text, is_stale):
+    listed(dataset(tmp_path / "source", "a.avi", "b.avi", "b.mp4") / name, text)
+    warnings = tv.prepare(tmp_path / "source", tmp_path / "target").warnings
+    assert [warning.partition(": ")[0] for warning in warnings] == ["old names left"] * is_stale
+    expected = text.replace("a.avi", "a.mp4") if is_stale else text.replace("b.avi", "b.avi.mp4")
+    assert (tmp_path / "target" / name).read_text() == expected
+
+
+def test_every_file_comes_along_if_no_video_is_renamed(tmp_path):
+    source = dataset(tmp_path / "source", "a.mp4")
+    (source / "labels.xlsx").write_bytes(b"PK\3\4\0a.mp4")
+    (source / "wide.txt").write_text("a.mp4 0\n", "utf-16")
+    assert tv.prepare(source, tmp_path / "target").warnings == []
+    assert contents(tmp_path / "target") | {"a.mp4": b""} == contents(source) | {"a.mp4": b""}
 
 
 @pytest.mark.parametrize(("lost", "kept"), ["ab", "01"])
@@ -306,7 +338,7 @@ def test_never_replaces_another_datasets_list(tmp_path, first, second, is_releas
         as_the_first_release_left_it(target)
     before = contents(target)
     for source in [second, second.parent] if second.parent.name == "val" else [second]:
-        with pytest.raises(FileExistsError, match=r"labels\.txt is the list of another dataset"):
+        with pytest.raises(FileExistsError, match=r"labels\.txt may be another dataset's list"):
             tv.prepare(source, target)
     assert contents(target) == before
     assert tv.prepare(first, target).written == 0
@@ -337,20 +369,43 @@ def test_a_list_that_appears_during_the_run_is_not_replaced(tmp_path):
     assert (target / "labels.txt").read_text() == "a.mp4 0\n"
 
 
-@pytest.mark.parametrize("is_released", [False, True])
 @pytest.mark.parametrize("name", ["", "all.txt"], ids=["folder", "list"])
-def test_a_datasets_own_list_is_replaced_after_an_edit_or_a_move(tmp_path, name, is_released):
+def test_a_datasets_own_list_is_replaced_after_an_edit_or_a_move_but_not_both(tmp_path, name):
     source, target = dataset(tmp_path / "source", "a.avi", "b.avi", "c.avi"), tmp_path / "target"
+    (source / "bad.avi").touch()
     listed(source / "all.txt", "a.avi 0\nb.avi 1\n")
-    tv.prepare(source / name, target, quality=13 if is_released else None)
-    if is_released:
-        as_the_first_release_left_it(target)
-    kept = (target / "a.mp4").read_bytes()
-    listed(source / "all.txt", "a.avi 5\nc.avi 2\n")
-    assert not tv.prepare(source / name, target).bad
-    assert counts(tv.prepare(source.rename(tmp_path / "moved") / name, target))[::2] == (0, 0)
+    tv.prepare(source / name, target)
+    listed(source / "all.txt", "a.avi 5\nbad.avi 1\nc.avi 2\n")
+    tv.prepare(source / name, target)
+    source = source.rename(tmp_path / "moved")
+    assert counts(tv.prepare(source / name, target))[::2] == (0, 1)
     assert (target / "all.txt").read_text() == "a.mp4 5\nc.mp4 2\n"
-    assert (target / "a.mp4").read_bytes() == kept
+    source = listed(source.rename(tmp_path / "moved again") / "all.txt", "a.avi 7\n").parent
+    with pytest.raises(FileExistsError, match="delete it if it is an old copy"):
+        tv.prepare(source / name, target)
+    (target / "all.txt").unlink()
+    assert tv.prepare(source / name, target).written == 0
+    assert (target / "all.txt").read_text() == "a.mp4 7\n"
+
+
+@pytest.mark.parametrize("name", ["", "all.txt"], ids=["folder", "list"])
+def test_a_copy_without_a_note_is_replaced_only_by_an_equal_one(tmp_path, name):
+    source, target = dataset(tmp_path / "source", "a.avi"), tmp_path / "target"
+    listed(source / "all.txt", "a.avi 0\n")
+    tv.prepare(source / name, target, quality=13)
+    as_the_first_release_left_it(target)
+    listed(source / "all.txt", "a.avi 5\n")
+    with pytest.raises(FileExistsError, match="delete it if it is an old copy"):
+        tv.prepare(source / name, target)
+    listed(source / "all.txt", "a.avi 0\n")
+    assert counts(tv.prepare(source / name, target)) == (0, 1, 0)
+
+
+def test_a_longer_list_does_not_replace_a_part_of_it(tmp_path):
+    root, target = dataset(tmp_path / "videos", "a.mp4", "b.mp4"), tmp_path / "target"
+    tv.prepare(listed(tmp_path / "small/train.txt", "a.mp4 0\n"), target, root=root)
+    with pytest.raises(FileExistsError, match="another dataset"):
+        tv.prepare(listed(tmp_path / "full/train.txt", "a.mp4 0\nb.mp4 1\n"), target, root=root)
 
 
 @pytest.mark.parametrize("dataset_moves", [False, True])
@@ -434,7 +489,7 @@ def test_refuses_targets_that_endanger_the_originals(tmp_path):
         (source / "a.mp4", source, "one of the originals"),
         (tmp_path / "train.txt", tmp_path / "link", "one of the originals"),
         (tmp_path / "train.txt", tmp_path, "one of the originals"),
-        (source, tmp_path / "other", "not a list of prepared videos"),
+        (source, tmp_path / "other", "may be another dataset's list"),
     ]:
         with pytest.raises((ValueError, FileExistsError), match=message):
             tv.prepare(data, target, root=source)
@@ -476,55 +531,51 @@ def test_damage_late_in_a_video_leaves_no_file(tmp_path):
     assert list(contents(tmp_path / "target")) == ["good.mp4"]
 
 
-# The command signals itself, since on a busy machine a watcher may not get to run until the video is done.
-KILL_IN_MID_VIDEO = """
-import os, pathlib, runpy, sys
-from torchvid.tools.parallel import Crew
-source, target, kill = sys.argv[1:]
-checkpoint = Crew.checkpoint
-
-def kill_while_writing(crew):
-    if pathlib.Path(target, "a.mp4").exists() and any(pathlib.Path(target).glob(".*.partial")):
-        os.kill(os.getpid(), int(kill))
-        crew._stop.wait(60)
-    checkpoint(crew)
-
-Crew.checkpoint = kill_while_writing
-sys.argv[1:] = "prepare", source, target, "--threads=1"
-runpy.run_module("torchvid", run_name="__main__")
-"""
+def exit_status_of(function):
+    """Runs ``function`` in a forked child, which need not import torch again."""
+    child = multiprocessing.get_context("fork").Process(target=function, daemon=True)
+    child.start()
+    child.join()
+    return child.exitcode
 
 
 @pytest.mark.parametrize(("kill", "status"), [(signal.SIGKILL, -9), (signal.SIGINT, 130)])
 def test_continues_after_being_killed(tmp_path, kill, status):
     source, target = dataset(tmp_path / "source", "a.mp4"), tmp_path / "target"
-    (source / "b.h264").write_bytes(write_video(tmp_path / "part.h264", 50).read_bytes() * 40)
-    ended = subprocess.run([sys.executable, "-c", KILL_IN_MID_VIDEO, source, target, str(int(kill))])
-    assert ended.returncode == status
+    write_video(source / "b.h264", 200)
+    checkpoint = Crew.checkpoint
+
+    # The command signals itself, since on a busy machine a watcher may not get to run until the video is done.
+    def kill_while_writing(crew):
+        if (target / "a.mp4").exists() and any(target.glob(".*.partial")):
+            os.kill(os.getpid(), kill)
+            crew._stop.wait(60)
+        checkpoint(crew)
+
+    def command():
+        Crew.checkpoint = kill_while_writing
+        main(["prepare", str(source), str(target), "--threads=1"])
+
+    assert exit_status_of(command) == status
     assert [path.name for path in target.glob("*.mp4")] == ["a.mp4"]
     assert len(list(target.iterdir())) == (2 if kill == signal.SIGKILL else 1)
     assert counts(tv.prepare(source, target)) == (1, 1, 0)
     assert sorted(contents(target)) == ["a.mp4", "b.mp4"]
-    assert len(decode_sequentially(target / "b.mp4")) == 2000
-
-
-FILL_THE_DISK = """
-import os, resource, sys, torchvid as tv
-source, target, size = sys.argv[1:]
-for limit in (0, 100, int(size) // 2, int(size) - 1500, int(size) - 100, int(size) - 1):
-    resource.setrlimit(resource.RLIMIT_FSIZE, (limit, resource.RLIM_INFINITY))
-    try:
-        tv.prepare(source, target, num_threads=1)
-    except OSError as error:
-        print(error.errno, os.path.basename(error.filename), os.listdir(target))
-"""
+    assert len(decode_sequentially(target / "b.mp4")) == 200
 
 
 def test_a_full_disk_stops_the_run_and_leaves_no_part(tmp_path):
     source = write_video(tmp_path / "source/a.mp4", 100).parent
     size = tv.prepare(source, tmp_path / "whole", num_threads=1).target_bytes
-    command = [sys.executable, "-c", FILL_THE_DISK, source, tmp_path / "target", str(size)]
-    result = subprocess.run(command, capture_output=True, text=True, check=True)
-    assert result.stdout.splitlines() == [f"{errno.EFBIG} a.mp4 []"] * 6
+
+    def fill_the_disk():
+        for limit in (0, 100, size // 2, size - 1500, size - 100, size - 1):
+            resource.setrlimit(resource.RLIMIT_FSIZE, (limit, resource.RLIM_INFINITY))
+            with pytest.raises(OSError, match=r"target/a\.mp4") as raised:
+                tv.prepare(source, tmp_path / "target", num_threads=1)
+            resource.setrlimit(resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)  # For printing a failure.
+            assert (raised.value.errno, os.listdir(tmp_path / "target")) == (errno.EFBIG, [])
+
+    assert exit_status_of(fill_the_disk) == 0
     assert counts(tv.prepare(source, tmp_path / "target", num_threads=1)) == (1, 0, 0)
     assert read_record(tmp_path / "target/a.mp4") == read_record(tmp_path / "whole/a.mp4")

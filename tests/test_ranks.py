@@ -17,7 +17,7 @@ import pytest
 from videos import write_video
 
 import torchvid as tv
-from torchvid.tools import team
+from torchvid.tools import sharing
 from torchvid.tools.parallel import Crew
 
 FORK = multiprocessing.get_context("fork")
@@ -28,7 +28,7 @@ def data(tmp_path, monkeypatch):
     """Works in a folder where ``data/all.txt`` names four good videos and a bad one."""
     monkeypatch.setenv("PYTHONPATH", str(Path(tv.__file__).parents[1]))
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    monkeypatch.setattr(team, "PATIENCE_SECONDS", 60)
+    monkeypatch.setattr(sharing, "PATIENCE_SECONDS", 60)
     monkeypatch.chdir(tmp_path)
     for number in range(4):
         write_video(f"data/{number}.avi", 4, first=number)
@@ -63,7 +63,7 @@ def test_torchrun_gives_one_report_one_list_and_the_status():
     report = json.loads(ended.stdout)
     assert (ended.returncode, report["ranks"], report["written"], len(report["bad"])) == (1, 2, 4, 1)
     assert Path("out/all.txt").read_text() == "".join(f"{number}.mp4 {number}\n" for number in range(4))
-    assert sorted(os.listdir("out")) == ["0.mp4", "1.mp4", "2.mp4", "3.mp4", "all.txt"]
+    assert sorted(os.listdir("out"))[1:] == ["0.mp4", "1.mp4", "2.mp4", "3.mp4", "all.txt"]  # After the list's note.
 
 
 def test_every_rank_returns_the_whole_report_once_the_list_is_there():
@@ -79,13 +79,13 @@ def test_every_rank_returns_the_whole_report_once_the_list_is_there():
 
 def work(task, count):
     crew = Crew(2)
-    with team.gather(crew, Path("meeting"), "job") as ranks:
+    with sharing.share_work(crew, Path("meeting"), "job") as ranks:
         return ranks.map(task, range(count), "test", tuple), ranks.once(os.getpid) == os.getpid()
 
 
 @pytest.mark.parametrize("tasks_per_rank", [1024, 3])
 def test_each_item_is_done_once_and_every_rank_does_some(monkeypatch, tasks_per_rank):
-    monkeypatch.setattr(team, "_TASKS_PER_RANK", tasks_per_rank)
+    monkeypatch.setattr(sharing, "_TASKS_PER_RANK", tasks_per_rank)
     everyone = FORK.Barrier(3)
 
     def take_part(rank):
@@ -94,7 +94,7 @@ def test_each_item_is_done_once_and_every_rank_does_some(monkeypatch, tasks_per_
             return item, rank
 
         crew = Crew(2)
-        with team.gather(crew, Path("meeting"), "job") as ranks:
+        with sharing.share_work(crew, Path("meeting"), "job") as ranks:
             # Otherwise a quick rank may rightly take over all of a slow one's share.
             met = ranks.map(lambda _: (everyone.wait(60), rank), range(3), "test", tuple)
             return met, ranks.map(task, range(100), "test", tuple)
@@ -126,7 +126,7 @@ def test_the_others_finish_for_a_rank_that_dies(victim):
 
 
 def test_results_of_a_killed_job_are_not_believed(monkeypatch):
-    monkeypatch.setattr(team, "PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(sharing, "PATIENCE_SECONDS", 0)
 
     def die_at_the_end(item):
         return ("old",) if item % 2 == 0 else os.kill(os.getpid(), signal.SIGKILL)
@@ -148,10 +148,10 @@ def test_results_of_a_killed_job_are_not_believed(monkeypatch):
     ids=["training script", "torchrun under srun", "sbatch script", "srun --pty"],
 )
 def test_a_rank_that_calls_alone_does_everything(monkeypatch, variables, count):
-    monkeypatch.setattr(team, "PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(sharing, "PATIENCE_SECONDS", 0)
     for name, value in variables.items():
         monkeypatch.setenv(name, value)
-    assert team.launched_as()[1] == count
+    assert sharing.launched_as()[1] == count
     report = tv.prepare("data", "out")
     assert (report.written, report.ranks, report.is_lead, len(tv.read_list("out/all.txt"))) == (4, 1, True, 4)
     assert tv.check("data").videos == 5

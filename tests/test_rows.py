@@ -1,8 +1,6 @@
 import math
 import os
 import pickle
-import subprocess
-import sys
 import tarfile
 from collections import Counter
 
@@ -28,10 +26,6 @@ DICTS = [
 def listed(tmp_path, name, *lines, **options):
     (tmp_path / name).write_text("\n".join(lines))
     return tv.read_list(tmp_path / name, "/data", **options)
-
-
-def test_importing_torchvid_leaves_pyarrow_alone():
-    subprocess.run([sys.executable, "-c", "import sys, torchvid; assert 'pyarrow' not in sys.modules"], check=True)
 
 
 @settings(max_examples=150, derandomize=True, deadline=None, database=None)

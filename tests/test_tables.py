@@ -1,5 +1,6 @@
 """read_parquet and read_jsonl: columns, labels, windows, bad files and the tools."""
 
+import inspect
 import json
 import math
 import subprocess
@@ -49,6 +50,17 @@ def table(request, tmp_path, monkeypatch):
 
 def labelled(*labels):
     return [{"video": "a.mp4", "label": label} for label in labels]
+
+
+def test_the_options_are_those_of_read_csv(table):
+    options = [
+        name for name, each in inspect.signature(tv.read_csv).parameters.items() if each.kind is each.KEYWORD_ONLY
+    ]
+    shared = dict.fromkeys(name for name in options if name not in ("skip_lines", "quoted"))
+    assert list(table.read(labelled("run"), **shared)) == [{"video": "a.mp4", "label": 0}]
+    assert all(f"``{name}``" in table.reader.__doc__ for name in shared)
+    with pytest.raises(TypeError, match=rf"{table.reader.__name__}\(\) .* 'label_col'; .* label_column"):
+        table.read(labelled("run"), label_col="label")
 
 
 def test_values_keep_their_types(table):

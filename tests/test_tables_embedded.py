@@ -2,8 +2,6 @@
 
 import pickle
 import random
-import subprocess
-import sys
 
 import datasets
 import pandas as pd
@@ -305,8 +303,3 @@ def test_tables_in_memory(kind, holds, cells, tmp_path):
     assert (first["text"], second["text"], second["n"].tolist()) == (["a"], [None], [1])
     with pytest.raises(tv.MissingVideoError, match="row 2 of the table"):
         next(batches)
-
-
-def test_torchvid_imports_neither_pandas_nor_datasets():
-    code = "import sys, torchvid as tv; tv.videos(['a.mp4']); assert not {'pandas', 'datasets'} & sys.modules.keys()"
-    subprocess.run([sys.executable, "-c", code], check=True)

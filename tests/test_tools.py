@@ -15,9 +15,9 @@ from videos import frame_numbers, write_video
 import torchvid as tv
 from torchvid.samplers import RegularIndexClips
 from torchvid.sheet import Strip, draw_sheet
+from torchvid.tools import Spread
 from torchvid.tools.fidelity import fidelity
 from torchvid.tools.speed import Workload
-from torchvid.tools.spread import Spread
 from torchvid.transforms import RandomHorizontalFlip
 
 
@@ -221,6 +221,11 @@ def test_sheets_refuse_no_frames_and_too_many():
         tv.contact_sheet(frames)
 
 
-def test_importing_torchvid_loads_neither_pillow_nor_click():
-    code = "import sys, torchvid; assert not {'PIL.Image', 'click'} & set(sys.modules)"
-    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+def test_libraries_are_imported_only_when_they_are_needed():
+    code = """
+import sys, torchvid as tv
+assert not {"PIL.Image", "click", "pyarrow"} & sys.modules.keys()
+tv.videos(["a.mp4"])
+assert not {"pandas", "datasets"} & sys.modules.keys()
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)

@@ -1,8 +1,9 @@
 """Rows from the annotation files, folders and archives that datasets come as."""
 
 from torchvid.annotations.benchmarks import read_kinetics, read_ssv2, read_ucf101
+from torchvid.annotations.copying import copy_annotations
 from torchvid.annotations.csvs import read_csv
-from torchvid.annotations.dataset import copy_annotations, read_dataset
+from torchvid.annotations.dataset import read_dataset
 from torchvid.annotations.files import AnnotationError
 from torchvid.annotations.folders import read_folder
 from torchvid.annotations.jsonl import read_jsonl

@@ -1,6 +1,5 @@
 """The annotation formats of Kinetics, UCF101 and Something-Something V2."""
 
-import json
 import logging
 import os
 from collections import defaultdict
@@ -9,7 +8,7 @@ from typing import Any
 
 from torchvid.annotations.builder import TableBuilder
 from torchvid.annotations.csvs import read_table
-from torchvid.annotations.files import error_at, folder_of, is_animation, is_video_name, open_text
+from torchvid.annotations.files import error_at, folder_of, is_animation, is_video_name, open_text, read_json
 from torchvid.annotations.folders import find_videos
 from torchvid.annotations.headers import Header, find_header
 from torchvid.annotations.labels import Labels, is_same_class
@@ -43,7 +42,7 @@ def read_kinetics(
         path: A file with the columns ``youtube_id``, ``time_start``, ``time_end`` and perhaps ``label``.
         root: A folder that holds the videos, at any depth and with any video extension.
         classes: The names of the classes, in order. By default the file's labels, sorted.
-        name: How the videos are named, without the extension.
+        name: How the videos are named, without the extension: a format string of those three columns.
         skip_missing: Leave out the rows that have no video, instead of raising.
         is_video: Says which files to look among, given their paths from ``root``. A row that two files fit is an error.
     """
@@ -93,6 +92,8 @@ def _only_file(table: TableBuilder, row: int, files: list[str], label: str) -> s
 
 def _kinetics_stem(table: TableBuilder, row: int, name: str) -> str:
     youtube_id, start, end = (table.texts[column][row] for column in _KINETICS_COLUMNS)
+    if not youtube_id:
+        raise table.blame(row, "this row has no youtube_id; add one, or remove the row")
     try:
         time_start, time_end = int(float(start)), int(float(end))
     except (ValueError, OverflowError):
@@ -127,6 +128,8 @@ def _ucf101_classes(split: Location) -> list[str]:
                 names += cells[1:]
     except FileNotFoundError:
         raise error_at(split, None, "there is no classInd.txt beside it; put it there, or pass classes=") from None
+    if not names:
+        raise error_at(path, None, "it names no classes; fetch it again, or pass classes=")
     return names
 
 
@@ -141,7 +144,7 @@ def read_ssv2(
         classes: The names of the classes, in order. By default, those of ``labels.json`` beside the split.
         extension: What follows the id in a video's name.
     """
-    entries = _read_json(path)
+    entries = read_json(path)
     if not (isinstance(entries, list) and entries and all(isinstance(e, dict) and "id" in e for e in entries)):
         raise error_at(path, None, "expected a list of objects that each have an 'id'")
     ids = [str(entry["id"]) for entry in entries]
@@ -163,7 +166,7 @@ def _ssv2_classes(split: Location) -> list[str]:
     for name in (f"{prefix}{dash}labels.json", "labels.json"):
         path = join(folder_of(split), name)
         try:
-            numbers = _read_json(path)
+            numbers = read_json(path)
         except FileNotFoundError:
             continue
         names = {str(number): name for name, number in numbers.items()} if isinstance(numbers, dict) else {}
@@ -175,11 +178,3 @@ def _ssv2_classes(split: Location) -> list[str]:
 
 def _without_brackets(template: str) -> str:
     return template.replace("[", "").replace("]", "")
-
-
-def _read_json(path: Location) -> Any:
-    with open_text(path) as text:
-        try:
-            return json.load(text)
-        except json.JSONDecodeError as error:
-            raise error_at(path, error.lineno, f"this is not JSON ({error.msg})") from None

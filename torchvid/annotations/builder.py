@@ -1,12 +1,11 @@
 """Turns the cells of a list or a CSV file into typed columns, a block of rows at a time."""
 
-import os
 from array import array
 from collections.abc import Sequence
 from functools import partial
 from itertools import chain, islice
 
-from torchvid.annotations.files import AnnotationError, error_at, folder_of
+from torchvid.annotations.files import AnnotationError, error_at, root_of
 from torchvid.annotations.labels import Labels, NotClassesError
 from torchvid.annotations.windows import Window
 from torchvid.datasets import Rows
@@ -15,10 +14,15 @@ from torchvid.sources.kinds import Location
 
 
 class TableBuilder:
-    """``video`` and ``label`` have their meanings, ``window`` gives ``start`` and ``end``, and the rest stays text."""
+    """Gathers a file's cells, and makes ``Rows`` of them.
+
+    Args:
+        window: Which columns give ``start`` and ``end``.
+        fields: The field that each column becomes. ``video`` holds paths, ``label`` is numbered, and others stay text.
+        labels: Gathers the labels.
+    """
 
     def __init__(self, window: Window, fields: dict[int, str], labels: Labels) -> None:
-        """``fields`` says what each column becomes."""
         self._path = window.header.path
         names = list(fields.values())
         if repeated := [field for field in names if names.count(field) > 1]:
@@ -55,10 +59,10 @@ class TableBuilder:
         return error_at(self._path, next(islice(chain.from_iterable(self._lines), row, None)), problem)
 
     def finish(self, root: Location | None, classes: Sequence[str] | None) -> Rows:
-        """The rows."""
+        """All the rows that were added, given the reader's ``root`` and ``classes``."""
         if not self._lines:
             raise error_at(self._path, None, "it names no videos")
-        videos = PathColumn(self.texts["video"], folder_of(self._path) if root is None else os.fspath(root))
+        videos = PathColumn(self.texts["video"], root_of(self._path, root))
         try:
             labels, names = self.labels.number(classes, self.blame)
         except NotClassesError as error:

@@ -20,7 +20,10 @@ os.register_at_fork(after_in_child=_inside.clear)
 
 @contextmanager
 def before_exit() -> Iterator[None]:
-    """The exit waits for this block, which should therefore not wait for storage. After it has begun, none starts."""
+    """A block that calls pyarrow. The interpreter's exit waits for it, so it should not wait for storage.
+
+    Once the exit has begun, other threads that enter get ``CancelledError`` instead.
+    """
     _inside.add(thread := threading.get_ident())
     try:
         if _ending - {thread}:

@@ -1,11 +1,12 @@
 """Opening annotation files, finding the videos that they name, and saying where they are wrong."""
 
 import io
+import json
 import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import IO, TextIO
+from typing import IO, Any, TextIO
 
 from torchvid.errors import printable
 from torchvid.sources import Source, source_name
@@ -51,6 +52,12 @@ def open_bytes(path: Location) -> IO[bytes]:
     return io.BytesIO(read_url(os.fspath(path)))
 
 
+def read_bytes(path: Location) -> bytes:
+    """The whole content of a path or a URL."""
+    with open_bytes(path) as file:
+        return file.read()
+
+
 @contextmanager
 def open_text(path: Location) -> Iterator[TextIO]:
     """Open UTF-8 text. Its lines keep their endings."""
@@ -63,6 +70,15 @@ def open_text(path: Location) -> Iterator[TextIO]:
             raw.seek(0)
             line = raw.read(position).count(b"\n") + 1
             raise error_at(path, line, "this is not UTF-8 text; save the file as UTF-8") from None
+
+
+def read_json(path: Location) -> Any:
+    """The value in a JSON file."""
+    with open_text(path) as text:
+        try:
+            return json.load(text)
+        except json.JSONDecodeError as error:
+            raise error_at(path, error.lineno, f"this is not JSON ({error.msg})") from None
 
 
 def is_video_name(path: str) -> bool:
@@ -88,6 +104,11 @@ def stems(name: str) -> Iterator[str]:
 
 
 def folder_of(path: Location) -> str:
-    """The folder that holds an annotation file, which is where its paths start unless a root is given."""
+    """The folder that holds a file, as a path or a URL."""
     before, inner, after = split_chain(os.fspath(path))
     return before + os.path.dirname(inner.partition("?")[0] if before else inner) + after
+
+
+def root_of(path: Location, root: Location | None) -> str:
+    """Where the relative paths in an annotation file start: at ``root`` if one is given, and else at its own folder."""
+    return folder_of(path) if root is None else os.fspath(root)

@@ -40,7 +40,7 @@ class Header(NamedTuple):
     delimiter: str
     names: list[str]
     first_row: Sequence[str] = ()
-    """A cell for each name, from the next line that has any. It is evidence of what the columns hold, and no more."""
+    """A cell for each name, from the next line that has any. It only serves to tell what kind of values they hold."""
     reader: str = "read_csv"
     """The function whose arguments settle a doubt about it."""
 
@@ -95,7 +95,7 @@ def is_list_header(line: str) -> bool:
 
 
 def find_header(path: Location, text: TextIO, candidates: Sequence[str], skip_lines: int = 0) -> Header | None:
-    """The first line with one of these columns. One of several columns wins, since a title may be "Video"."""
+    """The first line with one of these columns. A line of several names is preferred, since a title may be "Video"."""
     lines = first_lines(text, skip_lines)
     found = [line for line in _split(path, lines) if line.has(candidates) and not any(map(is_video_name, line.names))]
     header = min(found, key=lambda header: sum(map(bool, header.names)) < 2, default=None)
@@ -116,7 +116,7 @@ def find_header_above_videos(path: Location, text: TextIO) -> tuple[Header, int]
 
 
 def find_video_column(header: Header) -> int:
-    """The first of ``VIDEO_COLUMNS``. A URL beside a path is where the file came from, but two paths may differ."""
+    """The first of ``VIDEO_COLUMNS``. Raises if two columns of paths differ. A column of URLs may differ from them."""
     columns = [column for name in _PATH_COLUMNS if (column := header.find([name])) is not None]
     videos = [column for column in columns if is_video_name(header.first_row[column])]
     if not header.has(["video"]) and len({os.path.basename(header.first_row[column]) for column in videos}) > 1:
@@ -146,7 +146,7 @@ def require_one_video_column(header: Header, columns: list[int]) -> None:
 
 
 def _is_header_of(line: Header, row: Header) -> bool:
-    """A line as wide as a row may be a malformed row, unless it has a known name, or words where rows have numbers."""
+    """Whether ``line`` is as wide as ``row``, and has a known name or a word where ``row`` has a number."""
     fits = line.line < row.line and line.delimiter == row.delimiter and len(line.names) == len(row.names)
     if not fits or any(is_number(name) or mentions_video(name) for name in line.names):
         return False

@@ -3,18 +3,16 @@
 import json
 import re
 from array import array
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 from itertools import islice
-from typing import TYPE_CHECKING, Any, TextIO
+from typing import TYPE_CHECKING, Any, TextIO, Unpack
 
 from torchvid import limits
 from torchvid.annotations.files import BOM, error_at, excerpt, open_text
-from torchvid.annotations.labels import Separator
 from torchvid.annotations.patterns import Patterns
-from torchvid.annotations.typed import Choices, TableFile, read_typed
-from torchvid.annotations.windows import ColumnChoice, Unit
+from torchvid.annotations.typed import TableFile, TableOptions, read_typed
 from torchvid.datasets import Rows
 from torchvid.datasets.cells import ListsColumn, Place, column_of_videos
 from torchvid.datasets.columns import ArrowColumn, Column, JsonColumn, TextColumn, encoded
@@ -27,32 +25,18 @@ _ROWS_PER_BLOCK = 8192
 _COMPRESSED = re.compile(r"\.(?:gz|zst|bz2|xz|zip)$", re.IGNORECASE)
 
 
-def read_jsonl(
-    paths: Patterns,
-    root: Location | None = None,
-    *,
-    classes: Sequence[str] | None = None,
-    video_column: str | None = None,
-    label_column: ColumnChoice = None,
-    label_separator: Separator = None,
-    start_column: ColumnChoice = None,
-    end_column: ColumnChoice = None,
-    duration_column: ColumnChoice = None,
-    time_unit: Unit | None = None,
-    fps: float | str | None = None,
-) -> Rows:
+def read_jsonl(paths: Patterns, root: Location | None = None, **options: Unpack[TableOptions]) -> Rows:
     """Rows from files that have a JSON object on each line. Values keep their types, and a missing key is null.
 
-    A video is a path or ``{"path": ...}``, or a list of those. The arguments from ``classes`` on are those of
-    ``read_csv``.
+    A video is a path or ``{"path": ...}``, or a list of those.
 
     Args:
         paths: Paths or URLs, which may hold ``{000..099}``, ``{a,b}`` or ``*``.
         root: Where relative paths start. By default, the folder of each file.
+        **options: ``classes``, ``video_column``, ``label_column``, ``label_separator``, ``start_column``,
+            ``end_column``, ``duration_column``, ``time_unit`` and ``fps``, as for ``read_csv``.
     """
-    window = start_column, end_column, duration_column, time_unit, fps
-    choices = Choices(classes, video_column, label_column, label_separator, *window)
-    return read_typed("read_jsonl", read_jsonl_file, paths, root, choices)
+    return read_typed("read_jsonl", read_jsonl_file, paths, root, options)
 
 
 def read_jsonl_file(path: str) -> TableFile:
@@ -149,7 +133,7 @@ class _Blocks:
         import pyarrow as pa
 
         self._blocks: list[tuple[bool, pa.Array]] = [(False, pa.nulls(rows_above))]
-        """Each says whether it is JSON."""
+        """The values, a block of rows at a time, each with whether it holds them as JSON text."""
 
     def add(self, values: list[Any]) -> None:
         import pyarrow as pa

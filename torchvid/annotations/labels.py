@@ -64,7 +64,7 @@ class Labels:
         return map(list(self._codes).__getitem__, self._rows)
 
     def number(self, classes: Sequence[str] | None, blame: Blame) -> tuple[dict[str, Any], list[str]]:
-        """The ``label`` column, unless every label is empty, and the classes. This uses the labels up."""
+        """The ``label`` column, unless every label is empty, and the classes. It can be called only once."""
         if isinstance(classes, str | Mapping | set):
             raise TypeError(f"classes must be a list of names in the order of their labels; got {type(classes)}")
         names = [] if classes is None else [str(name) for name in classes]
@@ -87,7 +87,7 @@ class Labels:
         rows = np.frombuffer(self._rows, np.intc)
         if not self._separator:
             table = np.array(numbers, np.intc)
-            for part in np.array_split(rows, 64):  # In place and piece by piece, so that no second column is needed.
+            for part in np.array_split(rows, 64):  # In place and in pieces, to spare the memory of a second column.
                 part[:] = table[part]
             return {"label": rows}, names
         import pyarrow as pa

@@ -16,7 +16,7 @@ from torchvid.annotations.files import (
 )
 from torchvid.annotations.headers import first_lines, is_comment, is_list_header
 from torchvid.sources import source_name
-from torchvid.sources.kinds import Location
+from torchvid.sources.kinds import Location, is_url
 
 _BLOCK_CHARACTERS = 1 << 16
 SEPARATORS = " \t,;|\r\n\xa0"
@@ -65,7 +65,7 @@ def scan_list(path: Location, text: TextIO, skip_lines: int = 0) -> Iterator[Lin
         pass
     while block := text.readlines(_BLOCK_CHARACTERS):
         paths, rests, others = [], [], set()
-        # No match is kept, or they would set off the garbage collector, which is slow once torch is loaded.
+        # Keeping the match objects would set off the garbage collector, which is slow once torch is loaded.
         for number, line in enumerate(block, first):
             if match := _PATH.match(line):
                 paths.append(match[1])
@@ -80,7 +80,7 @@ def scan_list(path: Location, text: TextIO, skip_lines: int = 0) -> Iterator[Lin
 
 
 def _lines_above_header(text: TextIO, skip_lines: int) -> int:
-    """Only a header below it tells a title from a malformed row."""
+    """How many lines to skip. Lines count as a title only above a header; elsewhere they may be malformed rows."""
     for number, line in first_lines(text, skip_lines):
         if is_row(line) or mentions_video(line):
             break
@@ -105,7 +105,7 @@ def _not_a_row(path: Location, number: int, line: str) -> AnnotationError:
 
 
 def rename_in_list(line: str, video: str) -> str:
-    """A row's line with another path, in quotes if it had them or needs them. Raises if none can hold it."""
+    """A row's line with another path, in quotes if it had them or needs them. Raises if no line can hold it."""
     require_utf8(video)
     if "\n" in video or "\r" in video:
         raise unwritable(video, "a line break")
@@ -117,6 +117,18 @@ def rename_in_list(line: str, video: str) -> str:
         if (found := _PATH.match(before + cell + after)) and found[1] == cell and unquote(cell) == video:
             return before + cell + after
     raise unwritable(video, "no extension or folder, or a quote before the first")
+
+
+def list_line(video: str, label: str | None) -> str:
+    """A new row of a list. Raises for a path that no list can hold."""
+    return rename_in_list("video.mp4\n" if label is None else f"video.mp4 {label}\n", require_no_backslash(video))
+
+
+def require_no_backslash(video: str) -> str:
+    """``video``, unless it is a local path with a backslash, which the readers would take for Windows's slash."""
+    if "\\" in video and not is_url(video):
+        raise unwritable(video, "a backslash")
+    return video
 
 
 def require_utf8(video: str) -> None:

@@ -113,9 +113,9 @@ def _split(path: Location, lines: Sequence[int], rests: Sequence[str], columns: 
 
 @cache
 def _cells(mark: str, count: int) -> re.Pattern[str]:
-    """The csv module cannot stop after some cells and leave the rest of the line as it is."""
+    """A pattern for ``count`` cells. Unlike the csv module, it leaves the rest of the line whole in the last one."""
     marks = r"\s" if mark == " " else re.escape(mark)
     padding = rf"[^\S{marks}]*+"
     separator = r"\s++(?=\S)" if mark == " " else rf"{padding}{marks}{padding}"
-    plain = rf"""(?!"|['\u2018\u201c][^'\u2019\u201d]*?[{marks}])[^{marks}]*+"""  # Not a quotation cut in two.
+    plain = rf"""(?!"|['\u2018\u201c][^'\u2019\u201d]*?[{marks}])[^{marks}]*+"""  # It opens no quotation.
     return re.compile(rf"{separator}({QUOTED.pattern}|{plain})" * (count - 1) + rf"({separator}.*)")

@@ -7,19 +7,18 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from itertools import accumulate, compress
-from typing import IO, TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
 from torchvid import limits
 from torchvid.annotations.exits import before_exit
-from torchvid.annotations.files import error_at
-from torchvid.annotations.labels import Separator
+from torchvid.annotations.files import error_at, root_of
 from torchvid.annotations.patterns import Patterns
-from torchvid.annotations.typed import Choices, TableFile, read_typed
-from torchvid.annotations.windows import ColumnChoice, Unit
+from torchvid.annotations.typed import TableFile, TableOptions, read_typed
 from torchvid.datasets import Rows
 from torchvid.datasets.cells import (
+    HeldContents,
     ListsColumn,
     Place,
     UnstoredColumn,
@@ -33,7 +32,6 @@ from torchvid.datasets.cells import (
     plain,
 )
 from torchvid.datasets.columns import Column, as_column
-from torchvid.datasets.foreign import HeldContents
 from torchvid.errors import VideoError
 from torchvid.sources import Reader, open_source, source_name
 from torchvid.sources.kinds import Location
@@ -45,7 +43,8 @@ if TYPE_CHECKING:
     import pyarrow.parquet as pq
     from _typeshed import WriteableBuffer
 
-# Plain bytes stay in the file if their cells take more than this on average. Less is an id or a hash.
+# Both are a column's mean bytes for each row. Plain bytes over the first stay in the file until they are wanted;
+# smaller ones are ids or hashes. Bytes within a list cannot stay there, so over the second they are refused.
 _SMALL_CELL = 128
 _SMALL_FILE = 16 << 10
 _BATCH_ROWS = 1 << 12
@@ -56,31 +55,22 @@ def read_parquet(
     root: Location | None = None,
     *,
     columns: Sequence[str] | None = None,
-    classes: Sequence[str] | None = None,
-    video_column: str | None = None,
-    label_column: ColumnChoice = None,
-    label_separator: Separator = None,
-    start_column: ColumnChoice = None,
-    end_column: ColumnChoice = None,
-    duration_column: ColumnChoice = None,
-    time_unit: Unit | None = None,
-    fps: float | str | None = None,
+    **options: Unpack[TableOptions],
 ) -> Rows:
     """Rows from Parquet files. Columns keep their types, and a video in the file is read only when it is wanted.
 
-    A video is a path, bytes or Hugging Face's ``{"bytes", "path"}``. The arguments from ``classes`` on are those of
-    ``read_csv``.
+    A video is a path, bytes or Hugging Face's ``{"bytes", "path"}``.
 
     Args:
         paths: Paths or URLs, which may hold ``{000..099}``, ``{a,b}`` or ``*``.
         root: Where relative paths start. By default, the folder of each file.
         columns: The only columns to read, among them the videos'. By default, all.
+        **options: ``classes``, ``video_column``, ``label_column``, ``label_separator``, ``start_column``,
+            ``end_column``, ``duration_column``, ``time_unit`` and ``fps``, as for ``read_csv``.
     """
     if isinstance(columns, str):
         raise TypeError(f"columns must be a list of names, such as [{columns!r}]")
-    window = start_column, end_column, duration_column, time_unit, fps
-    choices = Choices(classes, video_column, label_column, label_separator, *window)
-    return read_typed("read_parquet", partial(read_parquet_file, wanted=columns, root=root), paths, root, choices)
+    return read_typed("read_parquet", partial(read_parquet_file, wanted=columns, root=root), paths, root, options)
 
 
 @contextmanager
@@ -132,13 +122,15 @@ def read_parquet_file(path: str, wanted: Sequence[str] | None = None, root: Loca
     for name, kind in kinds.items():
         feature = features.get(name, {})
         if is_embedding_type(kind):
-            file.columns[name] = videos_in(name, file.place(name), file.root(root))
+            file.columns[name] = videos_in(name, file.place(name), root_of(path, root))
         elif name in embedded:
             file.columns[name] = _BytesColumn(file.place(name), embedded[name])
         else:
             file.columns[name] = as_column(read[name] if name in small else plain(read[name]))
-        file.embedded += [name] * (name in embedded and feature.get("_type", "Value") in ("Video", "Value"))
-        file.declared += [name] * (feature.get("_type") == "Video")
+        if name in embedded and feature.get("_type", "Value") in ("Video", "Value"):
+            file.embedded.append(name)
+        if feature.get("_type") == "Video":
+            file.declared.append(name)
         if isinstance(names := _unwrapped(feature).get("names"), list):
             file.classes[name] = list(map(str, names))
     return file
@@ -186,7 +178,7 @@ def _chosen(schema: "pa.Schema", wanted: Sequence[str] | None) -> list[str]:
 
 
 def _leaves_of_bytes(metadata: "pq.FileMetaData", kinds: "dict[str, pa.DataType]") -> dict[str, int]:
-    """The columns whose bytes stay in the file, each with the number that Parquet knows those bytes by."""
+    """The columns whose bytes stay in the file, each with the number of the leaf of Parquet's schema that has them."""
     leaves = {metadata.schema.column(leaf).path: leaf for leaf in range(metadata.num_columns)}
     found = {}
     for name, kind in kinds.items():
@@ -212,7 +204,7 @@ def _leaves_under(metadata: "pq.FileMetaData", names: list[str]) -> "dict[int, p
 
 
 def _refuse_nested_files(metadata: "pq.FileMetaData", names: list[str]) -> None:
-    """Such as a list of videos in each row, all of which would be read into memory."""
+    """Raise for a column such as a list of videos in each row, all of which would have to be read into memory."""
     for number, leaf in _leaves_under(metadata, names).items():
         is_bytes = leaf.physical_type == "BYTE_ARRAY" and leaf.logical_type.type == "NONE"
         if is_bytes and _mean_size(metadata, number) > _SMALL_FILE:

@@ -1,6 +1,5 @@
 """Lists of folders of frames, as mmaction2 and the code of TSN write them: ``folder count label``."""
 
-import os
 import re
 from array import array
 from collections import defaultdict
@@ -10,7 +9,7 @@ from functools import partial
 from itertools import islice
 from typing import TextIO
 
-from torchvid.annotations.files import BOM, AnnotationError, error_at, excerpt, folder_of, mentions_video, open_text
+from torchvid.annotations.files import BOM, AnnotationError, error_at, excerpt, mentions_video, open_text, root_of
 from torchvid.annotations.labels import Labels, Separator
 from torchvid.annotations.lines import QUOTED, SEPARATOR, SEPARATORS, is_row, rename_in_list, says_nothing, unquote
 from torchvid.datasets import Rows
@@ -72,7 +71,7 @@ def read_rawframes(
         return error_at(path, lines[row], problem + hint)
 
     labels, names = Labels(texts, label_separator).number(classes, blame)
-    paths = PathColumn(TextColumn(folders), folder_of(path) if root is None else os.fspath(root))
+    paths = PathColumn(TextColumn(folders), root_of(path, root))
     return Rows({"video": _SequenceColumn(paths, counts, make), **labels}, names)
 
 
@@ -99,7 +98,7 @@ def _matches(path: Location, text: TextIO) -> Iterator[tuple[int, re.Match[str]]
 
 
 def lists_frames(text: TextIO) -> bool:
-    """Whether the first row is ``folder count label``, with blanks, and none near it names a video. It rewinds."""
+    """Whether the first row is ``folder count label`` and no early row names a video. ``text`` is left at its start."""
     rows = (line for line in text if not says_nothing(line) and not _HEADER.match(line))
     line, *others = list(islice(rows, _FOLDERS_TRIED)) or [""]
     text.seek(0)
@@ -127,7 +126,7 @@ def find_numbering(path: Location, root: Location | None) -> tuple[str, int]:
     for folder in folders:
         series = defaultdict(list)
         with suppress(VideoError):
-            names = files_in(resolve(folder_of(path) if root is None else os.fspath(root), folder))
+            names = files_in(resolve(root_of(path, root), folder))
             for match in filter(None, map(_NUMBERED.fullmatch, filter(is_image_name, names))):
                 series[match[1], match[3]].append(match[2])
         # mmaction2 keeps optical flow beside the frames.

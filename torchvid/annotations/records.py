@@ -12,7 +12,7 @@ from torchvid.annotations.files import BOM, AnnotationError, error_at, excerpt, 
 from torchvid.annotations.headers import VIDEO_NAMES, Header, fold
 from torchvid.annotations.lines import is_row, quote, require_utf8, unquote, unwritable
 
-_BLOCK_ROWS = 256  # Few enough not to set off the garbage collector.
+_BLOCK_ROWS = 256  # More lists alive at once would set off the garbage collector.
 _MAX_CELL_CHARACTERS = 2**31 - 1
 _LINE_BREAK = re.compile(r"\r\n|\r|\n")
 _limit_lock = threading.Lock()
@@ -137,7 +137,10 @@ class _Checker:
         return error_at(self._header.path, line, f"{problem}; {remedy}")
 
     def has_quotes_but_whole_lines(self, text: TextIO) -> bool:
-        """Tab-separated files are often written without quoting, so a caption may start with a quote of its own."""
+        """Whether the file has quotes, yet each line is a whole row without regard to them.
+
+        Tab-separated files are often written without quoting, so a caption may start with a quote of its own.
+        """
         has_quotes = any('"' in chunk for chunk in iter(partial(text.read, 1 << 20), ""))
         text.seek(0)
         lines = filter(str.strip, islice(text, self._header.line, None))
@@ -164,9 +167,10 @@ def _could_be_path(cell: str) -> bool:
 
 
 def rename_in_csv(header: Header, column: int, record: str, video: str) -> str:
-    """A record's text with another path in ``column``, in quotes if it had them or needs them. Raises if none can."""
+    """A record's text with another path in ``column``, in quotes if it had them or needs them. Raises if it cannot."""
     delimiter = re.escape(header.delimiter)
-    tab = "\t" if header.delimiter == "\t" and record.count("\t") == len(header.names) - 1 else ""  # No cell has one.
+    # If every tab in the record is a delimiter, a quote does not reach across one.
+    tab = "\t" if header.delimiter == "\t" and record.count("\t") == len(header.names) - 1 else ""
     cell = rf'"(?:[^"{tab}]|"")*"|[^{delimiter}\r\n]*'
     match = re.match(rf"{BOM}?(?> *(?:{cell}){delimiter}){{{column}}} *({cell})", record)
     assert match is not None  # scan_csv has counted the cells.

@@ -1,4 +1,4 @@
-"""From the columns of files that state their own types to rows. Names, labels and windows go as in a CSV file."""
+"""Makes rows of Parquet and JSON Lines files. Their videos, labels and windows are found as in a CSV file."""
 
 import json
 import math
@@ -9,12 +9,12 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 from decimal import Decimal
 from itertools import accumulate
-from typing import Any, NamedTuple
+from typing import Any, TypedDict
 
 import numpy as np
 from numpy.typing import NDArray
 
-from torchvid.annotations.files import AnnotationError, error_at, folder_of, is_video_name
+from torchvid.annotations.files import AnnotationError, error_at, is_video_name, root_of
 from torchvid.annotations.headers import (
     LABEL_COLUMNS,
     VIDEO_COLUMNS,
@@ -34,9 +34,12 @@ from torchvid.datasets.parts import ConstantColumn, JoinedColumn
 from torchvid.sources import source_name
 from torchvid.sources.kinds import Cell, Location
 
-_MEANINGFUL = ("video", "label", "start", "end")
-_BEFORE_EACH_LABEL = "\0"  # Also before the first, or ["[a]", "[b]"] would be taken for a list that is written out.
-_NO_LABEL = "-01"  # -1, spelled unlike the classes of a scale from "-1" or "-1.0".
+_RESERVED_FIELDS = ("video", "label", "start", "end")
+# `Labels` reads text, so a list of labels is written out with this before each. One before the first too keeps
+# ["[a]", "[b]"] from starting with a bracket, which would make it look like a list in Python's notation.
+_BEFORE_EACH_LABEL = "\0"
+# The text for a null label. It reads as the number -1, but cannot match a class that is named "-1" or "-1.0".
+_NO_LABEL = "-01"
 _ROWS_FOR_AN_EXAMPLE = 100
 
 
@@ -68,13 +71,9 @@ class TableFile:
         """How messages name the cells of a field."""
         return Place(source_name(self.path), self.lines, name)
 
-    def root(self, root: Location | None) -> str:
-        """Where its relative paths start."""
-        return folder_of(self.path) if root is None else os.fspath(root)
 
-
-class Choices(NamedTuple):
-    """The arguments that ``read_csv`` has too."""
+class TableOptions(TypedDict, total=False):
+    """The arguments of ``read_csv`` that ``read_parquet`` and ``read_jsonl`` take too. None is the default."""
 
     classes: Sequence[str] | None
     video_column: str | None
@@ -88,12 +87,15 @@ class Choices(NamedTuple):
 
 
 def read_typed(
-    reader: str, read_file: Callable[[str], TableFile], paths: Patterns, root: Location | None, choices: Choices
+    reader: str, read_file: Callable[[str], TableFile], paths: Patterns, root: Location | None, options: TableOptions
 ) -> Rows:
-    """The rows of all the files. ``reader`` is the function that the user called."""
+    """The rows of all the files. ``reader`` is the name of the function that the user called."""
+    if unknown := options.keys() - TableOptions.__annotations__:
+        known = ", ".join(TableOptions.__annotations__)
+        raise TypeError(f"{reader}() got an unexpected keyword argument {min(unknown)!r}; its options are {known}")
     if not (names := expand(paths)):
         raise AnnotationError(f"{reader} was given no files")
-    for folder in filter(os.path.isdir, names):
+    if folder := next(filter(os.path.isdir, names), None):
         example = f"train-*.{reader.removeprefix('read_')}"
         raise error_at(folder, None, f"it is a folder; name the files in it with a pattern, such as {example}")
     with reading(read_file, names) as results:
@@ -101,19 +103,18 @@ def read_typed(
     if not files:
         raise error_at(names[0], None, "it names no videos")
     table = _Table(files, reader)
-    header = table.header
-    video = header.names[header.require(choices.video_column) if choices.video_column else _find_videos(table)]
-    window = find_window(
-        header, choices.start_column, choices.end_column, choices.duration_column, choices.time_unit, choices.fps
-    )
+    header, video_column, label_column = table.header, options.get("video_column"), options.get("label_column")
+    video = header.names[header.require(video_column) if video_column else _find_videos(table)]
+    bounds = options.get("start_column"), options.get("end_column"), options.get("duration_column")
+    window = find_window(header, *bounds, options.get("time_unit"), options.get("fps"))
     fields: dict[str, Any] = {"video": table.videos(video, root)}
     used = {video, *(header.names[column] for column in window.replaced)}
-    classes = [] if choices.classes is None else list(choices.classes)
-    label = find_label_column(header, choices.label_column, choices.label_separator)
+    classes, separator = options.get("classes"), options.get("label_separator")
+    label = find_label_column(header, label_column, separator)
     if label is not None and (name := header.names[label]) not in used:
-        if choices.label_column is None:
+        if label_column is None:
             table.refuse_rivals(name, [other for other in header.names if fold(other) in LABEL_COLUMNS])
-        labels, classes = _number_labels(table, name, choices)
+        labels, classes = _number_labels(table, name, classes, separator)
         fields |= labels
         used.add(name)
     fields |= _bounds(table, window)
@@ -122,7 +123,7 @@ def read_typed(
         if renamed in fields:
             raise error_at(header.path, None, f"two columns would both become the field {renamed!r}; rename one")
         fields[renamed] = table.columns[name]
-    return Rows(fields, classes)
+    return Rows(fields, () if classes is None else classes)
 
 
 class _Table:
@@ -153,7 +154,8 @@ class _Table:
         for file in self.files:
             if name not in file.columns:
                 raise error_at(file.path, None, f"it has no column {name!r}, as other files have; read it by itself")
-        return self._joined([file.videos_in(name, file.place("video"), file.root(root)) for file in self.files])
+        parts = [file.videos_in(name, file.place("video"), root_of(file.path, root)) for file in self.files]
+        return self._joined(parts)
 
     def refuse_rivals(self, name: str, rivals: list[str]) -> None:
         """Raise for a row that lacks ``name`` but has what may be another name for it. It would count as null."""
@@ -178,7 +180,7 @@ def video_column_of(file: TableFile, reader: str) -> str:
 
 
 def _find_videos(table: _Table) -> int:
-    """By its usual names or by the file's own word. Failing those, the only column that can be it."""
+    """The column called ``video``, or else the one that the file marks as videos, or else the only one that fits."""
     header = table.header
     if header.has(["video"]):
         return find_video_column(header)
@@ -195,14 +197,16 @@ def _find_videos(table: _Table) -> int:
     return candidates[0]
 
 
-def _number_labels(table: _Table, name: str, choices: Choices) -> tuple[dict[str, Any], list[str]]:
+def _number_labels(
+    table: _Table, name: str, classes: Sequence[str] | None, separator: Separator
+) -> tuple[dict[str, Any], list[str]]:
     """The ``label`` column, unless every label is null, and the classes."""
     declared = table.files[0].classes.get(name)
     for file in table.files:
         if name in file.columns and file.classes.get(name) != declared:
             problem = f"its classes differ from those of {source_name(table.files[0].path)}"
             raise error_at(file.path, None, f"{problem}; read them apart, and join them with tv.concat")
-    classes = declared if choices.classes is None else choices.classes
+    classes = declared if classes is None else classes
     values = table.values(name)
     if values.dtype == object:
         kinds = set(map(type, values)) - {type(None)}
@@ -218,7 +222,7 @@ def _number_labels(table: _Table, name: str, choices: Choices) -> tuple[dict[str
     def blame(group: int, problem: str) -> AnnotationError:
         return table.blame(int(np.argmax(groups == group)), problem)
 
-    separator = False if declared else choices.label_separator
+    separator = False if declared else separator
     if any(isinstance(label, tuple) for label in distinct):
         if classes is None and all(type(item) is not str for items in values if type(items) is list for item in items):
             return {"label": table.columns[name]}, []  # These may be class numbers, a multi-hot target or token ids.
@@ -270,8 +274,8 @@ def _bounds(table: _Table, window: Window) -> dict[str, NDArray[np.float64]]:
 
 
 def _name_for(name: str, example: Any, fields: Mapping[str, Any]) -> str:
-    """The field for a column that has no meaning to torchvid, though its name may have one."""
-    if name not in _MEANINGFUL or (name == "label" and name not in fields and not isinstance(example, str)):
+    """The field for a column that torchvid does not interpret: its own name, with a suffix if that name is reserved."""
+    if name not in _RESERVED_FIELDS or (name == "label" and name not in fields and not isinstance(example, str)):
         return name
     return f"{name}_text" if isinstance(example, str) else f"{name}_value"
 

@@ -8,7 +8,7 @@ from torchvid.annotations.files import error_at, is_animation, is_video_name, st
 from torchvid.sources.kinds import Location
 
 VideoFilter: TypeAlias = Callable[[str], bool] | None
-"""The user's word on whether a file is a video, given its path in the folder or the tar."""
+"""The user's function that says whether a file is a video, given its path in the folder or the tar."""
 
 _PREVIEW = re.compile(
     r"(?:^|/)(?:previews?|thumbs|thumbnails?)/|(?:^|[/._ -])(?:preview|thumb|thumbnail)\.\w+$", re.IGNORECASE

@@ -175,7 +175,7 @@ def _choose(header: Header, role: str, choice: ColumnChoice) -> int | None:
     if role != "duration" and (column := header.find([role])) is not None:
         return column
     fitting = [column for column, name in enumerate(header.names) if is_spelling_of(role, name)]
-    for unit in _UNITS:  # Files that give a bound twice mean the same by both, so take the unit that needs least.
+    for unit in _UNITS:  # A file that gives a bound in two units means the same by both, so take the simplest.
         columns = [column for column in fitting if (_unit_of(header.names[column]) or "s") == unit]
         if len(columns) > 1:
             names = ", ".join(repr(header.names[column]) for column in columns)

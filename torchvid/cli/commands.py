@@ -83,9 +83,9 @@ def _print_shared(as_json: bool, report: tools.CheckReport | tools.PrepareReport
 def main() -> None:
     """Look at video datasets, and make them load faster.
 
-    DATA is a folder, a list, a CSV file, Parquet or JSON Lines files, tar shards or one video. The exit status is 0 if
-    all is well, 1 if some video is bad, 2 for a mistake in the command or the annotations, and 3 if storage or the GPU
-    failed.
+    DATA is a folder, a list, a CSV file, Parquet or JSON Lines files, tar shards, a LeRobot dataset or one video. The
+    exit status is 0 if all is well, 1 if some video is bad, 2 for a mistake in the command or the annotations, and 3 if
+    storage or the GPU failed.
     """
 
 

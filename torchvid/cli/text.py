@@ -6,10 +6,9 @@ from datetime import timedelta
 from tqdm import tqdm
 
 from torchvid.decoders import AudioMetadata, VideoMetadata
-from torchvid.tools import BenchReport, CheckReport, PrepareReport
-from torchvid.tools.spread import Spread
+from torchvid.tools import BenchReport, CheckReport, PrepareReport, Spread
+from torchvid.tools.reports import first_few
 
-_SHOWN = 5
 _LIMITS = {
     "cpu": "decoding on the CPU; more cores, NVDEC or prepare would help",
     "nvdec": "NVDEC; prepare would leave it fewer and smaller pictures",
@@ -88,7 +87,7 @@ def of_prepare(report: PrepareReport) -> list[str]:
         "CRF": _spread(report.quality, "g"),
         "PSNR in dB": _spread(report.psnr, ".1f"),
         "moved": f"{len(report.removed)} removed from where their sources were" if report.removed else "",
-        "lists": _first_few(report.annotations),
+        "lists": first_few(report.annotations),
     }
     return _with_problems(report, rows)
 
@@ -110,11 +109,7 @@ def _with_problems(report: CheckReport | PrepareReport, rows: dict[str, str]) ->
 
 
 def _commonest(counts: Mapping[str, int]) -> str:
-    return _first_few([f"{name} ({count})" for name, count in counts.items()])
-
-
-def _first_few(items: list[str]) -> str:
-    return ", ".join(items[:_SHOWN]) + (f" and {len(items) - _SHOWN} more" if len(items) > _SHOWN else "")
+    return first_few([f"{name} ({count})" for name, count in counts.items()])
 
 
 def _bytes(count: float) -> str:

@@ -64,7 +64,7 @@ class Cache:
         import pyarrow.compute as pc
 
         table = self._read() or _schema().empty_table()
-        # It is the second argument that is hashed, so a few names cost little in a large cache.
+        # `index_in` builds a hash table of its second argument, so a few names cost little in a large cache.
         places = pc.index_in(table["video"], names if len(wanted) == len(names) else names.take(wanted))
         table = table.drop_columns("video")
         return Entries(table.filter(places.is_valid()) if places.null_count else table, wanted[places.drop_null()])
@@ -85,7 +85,7 @@ class Cache:
                     fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 except BlockingIOError:
                     fcntl.flock(lock, fcntl.LOCK_EX)
-                    fcntl.flock(lock, fcntl.LOCK_UN)  # What is left, such as the bad videos, all may probe at once.
+                    fcntl.flock(lock, fcntl.LOCK_UN)  # The ranks that waited may all probe what is left at once.
                 stack.callback(fcntl.flock, lock, fcntl.LOCK_UN)  # Closing is not enough if a fork has copied it.
                 self._lock = lock
             try:
@@ -114,7 +114,7 @@ class Cache:
             _log.warning("%s cannot be written (%s), so these videos will be probed again", self._name, error.strerror)
 
     def _read(self) -> "pa.Table | None":
-        """None if there is nothing to use. A file that may be something else is never taken for a cache to replace."""
+        """None if there is nothing to use. Raises for a file that may not be a cache, so that it is not replaced."""
         import pyarrow as pa
         import pyarrow.parquet as pq
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from torchvid.datasets.columns import Column, PathColumn, Positions, TextColumn, as_array, encoded, resolve
+from torchvid.datasets.columns import ArrowColumn, Column, PathColumn, Positions, TextColumn, as_array, encoded, resolve
 from torchvid.sources import source_name
 from torchvid.sources.cells import HeldCell, NullCell
 from torchvid.sources.kinds import Cell
@@ -35,15 +35,43 @@ class Place(NamedTuple):
 
 
 class Contents(Protocol):
-    """The bytes in a column's cells."""
+    """The bytes in a column's cells, wherever they are stored."""
 
     is_present: NDArray[np.bool_]
+    """Whether each row has bytes."""
 
     def cell(self, row: int, name: str, mark: str) -> Cell:
         """The source for a row that has bytes."""
 
     def mark(self, row: int) -> str:
         """The ``Cell.mark`` of a row that has bytes and no path."""
+
+
+class HeldContents:
+    """The bytes in a column of an Arrow table. Nothing is copied, and a mapped file is read only where it is wanted."""
+
+    def __init__(self, table: Any, name: str, positions: Positions) -> None:
+        import pyarrow as pa
+        import pyarrow.compute as pc
+
+        self._origin, self._positions = (table, name, positions), positions
+        values = table.column(name)
+        self._bytes = pc.struct_field(values, "bytes") if pa.types.is_struct(values.type) else values
+        self.is_present = ArrowColumn(self._bytes.is_valid()).values(positions)
+
+    def cell(self, row: int, name: str, mark: str) -> HeldCell:
+        return HeldCell(name, mark, self._buffer(row))
+
+    def mark(self, row: int) -> str:
+        return str(self._buffer(row).size)
+
+    def _buffer(self, row: int) -> "pa.Buffer":
+        scalar = self._bytes[self._positions[row]]
+        return getattr(scalar, "value", scalar).as_buffer()  # A dictionary's scalar wraps its value.
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A table of `datasets` pickles as the paths of its files, where its columns would pickle their bytes.
+        return type(self), self._origin
 
 
 class CellColumn(Column):
@@ -109,7 +137,7 @@ def _nulls(length: int) -> "pa.ChunkedArray":
 
 
 def is_file_cell(value: object) -> bool:
-    """Whether ``value`` is Hugging Face's structure, as a dict."""
+    """Whether ``value`` is a dict of ``bytes`` and ``path``, as Hugging Face stores a file."""
     return isinstance(value, Mapping) and bool(value) and value.keys() <= {"bytes", "path"}
 
 
@@ -152,14 +180,14 @@ def is_video_type(kind: "pa.DataType") -> bool:
 
 
 def is_list_of_videos_type(kind: "pa.DataType") -> bool:
-    """Whether a cell of this type can be several."""
+    """Whether a cell of this type can be several videos."""
     import pyarrow as pa
 
     return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType) and is_video_type(kind.value_type)
 
 
 def is_embedding_type(kind: "pa.DataType") -> bool:
-    """Whether this is that structure with its ``bytes``, which marks a column of files whatever it is called."""
+    """Whether this is Hugging Face's structure with ``bytes``, which marks a column of files whatever its name."""
     return is_media_type(kind) and kind.get_field_index("bytes") >= 0
 
 
@@ -178,7 +206,9 @@ def is_text_type(kind: "pa.DataType") -> bool:
 
 
 def _decoded(kind: "pa.DataType") -> "pa.DataType":
-    return getattr(kind, "value_type", kind) if hasattr(kind, "index_type") else kind
+    import pyarrow as pa
+
+    return kind.value_type if pa.types.is_dictionary(kind) else kind
 
 
 def plain(values: "pa.ChunkedArray") -> "pa.ChunkedArray":

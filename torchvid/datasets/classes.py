@@ -25,7 +25,7 @@ class _Labels(NamedTuple):
 
     @property
     def are_flags(self) -> bool:
-        """Whether each list is a 0 or a 1 for every class. As class numbers, it would repeat one or be unsorted."""
+        """Whether the lists are one-hot or multi-hot. A list of class numbers would be sorted, with no repeat."""
         if self.counts is None or np.ptp(self.counts) or self.counts[0] < 2 or not np.isin(self.numbers, (0, 1)).all():
             return False
         return bool((np.diff(self.numbers.reshape(len(self.counts), -1)) <= 0).any())
@@ -48,7 +48,7 @@ def merge_labels(datasets: Mapping[Hashable, Rows]) -> "tuple[list[pa.Array], li
         owner = owners.setdefault(rows.stored("label")[0], key) if "label" in rows.fields else key
         names = _names_of(key, rows.classes, labels.numbers if labels else np.empty(0, np.int64))
         names = _kept_apart(names, owner, is_joined="dataset" in rows.fields)
-        # The last entry is the one that an index of -1 finds.
+        # Indexing with an unlabelled row's -1 finds the last entry, which keeps it unlabelled.
         renumbered = np.array([*(classes.setdefault(name, len(classes)) for name in names), UNLABELLED], np.int32)
         if labels and is_labelled:
             columns.append(_column(labels._replace(numbers=renumbered[labels.numbers]), has_lists))
@@ -85,7 +85,7 @@ def _names_of(key: Hashable, classes: list[str], numbers: NDArray[Any]) -> list[
 
 
 def _kept_apart(names: list[str], key: Hashable, is_joined: bool) -> list[str]:
-    """``names``, with ``key`` before those that are only numbers, which an earlier concat has made ``"key/0"``."""
+    """``names``, with ``key/`` before those that are mere numbers, or that an earlier concat has made of numbers."""
     are_numbers = all(map(str.isdecimal, names))
     return [f"{key}/{name}" if are_numbers or (is_joined and _KEYED_NUMBER.fullmatch(name)) else name for name in names]
 

@@ -129,7 +129,7 @@ class TextColumn(Column):
             return super().values(positions)
 
     def arrow(self, positions: Positions) -> "pa.ChunkedArray":
-        # Taking joins the chunks, which together may pass the 2 GB that their own offsets reach.
+        # `take` joins the chunks into one array, which needs 64-bit offsets once they pass 2 GB together.
         return _take(self._join().cast("large_binary"), positions)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -163,7 +163,7 @@ class PathColumn(Column):
 
     def __init__(self, written: TextColumn, root: str) -> None:
         self._written, self._root = written, root
-        # What `resolve` puts around any plain relative path. Adding it takes a tenth of the time.
+        # What `resolve` puts around any plain relative path. Adding these directly takes a tenth of its time.
         self._before, _, self._after = resolve(root, "\0").partition("\0")
 
     def __len__(self) -> int:
@@ -236,7 +236,7 @@ def encoded(texts: Sequence[str | None]) -> "pa.Array | pa.ChunkedArray":
     """``texts`` as Arrow's ``binary``."""
     import pyarrow as pa
 
-    pool = pa.system_memory_pool()  # Arrow's own keeps the room that the array had to grow, a third more.
+    pool = pa.system_memory_pool()  # Arrow's default pool keeps the array's spare capacity, a third more memory.
     try:
         return pa.array(texts, pa.binary(), memory_pool=pool)
     except UnicodeEncodeError:
@@ -251,7 +251,7 @@ def objects(values: Iterable[Any]) -> NDArray[Any]:
 def grouped(values: Iterable[Hashable]) -> tuple[list[Any], NDArray[np.int64]]:
     """The distinct values, and the position of each value among them."""
     listed = list(values)
-    if len(set(listed)) == len(listed):  # As with most lists of videos, and quicker to find out than to number them.
+    if len(set(listed)) == len(listed):  # Usual for videos, and quicker to test than numbering them is.
         return listed, np.arange(len(listed))
     numbers: dict[Hashable, int] = {}
     groups = np.array([numbers.setdefault(value, len(numbers)) for value in listed], np.int64)

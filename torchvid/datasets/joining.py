@@ -20,6 +20,9 @@ def concat(datasets: Mapping[Any, Indexable] | Iterable[Indexable]) -> Rows:
     Classes with the same name become one, and the first dataset keeps its labels. Classes that are only numbers stay
     apart, as ``"key/0"`` and so on. A field that a dataset lacks is None, but for ``label`` (-1), ``start`` (0) and
     ``end`` (infinity). A field that was already called ``dataset`` becomes ``inner_dataset``.
+
+    Args:
+        datasets: Each is ``Rows``, a table, or any other sequence of rows or sources, which is then read once.
     """
     if isinstance(datasets, Rows | str):
         raise TypeError("concat takes a list or a dict of datasets, as in tv.concat([train, extra])")

@@ -59,7 +59,7 @@ class _Probing:
         for row in [row for row, place in enumerate(places) if type(place) is not str]:
             source = self._source_of(row)
             source = os.fsdecode(source) if isinstance(source, os.PathLike) else source
-            # A dataset may make each video's bytes on demand, more than memory holds. Those go by their row's number.
+            # Bytes are not kept, since all of a dataset's may not fit in memory. The row's number stands for them.
             places[row] = source if isinstance(source, str | TarMember | ParquetCell | ImageSequence) else row
         self._places, self._video_of_row = grouped(places)
         count = len(self._places)
@@ -78,7 +78,7 @@ class _Probing:
         return of_videos if len(of_videos) == len(self._rows) else of_videos[self._video_of_row]
 
     def _probe_with(self, cache: Cache) -> None:
-        # Before the probing, so that a video that changes meanwhile has a stale stamp and not stale values.
+        # Stamps are taken first. A video that changes while it is probed then has an old stamp, and is probed again.
         with stamping(self._places) as stamps:
             entries = cache.look_up(stamps.names, self._lacking())
         self._is_found[entries.fill(self._found, stamps)] = True
@@ -86,7 +86,7 @@ class _Probing:
         if self._is_found.all():
             return
         with cache.turn():
-            # Another rank may have written it since.
+            # Another rank may have added to the cache while this one waited for its turn.
             self._is_found[cache.look_up(stamps.names, self._lacking()).fill(self._found, stamps)] = True
             was_found = self._is_found.copy()
             try:
@@ -118,7 +118,7 @@ class _Probing:
             while started:
                 yield started.popleft()
         finally:
-            for _, opening in started:  # A traceback would keep them alive, and working.
+            for _, opening in started:  # After an error, its traceback would keep these jobs alive and working.
                 opening.cancel()
 
     def _take(self, videos: NDArray[np.intp], opening: Job) -> None:
@@ -143,7 +143,7 @@ class _Probing:
 
 
 def _numbers_of(table: FrameTable) -> dict[str, Any]:
-    """Holds every name in ``NUMBERS``. NumPy turns a fraction into a float, and None into NaN."""
+    """A value for every name in ``NUMBERS``. NumPy turns a fraction into a float, and None into NaN."""
     metadata = metadata_of(table)
     height, width, pixel_aspect = table.upright_shape
     return vars(metadata) | {"rotation": metadata.rotation or 0.0, "aspect_ratio": width * pixel_aspect / height}

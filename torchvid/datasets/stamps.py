@@ -67,7 +67,7 @@ def _name_and_location(source: object) -> tuple[str, str]:
     if isinstance(source, ParquetCell):
         name, location = _name_and_location(source.chunk.file)
         return f"{name}\0{source.chunk.place[0]}#{source.row}", location
-    # Its metadata follows from its arguments and its first file. That of a folder to be listed is never kept.
+    # A sequence's metadata follows from its arguments and its first file, unless its folder has to be listed.
     if isinstance(source, ImageSequence) and (source.numbering or source.paths):
         first_name = source.numbering.name_of(0) if source.numbering else ""
         name, location = _name_and_location(frame_location(source, 0, first_name))

@@ -11,7 +11,8 @@ from numpy.typing import ArrayLike, NDArray
 from torch.utils.data import IterableDataset
 
 from torchvid.datasets.columns import ABSENT, Column, Positions, as_column, picked
-from torchvid.datasets.foreign import columns_of, is_map_style, undecoded
+from torchvid.datasets.hugging_face import columns_of_dataset, is_usable_as_it_is, without_decoding
+from torchvid.datasets.in_memory import columns_of_table
 from torchvid.datasets.metadata import RowsMetadata
 from torchvid.datasets.weights import weights_of
 from torchvid.rows import Indexable, as_row
@@ -80,24 +81,24 @@ class Rows(Sequence[dict[str, Any]]):
 
     @property
     def metadata(self) -> RowsMetadata:
-        """The sizes, lengths and rates of the rows' videos."""
+        """The sizes, lengths and rates of the rows' videos. Only rows from ``tv.probe_rows`` have it."""
         if self._metadata is None:
             raise AttributeError("these rows have no metadata yet; get it with rows = tv.probe_rows(rows)")
         return self._metadata
 
     def with_metadata(self, field: str, metadata: RowsMetadata) -> "Rows":
-        """The same rows, with the metadata of the videos in ``field``."""
+        """The same rows with ``metadata``, which describes the videos in ``field``."""
         rows = copy.copy(self)
         rows.classes, rows.probed_field, rows._metadata = list(self.classes), field, metadata
         return rows
 
     def column(self, name: str) -> NDArray[Any]:
-        """One field of every row: numbers in their own dtype, and anything else as an array of objects."""
+        """The field ``name`` of every row: numbers in their own dtype, and anything else as an array of objects."""
         column, positions = self.stored(name)
         return np.require(column.values(positions), requirements="W")  # Arrow's own memory is read-only, so is copied.
 
     def arrow(self, name: str) -> "pa.ChunkedArray | None":
-        """One field as it is stored, or None if it holds Python objects.
+        """The field ``name`` as it is stored, or None if it holds Python objects.
 
         Text is ``large_binary``. Videos are their paths as written, without ``root``, or their names in their tars or
         tables. A field that is fetched from a file or decoded at each lookup is all null.
@@ -106,7 +107,7 @@ class Rows(Sequence[dict[str, Any]]):
         return column.arrow(positions)
 
     def stored(self, name: str) -> tuple[Column, Positions]:
-        """The column behind a field, and where these rows are in it."""
+        """The column behind the field ``name``, and where these rows are in it."""
         if name not in self._columns:
             raise KeyError(f"these rows have no field {name!r}; they have {self.fields}")
         return self._columns[name], self._positions
@@ -154,24 +155,26 @@ class Rows(Sequence[dict[str, Any]]):
 
 
 def _is_one_number(index: Any) -> bool:
-    """Not a bool, which is what comparing a whole column with something of another kind can give."""
+    """A bool does not count: it is what ``rows[column == value]`` gets when the comparison made no mask."""
     return hasattr(index, "__index__") and np.ndim(index) == 0 and not isinstance(index, bool | np.bool_)
 
 
 def as_indexable(dataset: Indexable) -> Indexable:
-    """``Rows`` for an Arrow table, a DataFrame or a Hugging Face dataset. Anything else stays as it is."""
-    if is_map_style(dataset):
-        return dataset
-    return undecoded(dataset) if (found := columns_of(dataset)) is None else Rows(*found)
+    """An Arrow table, a DataFrame or a Hugging Face dataset as a pipeline needs it. Anything else stays as it is."""
+    return dataset if is_usable_as_it_is(dataset) else _adapted(dataset)
+
+
+def _adapted(dataset: Indexable) -> Indexable:
+    if (columns := columns_of_table(dataset)) is not None:
+        return Rows(columns)
+    found = columns_of_dataset(dataset)
+    return without_decoding(dataset) if found is None else Rows(*found)
 
 
 def as_rows(dataset: Indexable) -> Rows:
     """``dataset`` itself if it is ``Rows``, or a table's columns. Any other sequence is read once, here."""
-    if isinstance(dataset, Rows):
+    if isinstance(dataset := _adapted(dataset), Rows):
         return dataset
-    if (found := columns_of(dataset)) is not None:
-        return Rows(*found)
-    dataset = undecoded(dataset)
     is_indexable = hasattr(dataset, "__len__") and hasattr(dataset, "__getitem__")
     if not is_indexable or isinstance(dataset, str | bytes | Mapping | IterableDataset):
         raise TypeError(

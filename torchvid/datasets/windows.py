@@ -65,7 +65,7 @@ def _lengths(rows: Rows, key: str) -> tuple[NDArray[Any], NDArray[Any]]:
     """The frames and the seconds that each row has between its start and its end."""
     if key not in rows.fields:
         raise KeyError(f"These rows have no {key!r}, only {rows.fields}. Name the video's field with key=...")
-    may_have_bounds = _has_bounds(rows) or rows.arrow(key) is None  # Arrow holds no clips.
+    may_have_bounds = _has_bounds(rows) or rows.arrow(key) is None  # A column of objects may hold clips with bounds.
     bounded = {
         number: clip
         for number, clip in enumerate(_whole_clip(row, key) for row in (rows if may_have_bounds else ()))
@@ -169,7 +169,7 @@ class _Clips(_OfVideo):
         if latest is None or latest[0] != video:
             value = super().__getitem__(position)
             clip = value if isinstance(value, Clip) else Clip(value)
-            # A batch spends time on each clip without a seed, to give it one and its row's bounds. Most need neither.
+            # A clip that has a seed skips the step that gives it one and its row's bounds. Most need neither.
             latest = self._latest = video, clip if clip.transforms or self._has_bounds else clip.with_seed(())
         clip = latest[1]
         return clip.with_sampler(SlidingWindow(self._windowing, int(position) - self._firsts.item(video)), clip.seed)

@@ -32,9 +32,13 @@ class Gain:
     """What ``prepare``, with its defaults, did to a sample of the videos."""
 
     videos: int
+    """How many were prepared."""
     before: Speed
+    """The speed of their originals."""
     after: Speed
+    """The speed of the prepared files."""
     speedup: float
+    """The clips per second after, over those before."""
     size_ratio: float
     """The prepared files' bytes over the originals'."""
     psnr: float
@@ -48,9 +52,13 @@ class BenchReport:
     """The speed of a dataset."""
 
     device: str
+    """The device that the batches were made on."""
     cores: int
+    """This process's share of the machine's cores."""
     speed: Speed
+    """The speed of clips from the whole dataset."""
     prepared: Gain | None
+    """None with ``sample=0``, or if none of the sampled videos could be prepared."""
 
 
 def bench(
@@ -69,10 +77,10 @@ def bench(
     """Time random, cropped clips from a dataset, then prepare a few of its videos and time those.
 
     Args:
-        data: A folder, a list, a CSV file, Parquet or JSON Lines files, tar shards or one video.
+        data: A folder, a list, a CSV file, Parquet or JSON Lines files, tar shards, a LeRobot dataset or one video.
         root: Where a list's relative paths start. By default, its own folder.
-        device: By default, the GPU if there is one.
-        engine: As for ``decode_clips``.
+        device: Where batches are made. By default, the GPU if there is one.
+        engine: What decodes for a GPU, as for ``decode_clips``.
         num_frames: The frames in a clip.
         stride: The step between them.
         size: The side of the random resized crop.

@@ -9,17 +9,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
-from torchvid.annotations import AnnotationError, copy_annotations
-from torchvid.annotations.dataset import (
-    UNREAD_FIELDS,
-    Kind,
-    is_embedded,
-    kind_of,
-    read_with_warnings,
-    require_same_format,
-)
+from torchvid.annotations import AnnotationError
+from torchvid.annotations.copying import copy_annotations, require_same_format
+from torchvid.annotations.dataset import UNREAD_FIELDS, Kind, is_embedded, kind_of, read_with_warnings
 from torchvid.annotations.labels import label_texts
 from torchvid.annotations.lerobot import Recording
+from torchvid.annotations.lines import list_line
 from torchvid.batches.clip import resolve
 from torchvid.datasets import Rows
 from torchvid.decoders import AudioDecoder
@@ -31,26 +26,31 @@ from torchvid.engine.sequences import stored_size
 from torchvid.errors import MissingVideoError, NoAudioStreamError, SamplingError, VideoError
 from torchvid.sources import ImageSequence, Source
 from torchvid.sources.kinds import Location, is_url
-from torchvid.tools.faults import BadVideo, require_whole
-from torchvid.tools.listable import list_line
-from torchvid.tools.lost_classes import lost_class_warnings
 from torchvid.tools.parallel import Crew
 from torchvid.tools.pictures import all_pictures
 from torchvid.tools.preparing.names import canonical
 from torchvid.tools.preparing.record import digest
-from torchvid.tools.spread import Spread
-from torchvid.tools.team import gather
+from torchvid.tools.reports import BadVideo, Spread, lost_class_warnings, require_whole
+from torchvid.tools.sharing import share_work
 
 _SAMPLES_AT_ONCE = 1 << 20
+_WHY_NO_LIST = {
+    Kind.TARS: "a list cannot name the members of tar files; filter the rows by the report's bad_rows",
+    Kind.TABLES: "the list is a copy of one file; check the files one at a time, or use the report's bad_rows",
+    Kind.LEROBOT: "a LeRobot dataset has no list; filter its rows by the report's bad_rows, or with episodes=",
+}
 
 
 @dataclass(frozen=True)
 class CheckReport:
-    """The fields from ``total_bytes`` to ``spreads`` describe the videos that can be read, each counted once."""
+    """What one call of ``check`` found. The totals describe the videos that can be read, each counted once."""
 
     rows: int
+    """How many rows the dataset has."""
     videos: int
+    """How many different videos they name."""
     bad: list[BadVideo]
+    """An entry for each video that cannot be used, and for each row whose window holds no frame."""
     bad_rows: list[int]
     """Positions in the dataset: the rows of bad videos, and those whose window holds no frame.
 
@@ -59,10 +59,13 @@ class CheckReport:
     warnings: list[str]
     """What was not checked, what may be misread, and classes that the written list lacks."""
     total_bytes: int
+    """The size of the videos in storage."""
     total_seconds: float
+    """Their length."""
     codecs: dict[str, int]
-    """How many videos have each, the commonest first, like ``sizes``."""
+    """How many videos have each codec, the commonest first."""
     sizes: dict[str, int]
+    """How many have each size, such as ``"320x240"``, the commonest first."""
     spreads: dict[str, Spread]
     """Of ``frames``, ``seconds``, ``fps`` and ``keyframe_spacing``. Empty if no video can be read."""
     ranks: int = 1
@@ -70,7 +73,7 @@ class CheckReport:
     is_lead: bool = True
     """True in just one of them: the one that wrote the list, and whose command prints the report."""
     videos_with_audio: int = 0
-    """Of those that can be read."""
+    """How many of the videos list a sound track."""
 
 
 _Job: TypeAlias = tuple[Source, list[int]]
@@ -116,15 +119,11 @@ def check(
         root: Where a list's relative paths start. By default, its own folder.
         deep: Also decode every frame and all sound, which finds damage within them.
         write_list: A new file for the good rows: a copy of the list or table, or a list of the folder.
-        num_threads: By default, one for each core.
+        num_threads: How many videos are checked at once. By default, one for each core.
     """
     crew, kind = Crew(num_threads), kind_of(os.fspath(data))
-    if write_list is not None and kind is Kind.TARS:
-        raise ValueError("a list cannot name the members of tar files; filter the rows by the report's bad_rows")
-    if write_list is not None and kind is Kind.TABLES:
-        raise ValueError("the list is a copy of one file; check the files one at a time, or use the report's bad_rows")
-    if write_list is not None and kind is Kind.LEROBOT:
-        raise ValueError("a LeRobot dataset has no list; filter its rows by the report's bad_rows, or with episodes=")
+    if write_list is not None and kind in _WHY_NO_LIST:
+        raise ValueError(_WHY_NO_LIST[kind])
     if write_list is not None and os.path.lexists(write_list):
         raise FileExistsError(f"{os.fspath(write_list)} exists; choose a new name for the list")
     recording = Recording(data) if kind is Kind.LEROBOT else None
@@ -133,47 +132,50 @@ def check(
     rows_of_video = defaultdict(list)
     for position, video in enumerate(rows.column("video")):
         rows_of_video[video].append(position)
-    if write_list is not None and any(map(is_embedded, rows_of_video)):
-        raise ValueError("a list cannot name videos within a Parquet file; filter the rows by the report's bad_rows")
-    if write_list is not None and kind is Kind.VIDEO and isinstance(rows[0]["video"], ImageSequence):
-        raise ValueError("this folder is the frames of one video, so there is no list to write")
-    if write_list is not None and kind is Kind.LIST:
-        require_same_format(data, write_list)
     jobs, examine = list(rows_of_video.items()), partial(_examine, fault_of, deep, crew)
-    if write_list is not None and kind is not Kind.LIST:
-        _require_listable(jobs, examine, Path(write_list).parent)
-    written = write_list and os.path.abspath(write_list)
-    with gather(crew, _meeting_place(), digest((canonical(os.fspath(data)), deep, written, jobs))) as team:
-        findings = team.map(examine, jobs, "check", _Finding.parse)
+    if write_list is not None:
+        _require_listable(data, kind, jobs, examine, Path(write_list))
+    call = digest((canonical(os.fspath(data)), deep, write_list and os.path.abspath(write_list), jobs))
+    with share_work(crew, _meeting_place(), call) as work:
+        findings = work.map(examine, jobs, "check", _Finding.parse)
         if kind is Kind.LIST:
             warnings += _list_warnings(rows, findings)
-        report = _report(len(rows), findings, warnings, team.ranks)
+        report = _report(len(rows), findings, warnings, work.ranks)
         if recording:
             frames = {frame for row in report.bad_rows for frame in recording.frames_of(row)}
             report = replace(report, rows=recording.frames.starts[-1], bad_rows=sorted(frames))
         bad_rows = set(report.bad_rows)
-        warnings += team.once(lambda: [] if write_list is None else _write_list(data, kind, rows, bad_rows, write_list))
-        return replace(report, is_lead=team.is_lead)
+        warnings += work.once(lambda: [] if write_list is None else _write_list(data, kind, rows, bad_rows, write_list))
+        return replace(report, is_lead=work.is_lead)
 
 
 def _meeting_place() -> Path:
-    """Where ranks share their work. The nodes of a cluster have one home, and the dataset may be read-only."""
+    """The folder in which ranks meet. A cluster's nodes share the home folder, and the dataset may be read-only."""
     return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "torchvid")
 
 
-def _require_listable(jobs: list[_Job], examine: Callable[[_Job], _Finding], folder: Path) -> None:
-    """Raise now, and not after hours of decoding, for a good video whose name no list can hold."""
+def _require_listable(
+    data: Location, kind: Kind, jobs: list[_Job], examine: Callable[[_Job], _Finding], path: Path
+) -> None:
+    """Raise now, and not after hours of decoding, if the good rows cannot be written to ``path``."""
+    if any(is_embedded(video) for video, _ in jobs):
+        raise ValueError("a list cannot name videos within a Parquet file; filter the rows by the report's bad_rows")
+    if kind is Kind.VIDEO and isinstance(jobs[0][0], ImageSequence):
+        raise ValueError("this folder is the frames of one video, so there is no list to write")
+    if kind is Kind.LIST:
+        require_same_format(data, path)
+        return
     for job in jobs:
         try:
-            _line(str(job[0]), None, folder)
+            _line(str(job[0]), None, path.parent)
         except AnnotationError:
-            if not examine(job).faults:
+            if not examine(job).faults:  # A bad video is left out, so its name does no harm.
                 raise
 
 
 def _list_warnings(rows: Rows, findings: list[_Finding]) -> list[str]:
     warnings = []
-    # Lists put the label before the window or after it, and count in seconds or in frames.
+    # No window is guessed: some lists put the label before it and some after, and they count in seconds or in frames.
     if UNREAD_FIELDS in rows[0]:
         warnings.append(
             "the fields after the paths have no names, so no window was checked; "
@@ -261,7 +263,7 @@ def _report(rows: int, findings: list[_Finding], warnings: list[str], ranks: int
 
 
 def _write_list(data: Location, kind: Kind, rows: Rows, bad_rows: Container[int], path: Location) -> list[str]:
-    """Returns warnings."""
+    """Write the good rows to ``path``. Returns a warning if that loses a class."""
     with whole_file(Path(path)) as draft:
         if kind is Kind.LIST:
             copy_annotations(data, draft, lambda row, video: None if row in bad_rows else video)

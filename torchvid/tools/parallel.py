@@ -61,10 +61,10 @@ class Crew:
                         self._unfinished -= 1
                         bar.update(videos_per_item)
             except BaseException as error:
-                errors.append(error)  # before any Stopped that it causes
+                errors.append(error)  # Before the other tasks are stopped, so that the first error is the cause.
                 self._stop.set()
 
-        # Not a ThreadPoolExecutor, for whose threads the interpreter's exit waits.
+        # A ThreadPoolExecutor would make the interpreter's exit wait for a task that storage is holding up.
         count = min(self._cores, len(items))
         threads = [threading.Thread(target=serve, name=f"torchvid-{label}", daemon=True) for _ in range(count)]
         disable = None if (total := len(items) * videos_per_item) else True

@@ -32,6 +32,10 @@ def contact_sheet(frames: FrameBatch | Mapping[str, Any], key: str = "video") ->
 
     Any device, dtype and layout will do. Normalised pixels are stretched back into the visible range.
     A clip that has sound gets its waveform.
+
+    Args:
+        frames: A ``FrameBatch``, or a batch from a pipeline or from ``decode``. At most 2,048 frames.
+        key: The batch's field that holds the clips.
     """
     if isinstance(frames, FrameBatch):
         return _draw(strips_of(frames, MAX_SHEET_FRAMES + 1))
@@ -52,8 +56,15 @@ def preview(
 ) -> "Image":
     """A contact sheet of clips from ``count`` random rows of a dataset, each under its file's name and its label.
 
-    By default a clip is 8 whole frames, 4 apart. A smaller dataset is gone through again. A bad video's error takes
-    its place, and is listed in the image's ``info["errors"]``.
+    A bad video's error takes the place of its clip, and is listed in the image's ``info["errors"]``.
+
+    Args:
+        data: A folder, a list, a CSV file, Parquet or JSON Lines files, tar shards, a LeRobot dataset or one video.
+        root: Where a list's relative paths start. By default, its own folder.
+        sampler: Chooses each clip's frames. By default 8 frames, 4 apart, from a random start.
+        transforms: What ``transform_clips`` would be given. By default, frames are shown whole.
+        count: How many rows to show. A dataset with fewer is gone through again.
+        seed: Chooses the rows, the frames and the transforms' draws.
     """
     rows = read_dataset(data, root)
     pipe = Videos(rows, shuffle=True, seed=seed, rank=0, world_size=1)
@@ -84,7 +95,7 @@ def preview(
 
 
 def _sound_of(source: Source, indices: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-    """That of one view. It is decoded apart from the frames, so that they are shown even if it is damaged."""
+    """The sound during these frames. It is decoded by itself, so that the frames are shown even if it is damaged."""
     ends = Clip(source, [int(indices.min()), int(indices.max())])
     batch = decode([ends.with_audio(Audio(_WAVEFORM_RATE, 1, None))])
     return batch["video_audio"][0], batch["video_audio_is_pad"][0]

@@ -16,9 +16,9 @@ from torchvid.loader import Loader
 from torchvid.samplers import RandomIndexClips
 from torchvid.transforms import RandomHorizontalFlip, RandomResizedCrop
 
-_MAX_GROWTH = 16  # from one pass to the next, since a very short one predicts little
-_BUSY_CORES = 0.7  # of all: beyond this, more clips need more cores
-_BUSY_READERS = 8  # of the scheduler's threads: beyond this, NVDEC waits for them
+_MAX_GROWTH = 16  # A pass has at most this many times the clips of the one before, since a short one predicts little.
+_BUSY_CORES = 0.7  # If decoding takes this share of all cores, more clips need more cores.
+_BUSY_READERS = 8  # If this many threads are opening and reading at a time, on average, NVDEC is waiting for them.
 
 
 @dataclass(frozen=True)
@@ -27,16 +27,19 @@ class Speed:
 
     clips_per_second: float
     clips: int
+    """How many were decoded."""
     pictures_per_clip: float
     """Pictures that had to be decoded: the clip's own, and those that they refer to."""
     bytes_per_clip: float
+    """Bytes read from storage."""
     nvdec_share: float
-    """Of the pictures."""
+    """The share of the pictures that NVDEC decoded."""
     limit: str
-    """``"cpu"``, ``"nvdec"``, ``"opening"`` or ``"reading"``."""
+    """What held the speed back: ``"cpu"``, ``"nvdec"``, ``"opening"`` or ``"reading"``."""
     fallbacks: dict[str, int]
     """Why NVDEC left runs to the CPU, and how many."""
     failed_clips: int
+    """How many clips came from bad videos."""
     reopens_files: bool
     """Whether the dataset was too small to give each clip a row of its own, so that caches helped."""
 

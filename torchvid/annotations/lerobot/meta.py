@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from torchvid.annotations.files import AnnotationError, error_at, open_bytes, open_text
+from torchvid.annotations.files import AnnotationError, error_at, open_text, read_bytes, read_json
 from torchvid.annotations.parquet import batches_of
 from torchvid.arguments import positive_real, positive_whole
 from torchvid.sources.browsing import child_url
@@ -34,8 +34,7 @@ class Episode(NamedTuple):
 def is_lerobot(folder: str) -> bool:
     """Whether a folder says that it is such a dataset, of whatever version."""
     try:
-        with open_bytes(_under(folder, _INFO)) as file:
-            return b'"codebase_version"' in file.read()
+        return b'"codebase_version"' in read_bytes(_under(folder, _INFO))
     except (FileNotFoundError, NotADirectoryError, IsADirectoryError, PermissionError):
         return False
 
@@ -66,7 +65,7 @@ class Meta:
         self.root = os.fspath(root)
         self.info_path = self.path(_INFO)
         with _blaming(self.info_path):
-            info = self._info = _read_json(self.info_path)
+            info = self._info = read_json(self.info_path)
             self.version: str = info["codebase_version"]
             if self.version not in _VERSIONS:
                 problem = f"its format is {self.version!r}, and torchvid reads {', '.join(_VERSIONS)}"
@@ -107,7 +106,7 @@ class Meta:
             try:
                 if by_episode:
                     return _combined([episode["stats"] for episode in _read_lines(path)])
-                stored = _read_json(path).items()
+                stored = read_json(path).items()
             except FileNotFoundError:
                 return {}
             return {key: {name: np.atleast_1d(values) for name, values in each.items()} for key, each in stored}
@@ -152,11 +151,6 @@ class Meta:
             files[key] = name, float(row[f"videos/{key}/from_timestamp"])
         length = positive_whole("length", row["length"])
         return Episode(int(row["episode_index"]), length, self._named("data_path", **place("data")), files)
-
-
-def _read_json(path: str) -> Any:
-    with open_text(path) as text:
-        return json.load(text)
 
 
 def _read_lines(path: str) -> list[Any]:

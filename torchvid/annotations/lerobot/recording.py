@@ -42,7 +42,7 @@ class Take(NamedTuple):
 
 
 class Camera(NamedTuple):
-    """Its ``takes`` are in the order of the episodes."""
+    """One camera's pictures, with a take for each episode, in order."""
 
     takes: list[Take]
     timestamps: NDArray[Any]

@@ -23,13 +23,14 @@ _MOST_STEPS = 1 << 40  # Beyond any episode, and within 64 bits.
 
 
 class RobotRows(Rows):
-    """``Rows`` that know their dataset. Those chosen from them with a slice, a mask or an array do too."""
+    """``Rows`` with a LeRobot dataset's cameras, rate and statistics. Their slices and other subsets keep these."""
 
     cameras: list[str]
     """The fields that hold colour pictures."""
     depth_cameras: list[str]
     """The fields that hold pictures of one channel."""
     fps: float
+    """The dataset's frames a second."""
 
     def __init__(self, columns: Mapping[str, Column], recording: Recording) -> None:
         super().__init__(columns)

@@ -11,13 +11,13 @@ from torchvid.engine import Video
 from torchvid.engine.sequences import open_bytes_of
 from torchvid.errors import VideoError
 from torchvid.sources import Reader, Source, source_name
-from torchvid.tools.faults import BadVideo, require_whole
 from torchvid.tools.fidelity import fidelity
 from torchvid.tools.parallel import Crew
 from torchvid.tools.preparing.fitting import WORST_QUALITY, size_allowed, transcode_to_fit
 from torchvid.tools.preparing.recipe import BEST_QUALITY, Recipe
 from torchvid.tools.preparing.record import Record, content_hash, digest, read_record
 from torchvid.tools.preparing.transcode import transcode
+from torchvid.tools.reports import BadVideo, require_whole
 
 _COMPARED_FRAMES = 8
 _POOR_PSNR = 30
@@ -29,7 +29,7 @@ class Done(NamedTuple):
     source_bytes: int
     target_bytes: int
     origin: str
-    """From its record, like ``sha256`` and ``quality``."""
+    """This, ``sha256`` and ``quality`` are those of its record."""
     sha256: str
     quality: int
     psnr: float | None = None
@@ -72,7 +72,7 @@ class Preparer:
                 new = self._record(location, reader, old)
                 is_current = self._is_current(reader.name, output, old, new)
             if old and is_current:
-                if old.is_fitted is None:  # The first release took some files that lack data for whole ones.
+                if old.is_fitted is None:  # Release 0.1.0 wrote it, and may have missed that the source lacks data.
                     require_whole(Video(source))
                 return Done(reader.size, output.stat().st_size, old.origin, old.sha256, old.recipe["quality"])
             quality, psnr = self._write(source, output, new)

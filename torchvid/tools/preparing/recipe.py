@@ -9,7 +9,7 @@ BEST_QUALITY = 13
 """The CRF of every file that need not be made smaller."""
 
 _QUALITIES = range(1, 52)  # 0 would be lossless, in a profile that NVDEC and most players refuse
-_CHROMA_OFFSET = -5  # encoders starve chroma, which the eye forgives; a model sees R, G and B alike
+_CHROMA_OFFSET = -5  # Encoders give colour few bits since the eye forgives that, but a model sees R, G and B alike.
 
 
 @dataclass(frozen=True)

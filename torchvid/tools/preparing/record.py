@@ -18,7 +18,7 @@ _BLOCK_SIZE = 4 << 20
 
 @dataclass(frozen=True)
 class Record:
-    """Later versions may add fields, but must go on reading these."""
+    """How a file was prepared. Later versions may add fields, but must go on reading these."""
 
     origin: str
     """A digest of where the source was."""
@@ -28,7 +28,7 @@ class Record:
     """Of the source's bytes."""
     recipe: dict[str, Any]
     is_fitted: bool | None = None
-    """Whether the recipe's quality was chosen for this file. The first release did not say, and never chose."""
+    """Whether the recipe's quality was chosen for this file. None from release 0.1.0, which never chose one."""
 
     def follows(self, recipe: Recipe, fits: bool) -> bool:
         """Whether the file is what ``recipe`` asks for. ``fits`` leaves the quality to be chosen for each file."""

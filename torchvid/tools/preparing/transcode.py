@@ -17,13 +17,13 @@ from torchvid.engine.demuxer import BlockFile, open_stream
 from torchvid.engine.records import Orientation, PictureFormat
 from torchvid.engine.runs import reader_of
 from torchvid.errors import VideoError
-from torchvid.tools.faults import require_whole
 from torchvid.tools.parallel import Crew
 from torchvid.tools.pictures import all_pictures
 from torchvid.tools.preparing.recipe import Recipe
 from torchvid.tools.preparing.scaling import Scaler, prepared_format
 from torchvid.tools.preparing.sound import carry_sound
-from torchvid.tools.preparing.ticks import Ticks, nominal_rate
+from torchvid.tools.preparing.timestamps import Ticks, nominal_rate
+from torchvid.tools.reports import require_whole
 
 _MAX_THREADS = 8  # x264 cannot keep more busy on small pictures
 # FFmpeg's codecs use other system error numbers, such as EPERM, for data that they dislike.

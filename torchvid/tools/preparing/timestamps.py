@@ -9,9 +9,9 @@ import numpy as np
 from torchvid.engine import FrameTable
 from torchvid.timeline import Timeline
 
-_MIN_TIMESCALE = 10_000  # so that one tick, which separates equal times, is negligible
-_MAX_TIMESCALE = 1_000_000  # so that a frame may last half an hour within MP4's 31 bits
-_UNEVEN = 1.1  # more than times in milliseconds account for
+_MIN_TIMESCALE = 10_000  # Ticks a second. Frames with equal times are parted by one tick, which must be negligible.
+_MAX_TIMESCALE = 1_000_000  # A frame can then still last half an hour within MP4's 31 bits.
+_UNEVEN = 1.1  # A rate this far above the average is more than the rounding of times to milliseconds explains.
 _MAX_RATE = 240
 
 
@@ -36,13 +36,17 @@ class Ticks(NamedTuple):
         return cls((np.maximum.accumulate(times - steps) + steps + delay).tolist(), scale, Fraction(delay, scale))
 
     def decoding_time(self, packet: int) -> int:
-        """No reference is a B-frame, so no picture is shown more than one place before it is decoded."""
+        """A packet's DTS. No B-frame is a reference, so no picture is shown more than one place before its packet's."""
         return self.times[packet - 1] if packet else 2 * self.times[0] - self.times[1]
 
 
 def nominal_rate(timeline: Timeline) -> Fraction:
-    """The rate for the bitstream to state. Converters round times to it, so an uneven video states its brisk one."""
+    """The rate for the bitstream to state.
+
+    Converters round times to it and drop frames that then coincide. So where frames are unevenly spaced, it is the rate
+    of the closest quarter of them, and not the average.
+    """
     steps = np.diff(np.unique(timeline.pts))
-    brisk = 1 / float(np.quantile(steps, 0.25)) if len(steps) else 0
-    rate = brisk if brisk > _UNEVEN * timeline.fps else timeline.fps
+    fast = 1 / float(np.quantile(steps, 0.25)) if len(steps) else 0
+    rate = fast if fast > _UNEVEN * timeline.fps else timeline.fps
     return Fraction(min(max(rate, 1), _MAX_RATE)).limit_denominator(1001)

@@ -1,4 +1,4 @@
-"""The file in which ranks claim tasks and post their results. ``team.py`` explains the whole."""
+"""The file in which ranks claim tasks and post their results. ``sharing.py`` says how they use it."""
 
 import errno
 import fcntl
@@ -19,17 +19,17 @@ VERSION = 1
 _FILE, _FIRST_RANK, _FIRST_TASK = 0, 1, 1 << 24
 
 
-class Board:
+class TaskFile:
     """Lines of JSON: a rank that has come, or a task's number and result. It lasts while some rank is present.
 
-    NFS shows a client the others' writes when it takes a lock, so the file is only touched under one.
+    NFS shows a client the others' writes only when it takes a lock, so the file is never touched without one.
     """
 
     def __init__(self, path: Path, rank: int) -> None:
         self.results: dict[int, Any] = {}
         self._path, self._rank = path, rank
         self._ranks: set[int] = set()
-        self._turn = threading.Lock()  # the system's locks do not keep a process's own threads apart
+        self._turn = threading.Lock()  # The system's locks do not keep a process's own threads apart.
         path.parent.mkdir(parents=True, exist_ok=True)
         while not self._join():
             time.sleep(NAP_SECONDS)
@@ -46,7 +46,7 @@ class Board:
         with self._held():
             if number in self.results or not self._lock(_FIRST_TASK + number):
                 return number in self.results
-        result = task()  # If it raises, leaving frees the task for the others.
+        result = task()  # If it raises, `leave` drops the lock, and another rank takes the task.
         with self._held():
             self._append([number, result])
             fcntl.lockf(self._file, fcntl.LOCK_UN, 1, _FIRST_TASK + number)
@@ -60,12 +60,13 @@ class Board:
     def leave(self) -> None:
         """Drop every lock. The last to leave deletes the file."""
         with suppress(OSError), self._file, self._held():
-            fcntl.lockf(self._file, fcntl.LOCK_UN, 1, _FIRST_RANK + self._rank)  # before the next to leave looks
+            # This must happen while the file is held, or two ranks that leave together could each see the other.
+            fcntl.lockf(self._file, fcntl.LOCK_UN, 1, _FIRST_RANK + self._rank)
             if self._are_absent():
                 self._path.unlink()
 
     def _join(self) -> bool:
-        """False if the board belongs to an earlier call, which some rank has yet to finish."""
+        """False if the file belongs to an earlier call, which some rank has yet to finish."""
         self._file = open(os.open(self._path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666), "a+b", buffering=0)  # noqa: SIM115
         self._offset, has_joined = 0, False
         try:
@@ -85,7 +86,7 @@ class Board:
 
     @contextmanager
     def _held(self) -> Iterator[None]:
-        """Have the file to oneself, with all of it read."""
+        """Lock the file against other ranks and threads, and read what they have appended."""
         with self._turn:
             fcntl.lockf(self._file, fcntl.LOCK_EX, 1, _FILE)
             try:
@@ -99,7 +100,7 @@ class Board:
         data = self._file.readall()
         self._offset += len(data)
         for line in data.split(b"\n"):
-            with suppress(ValueError):  # An empty line, or one that a rank died over.
+            with suppress(ValueError):  # An empty line, or one that a rank was writing when it died.
                 match json.loads(line):
                     case [int(number), result]:
                         self.results[number] = result

@@ -1,9 +1,9 @@
 """Shares a tool's work between the ranks of torchrun or SLURM.
 
-Nothing in a process says whether the other ranks will make the same call, or will live to its end. So every rank
-answers for all of the work, and only skips what another has done. The ranks meet in one file, the board. A rank locks
-a byte of it while it does a task, and then appends the result. The system drops the locks of a rank that dies, and a
-rank that never comes has taken none. Ranks that cannot see each other's board each do everything.
+Nothing tells a process whether the other ranks will make the same call, or will live to its end. So every rank is ready
+to do all of the work, and only skips what another has done. The ranks meet in one ``TaskFile``. A rank locks a byte of
+it while it does a task, and then appends the result. The system drops the locks of a rank that dies, and a rank that
+never comes has taken none. Ranks that cannot see each other's file each do everything.
 """
 
 import logging
@@ -16,8 +16,8 @@ from typing import Any, TypeVar
 
 from torchvid.epochs.schedule import Ranks
 from torchvid.sources.waiting import NAP_SECONDS
-from torchvid.tools.board import VERSION, Board
 from torchvid.tools.parallel import Crew
+from torchvid.tools.task_file import VERSION, TaskFile
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -25,7 +25,7 @@ Result = TypeVar("Result")
 PATIENCE_SECONDS = 5.0
 """How long after its own arrival a rank waits for the others, if it has run out of work by then."""
 
-_TASKS_PER_RANK = 1024  # beyond this a task is several items, since each costs a turn at the board
+_TASKS_PER_RANK = 1024  # Beyond this a task is several items, since each task locks the shared file twice.
 
 
 def launched_as() -> tuple[int, int]:
@@ -36,15 +36,15 @@ def launched_as() -> tuple[int, int]:
     return rank, count
 
 
-class Alone:
-    """One process that does all of the work."""
+class Work:
+    """The steps of a tool, as one process does them alone. ``_SharedWork`` takes the same calls."""
 
     ranks = 1
-    """How many have taken part."""
+    """How many processes have taken part."""
     is_lead = True
     """Whether this one ran the latest ``once``."""
     may_have_rivals = False
-    """Whether other ranks may be doing the same work unseen."""
+    """Whether other ranks may be doing the same work, without this one being able to see them."""
 
     def __init__(self, crew: Crew) -> None:
         self.crew = crew
@@ -61,37 +61,37 @@ class Alone:
 
 
 @contextmanager
-def gather(crew: Crew, folder: Path, job: str) -> Iterator[Alone]:
+def share_work(crew: Crew, folder: Path, job: str) -> Iterator[Work]:
     """Work with the ranks that name the same ``job`` and see the same ``folder``. They must make the same calls."""
     rank, count = launched_as()
-    alone, board = Alone(crew), None
+    alone, task_file = Work(crew), None
     if count > 1:
         try:
-            board = Board(folder / f".torchvid-ranks-{VERSION}-{count}-{job}", rank)
+            task_file = TaskFile(folder / f".torchvid-ranks-{VERSION}-{count}-{job}", rank)
         except OSError as error:
             logging.getLogger("torchvid").warning("Rank %d works alone, as it cannot lock a file: %s", rank, error)
             alone.may_have_rivals = True
-    if board is None:
+    if task_file is None:
         yield alone
         return
     try:
-        yield _Team(crew, board, rank, count)
+        yield _SharedWork(crew, task_file, rank, count)
     finally:
-        board.leave()
+        task_file.leave()
 
 
-class _Team(Alone):
-    def __init__(self, crew: Crew, board: Board, rank: int, count: int) -> None:
+class _SharedWork(Work):
+    def __init__(self, crew: Crew, task_file: TaskFile, rank: int, count: int) -> None:
         super().__init__(crew)
-        self._board, self._rank, self._count = board, rank, count
+        self._task_file, self._rank, self._count = task_file, rank, count
         self._deadline = time.monotonic() + PATIENCE_SECONDS
-        self._tasks = 0  # so far, which numbers them alike in every rank
+        self._tasks = 0  # All ranks make the same calls, so counting tasks gives them the same numbers in each.
 
     def map(
         self, task: Callable[[Item], Result], items: Sequence[Item], label: str, parse: Callable[[Any], Result]
     ) -> list[Result]:
         size = max(1, len(items) // (self._count * _TASKS_PER_RANK))
-        board, numbers = self._board, self._number(-(-len(items) // size))
+        task_file, numbers = self._task_file, self._number(-(-len(items) // size))
 
         def run(item: Item) -> Result:
             self.crew.checkpoint()
@@ -99,7 +99,7 @@ class _Team(Alone):
 
         def attempt(number: int) -> bool:
             first = (number - numbers.start) * size
-            return board.attempt(number, lambda: list(map(run, items[first : first + size])))
+            return task_file.attempt(number, lambda: list(map(run, items[first : first + size])))
 
         def insist(number: int) -> None:
             while not attempt(number):
@@ -107,30 +107,30 @@ class _Team(Alone):
                 time.sleep(NAP_SECONDS)
 
         def go_through(action: Callable[[int], object], part: Sequence[int]) -> None:
-            left = [number for number in part if number not in board.results]
+            left = [number for number in part if number not in task_file.results]
             self.crew.map(action, left, label, size if self._rank == 0 else 0)
 
         go_through(attempt, numbers[self._rank :: self._count])
-        while len(board.refresh()) < self._count and time.monotonic() < self._deadline:
+        while len(task_file.refresh()) < self._count and time.monotonic() < self._deadline:
             time.sleep(NAP_SECONDS)
-        # From the ends of the others' shares, where they are not yet. Then what they hold, in case they die.
+        # Help the others from the far ends of their shares. Then wait for the tasks that they hold, in case they die.
         go_through(attempt, numbers[::-1])
         go_through(insist, numbers)
-        self.ranks = len(board.refresh())
-        return [parse(result) for number in numbers for result in board.results[number]]
+        self.ranks = len(task_file.refresh())
+        return [parse(result) for number in numbers for result in task_file.results[number]]
 
     def once(self, step: Callable[[], Result]) -> Result:
-        board, (number,) = self._board, self._number(1)
+        task_file, (number,) = self._task_file, self._number(1)
         self.is_lead = False
 
         def lead() -> Result:
             self.is_lead = True
             return step()
 
-        while number not in board.results and not (board.is_lowest() and board.attempt(number, lead)):
+        while number not in task_file.results and not (task_file.is_lowest() and task_file.attempt(number, lead)):
             time.sleep(NAP_SECONDS)
-            board.refresh()
-        result: Result = board.results[number]
+            task_file.refresh()
+        result: Result = task_file.results[number]
         return result
 
     def _number(self, count: int) -> range:

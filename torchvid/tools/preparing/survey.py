@@ -1,0 +1,80 @@
+"""Reads the source of ``prepare``, and decides what each of its files is called in the target."""
+
+import os
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from torchvid.annotations.dataset import Kind, is_embedded, kind_of, read_with_warnings
+from torchvid.annotations.files import root_of
+from torchvid.datasets import Rows
+from torchvid.errors import printable
+from torchvid.sources import ImageSequence, Source, source_name
+from torchvid.sources.kinds import Location
+from torchvid.tools.preparing.annotation_files import Copies, copies_of_folder, copies_of_list
+from torchvid.tools.preparing.names import canonical, output_names
+from torchvid.tools.preparing.record import digest
+
+_REFUSALS = {
+    Kind.TARS: "prepare writes plain files and would lose the labels; unpack it first",
+    Kind.LEROBOT: "prepare does not write LeRobot datasets; to re-encode its videos alone, give their folder",
+    Kind.TABLES: "prepare copies one list with the videos; run it on each file in turn",
+}
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What a source holds. A video goes by its location: its canonical path or URL."""
+
+    is_folder: bool
+    rows: Rows
+    root: str
+    """Where its relative paths start."""
+    sources: dict[str, Source]
+    """What to open for each location: itself, or the frames in that folder."""
+    names: dict[str, str]
+    """Each video's path in the target."""
+    copies: Copies
+
+    @cached_property
+    def origins(self) -> set[str]:
+        """The digests of the locations, as the records of their outputs hold them."""
+        return set(map(digest, self.names))
+
+    def require_nothing_is_lost(self, target: Path) -> None:
+        """Raise if preparing into ``target`` would replace an original, or an annotation file from elsewhere."""
+        names = self.names | self.copies.names
+        originals = set(map(os.path.realpath, names))
+        for output in (target / name for name in names.values()):
+            if os.path.realpath(output) in originals:
+                problem = f"{output} is one of the originals, and would be replaced; choose another target"
+                raise ValueError(printable(problem))
+        for listing in self.copies.lists:
+            listing.require_replaceable(target)
+        for file in self.copies.files:
+            file.require_replaceable(target, self.names)
+
+
+def survey_of(source: str, root: Location | None) -> Survey:
+    """Raises for a kind of dataset that ``prepare`` cannot write."""
+    if (kind := kind_of(source)) in _REFUSALS:
+        raise ValueError(f"{source_name(source)}: {_REFUSALS[kind]}")
+    rows = read_with_warnings(source, root)[0]
+    if any(map(is_embedded, videos := rows.column("video"))):
+        remedy = "write the videos out as files, and prepare a table of their paths"
+        raise ValueError(f"{source_name(source)}: prepare does not rewrite the videos within a table; {remedy}")
+    locations, sources = [], dict[str, Source]()
+    for video in videos:
+        if not video:
+            raise ValueError(printable(f"{video.name}: the video is null; check --write-list makes a copy without it"))
+        is_sequence = isinstance(video, ImageSequence)
+        locations.append(location := canonical(video.folder if is_sequence else video))
+        if sources.setdefault(location, video if is_sequence else location) != video and is_sequence:
+            raise ValueError(f"{source_name(source)}: {video.name} is listed in two ways; give it one name and count")
+    start = source if kind is Kind.FOLDER else root_of(source, root)
+    names = output_names(locations, start)
+    if kind is Kind.FOLDER:
+        copies = copies_of_folder(source, root, names)
+    else:
+        copies = copies_of_list(source, locations, names) if kind is Kind.LIST else Copies()
+    return Survey(kind is Kind.FOLDER, rows, start, sources, names, copies)
