@@ -241,6 +241,13 @@ def test_an_image_that_is_cut_short_raises(name, share, tmp_path):
     assert [bad.error for bad in tv.check(path).bad] == ["TruncatedVideoError"]
 
 
+@pytest.mark.parametrize("name", ["BMP RGB", "BMP L", "BMP 1"])
+@pytest.mark.parametrize("lost", [1, 40])
+def test_a_bmp_that_lacks_fewer_bytes_than_its_rows_are_padded_with_raises(name, lost):
+    with pytest.raises(tv.TruncatedVideoError, match="the image is cut short"):
+        tv.decode([KINDS[name]()[:-lost]])
+
+
 @pytest.mark.parametrize("name", ["4:2:0", "PNG RGB", "TIFF tiff_lzw"])
 def test_damage_within_an_image_raises(name):
     data = KINDS[name]()

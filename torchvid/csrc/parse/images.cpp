@@ -82,8 +82,11 @@ Image read_bmp(Bytes bytes) {
   if (compression > kBitFields) {
     return {.state = Image::kUnsupported, .oddity = "a BMP of a rare compression", .end = bytes.size()};
   }
-  // Writers often get the file's size wrong, so it is believed only where nothing else tells.
-  const uint64_t needed = compression == kRle8 || compression == kRle4 ? stated : start + width * bits / 8 * height;
+  // Rows are padded to four bytes. FFmpeg takes a file that is a little too short for one without that padding, and
+  // gives a sheared picture, so the padding must count here.
+  const uint64_t row_size = (width * bits + 31) / 32 * 4;
+  // Writers often state the wrong file size, so it is used only for run-length coding, where nothing else gives it.
+  const uint64_t needed = compression == kRle8 || compression == kRle4 ? stated : start + row_size * height;
   return {.kind = {.pixel_format = bits > 8 ? "bgr24" : "pal8", .width = width, .height = height},
           .state = needed > bytes.size() ? Image::kCutShort : Image::kWhole,
           .end = std::clamp<uint64_t>(needed, kBmpFileHeader, bytes.size()),
