@@ -352,6 +352,8 @@ def test_running_out_of_descriptors_is_an_outage(path):
         resource.setrlimit(resource.RLIMIT_NOFILE, limits)
 
 
-def test_local_reads_do_not_import_fsspec(path):
-    program = "import sys, torchvid.sources as s; s.open_source(sys.argv[1]).read(0, 1); print('fsspec' in sys.modules)"
-    assert subprocess.check_output([sys.executable, "-c", program, path], text=True).strip() == "False"
+def test_importing_torchvid_and_reading_a_local_file_load_no_package_that_they_do_not_need(path):
+    program = "import sys, torchvid; torchvid.sources.open_source(sys.argv[1]).read(0, 1); print(*sys.modules)"
+    loaded = set(subprocess.check_output([sys.executable, "-c", program, path], text=True).split())
+    assert "torchvid.sources.local" in loaded
+    assert not loaded & {"fsspec", "aiohttp", "pyarrow", "torchdata", "PIL.Image", "click"}
