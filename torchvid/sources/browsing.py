@@ -1,7 +1,8 @@
-"""Reads whole files and lists folders at URLs, for what is not a video.
+"""Reads annotation files and lists folders at URLs.
 
-All is retried as a video's reads are. What is missing or forbidden raises as it would on a disk. fsspec's ``find``,
-``glob`` and ``isdir`` take a folder that fails to answer for an empty one, so they are not used where they would.
+Failures are retried as they are for videos. A missing or forbidden file raises the ``OSError`` that it would on a disk.
+Folders are walked here, because fsspec's own walk, which ``find`` and ``glob`` use, takes a folder that fails to answer
+for an empty one, and so would drop its videos silently.
 """
 
 import errno
@@ -67,13 +68,15 @@ def glob_url(pattern: str) -> list[str]:
 
 
 def escape_under(root: Location, names: list[str]) -> list[str]:
-    """Paths from ``root``, as they must be written after it."""
+    """``names``, which are relative to ``root``, percent-encoded as far as that kind of URL needs."""
     if is_http(root):
         return [quote(name, errors="surrogateescape") for name in names]
     return [name.replace("%", "%25") for name in names] if os.fspath(root).startswith("file://") else names
 
 
 def _persist(url: str, action: Callable[[], T]) -> T:
+    """The result of ``action``, with retries. A missing or forbidden file is final, and raises as on a disk."""
+
     def attempt() -> T | OSError:
         try:
             return action()
@@ -87,7 +90,11 @@ def _persist(url: str, action: Callable[[], T]) -> T:
 
 
 def _ask(url: str, question: Callable[[Any, str], T]) -> T:
-    """The answer to ``question(filesystem, path)``. No cached listing is used, or left for videos to be judged by."""
+    """The result of ``question(filesystem, path)``, with retries.
+
+    fsspec's cache of listings is cleared before, so that the answer is current, and after, since fsspec would
+    otherwise call a video missing if it was added later than its folder was listed.
+    """
 
     def action() -> T:
         with plain_failures(url):

@@ -1,4 +1,4 @@
-"""The cells of tables that need no file."""
+"""The kinds of ``Cell`` that need no file: a null, and a video that a table holds in memory."""
 
 from dataclasses import dataclass
 from typing import Any

@@ -1,4 +1,4 @@
-"""Paths within chained URLs. In ``simplecache::zip://data::v.zip``, the path is ``data`` and the rest reaches it."""
+"""Paths within fsspec's chained URLs. In ``simplecache::zip://data::v.zip``, the path is ``data``, inside ``v.zip``."""
 
 import os
 import re

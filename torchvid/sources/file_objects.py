@@ -1,4 +1,8 @@
-"""The user's file objects, whose one position is shared by threads, rows and forked processes."""
+"""Reads the user's file objects.
+
+A file object has one position, which threads, rows and forked processes all share. Plain files and ``BytesIO`` are read
+without it. For any other, each seek and read happens under a lock on the innermost file that it wraps.
+"""
 
 import bisect
 import io
@@ -19,12 +23,13 @@ from torchvid.sources.views import BufferReader
 _INNER_FILE = ("raw", "fileobj", "_fileobj", "_file", "file", "f")
 _MAX_NESTING = 8
 
-# By the file's address, since it may have no attributes, hash or weak references. Whoever has the lock keeps the file.
+# Keyed by id(file), since a file may allow no attributes, hashing or weak references. Whoever holds on to a lock also
+# holds on to its file, so an id cannot be reused while its entry exists.
 _locks: "weakref.WeakValueDictionary[int, threading.RLock]" = weakref.WeakValueDictionary()
 _locks_guard = threading.RLock()
-_paused: "list[threading.RLock]" = []
+_paused: "list[threading.RLock]" = []  # the locks that are held across a fork
 _forked = False
-_unshared: weakref.WeakSet[Any] = weakref.WeakSet()
+_unshared: weakref.WeakSet[Any] = weakref.WeakSet()  # the files that this child has given a position of their own
 
 
 def _lock_of(file: Any) -> "threading.RLock":
@@ -105,6 +110,7 @@ class _SeekingReader(Reader):
         return retrying(self.name, lambda: self._read_once(offset, size))
 
     def _measure(self) -> int:
+        """The file's size. If it has no way to report a position, its end is found by bisection."""
         with self._lock:
             self._unshare_position()
             end = self._file.seek(0, os.SEEK_END)

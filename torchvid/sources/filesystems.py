@@ -17,8 +17,8 @@ S3_CONNECTIONS = 128
 
 _FILE_URL = re.compile(r"file:(?://localhost(?=/)|//)", re.IGNORECASE)
 
-# fsspec drops its file systems in a forked child. Their finalizers would then wait on the parent's event loop, and
-# take the parent's connections out of the epoll set that both processes share.
+# fsspec drops its cached file systems in a forked child. Their finalizers would then wait on the parent's event loop,
+# and take the parent's connections out of the epoll set that both processes share. A reference here prevents that.
 _kept_alive: dict[int, Any] = {}
 
 
@@ -31,7 +31,8 @@ def local_path(location: str) -> str | None:
     path = os.path.join(os.getcwd(), os.path.expanduser(location[scheme.end() :]))
     if "%" not in path:
         return path
-    # A URL is often an encoded root with a plain name joined to it, so each part is taken on its own.
+    # A URL is often a percent-encoded root with a plain name joined to it. So each part is decoded separately, and is
+    # kept as written if only that name exists.
     found = "/"
     for part in path.split("/"):
         decoded, literal = os.path.join(found, unquote(part, errors="surrogateescape")), os.path.join(found, part)
@@ -55,7 +56,7 @@ def locate_url(url: str) -> tuple[Any, str]:
 
 
 def locate_file(file: Any) -> tuple[Any, str]:
-    """This process's twin of the file system that opened ``file``, and the path in it."""
+    """A file system for this process with the settings of the one that opened fsspec's ``file``, and the path in it."""
     original = _keep_alive(file.fs)
     options = original.storage_options | _defaults(type(original), original.storage_options, is_chained=False)
     return _keep_alive(type(original)(*original.storage_args, **options)), file.path

@@ -1,4 +1,8 @@
-"""The files of an ``ImageSequence``. The engine reads local ones itself, and asks for the rest, or for an error."""
+"""Finds the files of an ``ImageSequence``.
+
+The engine lists and reads local files itself. It asks Python for remote ones, and for any local one that it failed to
+read, so that Python retries or raises the right error.
+"""
 
 import os
 from fractions import Fraction
@@ -12,7 +16,7 @@ from torchvid.sources.kinds import Source, is_url, source_name
 from torchvid.sources.retry import retrying
 from torchvid.sources.sequences import CellSequence, ImageSequence
 
-_LARGEST_DENOMINATOR = 1_001_000
+_LARGEST_DENOMINATOR = 1_001_000  # enough to recover rates such as 30000/1001 from a float
 
 
 def locate_frames(sequence: ImageSequence) -> tuple[object, ...]:
@@ -32,7 +36,7 @@ def _rate(fps: float) -> tuple[int, int]:
 
 
 def frame_location(sequence: ImageSequence, index: int, name: str) -> Source:
-    """The path, the URL or the cell of a frame, which the engine calls ``name``."""
+    """The path, the URL or the cell of frame ``index``. ``name`` is its file's name, if the sequence is a folder."""
     if isinstance(sequence, CellSequence) and sequence.numbering:
         cell: Source = sequence.cells[sequence.numbering.first + index]
         return cell
@@ -42,7 +46,7 @@ def frame_location(sequence: ImageSequence, index: int, name: str) -> Source:
 
 
 def files_in(folder: str) -> list[str]:
-    """The names in a folder, but for those of other folders. It raises what a missing video would."""
+    """The names of the files in a folder, without its subfolders. A bad folder raises a ``VideoError``."""
     name = source_name(folder)
     try:
         if is_url(folder):

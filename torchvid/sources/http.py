@@ -26,12 +26,12 @@ _ESCAPED = re.compile(r"[!-~]+")
 _CONTENT_RANGE = re.compile(r"bytes (\d+)-\d+/(\d+)")
 _REDIRECTS = (301, 302, 303, 307, 308)
 _MAX_ERROR_PAGE = 16 << 10
-# Any other header may be a credential, whatever its name.
+# The only headers that follow a redirect to another server. Any other may be a credential, whatever its name.
 _HARMLESS_HEADERS = {"host", "range", "accept", "accept-encoding", "accept-language", "user-agent", "referer"}
 
 
 class Answer(NamedTuple):
-    """Bytes from ``offset`` of a file. ``version`` tells its content from the next."""
+    """Bytes from ``offset`` of a file. ``version`` changes when the file does; it is empty if the server gives none."""
 
     data: bytes
     offset: int
@@ -41,13 +41,14 @@ class Answer(NamedTuple):
 
 
 class _Stop(NamedTuple):
-    """An address on the way to a file. It and ``proxy`` are yarl's URLs."""
+    """The user's URL, or one that a redirect led to. ``url`` and ``proxy`` are ``yarl.URL`` objects."""
 
     url: Any
     proxy: Any
     is_home: bool
     """Whether it is on the server that the user named, which alone gets their credentials."""
     is_first: bool
+    """Whether it is the user's own URL, with no redirect before it."""
 
 
 class WebFile:
@@ -181,7 +182,10 @@ def _next_stop(home: Any, stop: _Stop, location: str, filesystem: Any) -> _Stop:
 
 
 def _proxy_for(url: Any, filesystem: Any) -> Any:
-    """The one that the environment names. aiohttp's ``trust_env`` would look in a thread, for every request."""
+    """The proxy that the environment names for ``url``, if any.
+
+    aiohttp's ``trust_env`` does the same, but hands the lookup to another thread for every request.
+    """
     from yarl import URL
 
     proxy = urllib.request.getproxies().get(url.scheme) if filesystem.client_kwargs.get("trust_env", True) else None
@@ -191,7 +195,10 @@ def _proxy_for(url: Any, filesystem: Any) -> Any:
 
 
 async def _send(stop: _Stop, request: Any, handler: Any) -> Any:
-    """The last of aiohttp's middlewares. It sees the request with all that the session and the settings added."""
+    """Sets the proxy, and removes credentials from a request to any server but the user's own.
+
+    It is the last of aiohttp's middlewares, so it sees every header that the session and the settings have added.
+    """
     request.proxy = request.proxy or stop.proxy
     if not stop.is_home:
         for header in {name.lower() for name in request.headers} - _HARMLESS_HEADERS:

@@ -1,6 +1,7 @@
 """Files on the Hugging Face Hub, read over plain HTTP.
 
-Its own file system lists a file's folder to open it, reads megabytes ahead, and asks the Hub again for every range.
+huggingface_hub's file system is avoided because it lists a file's folder to open it, reads megabytes ahead, and asks
+the Hub again for every range.
 """
 
 from functools import partial

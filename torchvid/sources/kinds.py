@@ -21,7 +21,14 @@ Location: TypeAlias = str | os.PathLike[str]
 
 @dataclass(frozen=True, slots=True, repr=False)
 class TarMember:
-    """The file ``name``, stored as ``size`` bytes at ``offset`` of an uncompressed tar (a path or a URL)."""
+    """A file within an uncompressed tar, which is read in place. ``read_tars`` makes one for each member.
+
+    Args:
+        archive: The tar's path or URL.
+        offset: The byte of the tar at which the file's content starts, after its header.
+        size: The length of that content, in bytes.
+        name: The file's name within the tar, for messages.
+    """
 
     archive: Location
     offset: int
@@ -59,7 +66,8 @@ class FileObject(Protocol):
 
 Buffer: TypeAlias = bytes | bytearray | memoryview | npt.NDArray[np.uint8] | torch.Tensor
 Source: TypeAlias = Location | Buffer | FileObject | TarMember | Cell | ImageSequence
-"""A path, an fsspec URL, bytes, a 1-D uint8 tensor or array, a seekable binary file, or one of those three classes."""
+"""Anything that torchvid reads a video from: a path, an fsspec URL, bytes, a 1-D uint8 tensor or array, a seekable
+binary file, a ``TarMember``, an ``ImageSequence``, or the cell that a table's row gives as its video."""
 
 BUFFER_TYPES = (bytes, bytearray, memoryview, np.ndarray, torch.Tensor)
 

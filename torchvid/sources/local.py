@@ -19,16 +19,19 @@ _MISSING = {errno.ENOENT, errno.ENOTDIR, errno.EACCES, errno.EPERM, errno.ELOOP,
 class LocalReader(Reader):
     """Holds a descriptor, so it still reads a file that is renamed, replaced or deleted.
 
-    ``file`` is a path, or a descriptor that stays the caller's. So does ``opened``, which is the path's if it is given.
+    Args:
+        file: A path, or a descriptor. A descriptor is duplicated, so the caller still closes its own.
+        name: What messages call it.
+        opened: A descriptor that the caller already has for that path, to duplicate instead of opening it, or -1.
     """
 
-    _release: Callable[[], object] = staticmethod(tuple)
+    _release: Callable[[], object] = staticmethod(tuple)  # Does nothing, in case opening fails.
 
     def __init__(self, file: str | int, name: str, opened: int = -1) -> None:
         self.name = name
         self._file = file
         self.descriptor, status = retrying(name, lambda: self._open(file if opened < 0 else opened))
-        self._release = partial(next, map(os.close, [self.descriptor]), None)  # closes it once
+        self._release = partial(next, map(os.close, [self.descriptor]), None)  # Only its first call closes.
         self.size = status.st_size
         self.version = status.st_mtime_ns
         self.identity = (status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
@@ -37,7 +40,8 @@ class LocalReader(Reader):
         self._closed, self.descriptor = True, -1
         self._release()
 
-    # Python loses a Ctrl-C that lands in a finalizer, so this one runs no Python.
+    # Python discards a KeyboardInterrupt that is raised within a finalizer. This one is built from C callables alone,
+    # so it runs no bytecode at which Ctrl-C could be raised.
     __del__ = property(attrgetter("_release"))
 
     def _open(self, file: str | int) -> tuple[int, os.stat_result]:
@@ -80,7 +84,7 @@ class LocalReader(Reader):
         return data
 
     def _reopen(self) -> None:
-        """A stale NFS handle never recovers. Its number is kept, because other threads may be using it."""
+        """Replaces a stale NFS handle. The descriptor keeps its number, because other threads may be using it."""
         descriptor, status = self._open(self._file)
         try:
             self._require_unchanged(status)

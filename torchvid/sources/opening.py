@@ -19,7 +19,11 @@ from torchvid.sources.views import BufferReader, SliceReader
 
 
 def locate(source: Source) -> tuple[Source, str, tuple[int, int] | None, memoryview | None, object]:
-    """A source as csrc/storage/file.h takes it: its local path and its place in that tar, its memory or its frames."""
+    """The fields of ``Source`` in csrc/storage/file.h, which say where the engine can read ``source`` without Python.
+
+    They are the source itself, its local path or "", its offset and size if that path is a tar, its bytes if they are
+    in memory, and its frames if it is an ``ImageSequence``.
+    """
     if type(source) is str and "://" not in source:
         return source, source, None, None, None
     if isinstance(source, (str, os.PathLike)):
@@ -34,7 +38,13 @@ def locate(source: Source) -> tuple[Source, str, tuple[int, int] | None, memoryv
 
 
 def open_source(source: Source, descriptor: int = -1) -> Reader:
-    """Open ``source`` for positional reads. ``descriptor`` is that of its local file, if the caller has it open.
+    """Open ``source``, and return a reader with ``size``, ``read(offset, size)`` and ``close()``.
+
+    The reader is also a context manager. The content need not be a video.
+
+    Args:
+        source: Any kind of ``Source`` but an ``ImageSequence``, which is not one file.
+        descriptor: A descriptor that the caller already has for the source's local file, or -1. It is duplicated.
 
     Raises:
         MissingVideoError: It does not exist, or may not be read.

@@ -15,7 +15,7 @@ _MAX_GAP = 32 << 10
 # Bounds the memory that a merged read holds, and lets a long remote read use several connections.
 _MAX_SPAN = 4 << 20
 _CONCURRENT_REQUESTS = 8
-# Small ranges take a round trip and little else, so more of them go together, up to about this many bytes.
+# Small ranges cost latency and little bandwidth, so more of them are requested at once, up to about this many bytes.
 _BYTES_IN_FLIGHT = 1 << 20
 
 
@@ -37,7 +37,7 @@ class Reader(ABC):
     memory: memoryview | None = None
     """All of the bytes, if they lie together in memory."""
     descriptor = -1
-    """One of the reader's own, if reading it gives the same bytes."""
+    """A descriptor that the reader owns and from which the same bytes can be read directly, or -1."""
     _closed = False
 
     def read(self, offset: int, size: int) -> bytes:
@@ -47,7 +47,7 @@ class Reader(ABC):
         return self._fetch(offset, size) if size > 0 else b""
 
     def read_ranges(self, ranges: Sequence[Range]) -> Iterator[memoryview]:
-        """The bytes of each range, in as few reads as pay. A range beyond the end raises ``TruncatedVideoError``."""
+        """The bytes of each range. Nearby ones share a read. One beyond the end raises ``TruncatedVideoError``."""
         spans, parts = _merge(ranges)
         for offset, size in spans:
             self._check(offset, size)

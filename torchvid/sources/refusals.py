@@ -1,6 +1,6 @@
 """Tells one forbidden file, which ``on_error`` may replace, from lost access, which every file would meet.
 
-Storage answers both with the same status, so the difference is in its words, or in the URL itself.
+Storage answers both with the same HTTP status, so the difference shows only in the error's text, or in the URL itself.
 """
 
 import base64
@@ -31,7 +31,10 @@ _EARLIEST_DATE = 10**9
 
 
 def lost_access(words: str, query: str = "", now: float = 0) -> str | None:
-    """Why a refusal is not about the file, if it is not. ``words`` are the server's, and ``query`` is the URL's."""
+    """The cause, if a refusal means that access is lost for all files, and otherwise None.
+
+    ``words`` is the server's error text, ``query`` the URL's query string, and ``now`` the server's time.
+    """
     if (end := _expiry(query)) is not None and end <= now:
         return f"the signed URL expired at {datetime.fromtimestamp(end, UTC):%Y-%m-%d %H:%M:%S} UTC; sign it again"
     if _EXPIRED.search(words):

@@ -24,7 +24,7 @@ _POOLED_REQUESTS = 64
 
 
 def web_file(locate: Locator, url: str, name: str) -> WebFile | None:
-    """The file at ``url``, if torchvid makes its requests itself."""
+    """The file at ``url`` if it is on a web server or the Hub, whose requests torchvid makes itself. Otherwise None."""
     if is_http(url):
         return WebFile(locate, name)
     return HubFile(*locate(), name) if url.startswith("hf://") and is_hub(locate()[0]) else None
@@ -74,7 +74,11 @@ def asking_why(filesystem: Any, path: str) -> Iterator[None]:
 
 
 def _blame_web_server(error: Exception, file: WebFile) -> None:
-    """Under an archive or a cache, fsspec makes the requests, and calls the file missing however they fail."""
+    """Raises the real cause if the web server at the end of a chained URL is what failed.
+
+    In a chain, fsspec makes the requests, and reports any failure as a missing file. Asking again directly tells a
+    missing file from an outage.
+    """
     from aiohttp import ClientError
 
     file.get((0, 1))
@@ -95,7 +99,7 @@ class _ObjectReader(Reader):
 
     @abstractmethod
     def _describe(self) -> tuple[int, tuple[str, ...]]:
-        """The size, and whatever tells this content from the next."""
+        """The object's size and its version, such as an ETag. The version is empty if the storage gives none."""
 
     @abstractmethod
     def _read_once(self, offset: int, size: int) -> bytes:
@@ -116,6 +120,7 @@ class _ObjectReader(Reader):
 
     @contextmanager
     def _as_video(self) -> Iterator[None]:
+        """Turns a missing or forbidden object into ``MissingVideoError``, which is not retried."""
         try:
             yield
         except (FileNotFoundError, NotADirectoryError) as error:
@@ -168,7 +173,7 @@ class RemoteReader(_ObjectReader):
 
 
 class HttpReader(_ObjectReader):
-    """Learns the size by reading the first byte."""
+    """Makes ranged GET requests. It learns the size by asking for the first byte, since a signed URL allows no HEAD."""
 
     max_requests = _POOLED_REQUESTS
     _whole_file: bytes | None = None

@@ -90,6 +90,7 @@ def _seconds_asked(headers: Mapping[str, str]) -> float:
 
 
 def _shows_secrets(error: Exception) -> bool:
-    """Whether a message of ``error``, or of those that led to it, does. The indented parts are source code."""
+    """Whether the message of ``error``, or of one that led to it, holds a URL's credentials or query string."""
+    # The parts that start with "File" quote source code, in which a question mark is no query string.
     messages = "".join(part for part in traceback.format_exception(error) if not part.startswith("  File "))
     return without_secrets(messages) != messages

@@ -19,7 +19,7 @@ _TEMPLATE = re.compile(r"([^{}]*)\{0?(?::(?:0>?(\d\d?))?d?)?\}([^{}]*)")
 
 
 class Numbering(NamedTuple):
-    """Files that are called ``before``, a number of at least so many digits, and ``after``."""
+    """Names ``length`` files: ``before``, a number from ``first`` on, zero-padded to ``digits``, and ``after``."""
 
     before: str
     digits: int
@@ -41,8 +41,8 @@ class ImageSequence:
         fps: The frames a second, which give the frames their times.
         template: With ``count``, the name of a folder's frames, such as ``"img_{:05}.jpg"``. The folder is then not
             listed, and a file that is missing keeps its index.
-        count: How many frames there are.
-        first: The number in the name of frame 0.
+        count: With ``template``, how many frames there are.
+        first: With ``template``, the number in the name of frame 0.
     """
 
     folder: str | None
@@ -96,7 +96,7 @@ class CellSequence(ImageSequence):
     """A video whose frames are ``count`` cells of a table's column of images. Its ``folder`` is only a name."""
 
     cells: Any
-    """Gives the source for the number of a row."""
+    """The column: ``cells[row]`` is the source of that row's image."""
 
     def __init__(self, name: str, cells: Any, first: int, count: int, fps: float) -> None:
         ImageSequence.__init__(self, name, fps, template="row {}", count=count, first=first)

@@ -1,4 +1,4 @@
-"""Readers over what is already there: a buffer, or a stretch of another reader. And a reader as a file."""
+"""Adapters: a reader of a buffer, a reader of part of another reader, and a file object over a reader."""
 
 import io
 from typing import TYPE_CHECKING
@@ -63,6 +63,8 @@ class SliceReader(Reader):
 
 
 class ReaderFile(io.RawIOBase):
+    """A reader as a seekable file, for libraries that want one. Closing it leaves the reader open."""
+
     def __init__(self, reader: Reader) -> None:
         self._reader = reader
         self._position = 0

@@ -16,10 +16,11 @@ T = TypeVar("T")
 Item = TypeVar("Item")
 
 NAP_SECONDS = 0.2
+"""The longest that a wait may sleep at a time."""
 
 
 def result_of(future: Future[T]) -> T:
-    """As ``future.result()``."""
+    """Like ``future.result()``, but it wakes often enough to notice Ctrl-C."""
     while not future.done():
         wait([future], NAP_SECONDS)
     return future.result()
@@ -53,7 +54,7 @@ def in_threads(task: Callable[[Item], T], items: Iterable[Item], count: int, nam
 
 
 def sleep(seconds: float) -> None:
-    """As ``time.sleep``."""
+    """Like ``time.sleep``, but it wakes often enough to notice Ctrl-C."""
     deadline = time.monotonic() + seconds
     while (left := deadline - time.monotonic()) > 0:
         time.sleep(min(left, NAP_SECONDS))

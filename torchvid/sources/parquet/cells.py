@@ -67,7 +67,7 @@ def present_cells(file: Reader, chunk: Chunk) -> NDArray[np.bool_]:
 
 
 def _checked_page(file: Reader, chunk: Chunk, pages: NDArray[np.int64], number: int) -> Page:
-    """A wrong count of rows anywhere would give a row the video of another."""
+    """Page ``number``, checked to hold as many rows as listed. A wrong count would give a row another row's video."""
     page = page_at(file, chunk, int(pages[1, number]))
     stop = pages[0, number + 1] if number + 1 < len(pages[0]) else chunk.rows
     if len(page.slots) != stop - pages[0, number]:

@@ -21,7 +21,7 @@ class Chunk(NamedTuple):
     version: tuple[object, ...]
     """The file's size and version when its footer was read."""
     nonce: bytes
-    """Where storage tells no versions apart, this keeps what is cached for one reading from serving the next."""
+    """Random if the storage gives no version, so that pages cached for an earlier ``Chunk`` are not used for this."""
     place: Range
     page_list: Range | None
     """The place of its offset index, if the writer made one."""
@@ -51,9 +51,10 @@ def read_footer(reader: Reader) -> bytes:
 
 
 def chunks_of(file: Location, reader: Reader, footer: bytes, depths: dict[int, int]) -> dict[int, list[Chunk]]:
-    """The chunks of some columns. ``depths`` maps each one's number among the leaves to its greatest level."""
+    """Each wanted column's chunks. ``depths`` maps its index among the schema's leaves to its top definition level."""
     name, version, nonce = os.fspath(file), (reader.size, reader.version), b"" if reader.version else os.urandom(8)
     chunks: dict[int, list[Chunk]] = {leaf: [] for leaf in depths}
+    # FileMetaData: 4 row_groups. RowGroup: 1 columns, 3 num_rows.
     for group in read_struct(io.BytesIO(footer)).parts(4):
         for leaf, depth in depths.items() if group.count(3) else ():
             layout = _layout(group.parts(1)[leaf], reader.size, group.count(3))
@@ -62,6 +63,10 @@ def chunks_of(file: Location, reader: Reader, footer: bytes, depths: dict[int, i
 
 
 def _layout(column: Struct, file_size: int, rows: int) -> tuple[Range, Range | None, str | None, int, int | None]:
+    """The fields of a ``Chunk`` from ``place`` to ``nulls``, given parquet.thrift's ColumnChunk."""
+    # ColumnChunk: 3 meta_data, 4 offset_index_offset, 5 offset_index_length. ColumnMetaData: 2 encodings, 4 codec,
+    # 5 num_values, 7 total_compressed_size, 9 data_page_offset, 11 dictionary_page_offset, 12 statistics.
+    # Statistics: 3 null_count.
     about = column.part(3)
     if not isinstance(encodings := about.get(2), list):
         raise FormatError("its footer is damaged")

@@ -11,7 +11,10 @@ T = TypeVar("T")
 
 
 class Memo:
-    """Drops what was used longest ago, but never the newest. Threads that want one key wait for one of them."""
+    """A cache that drops the least recently used value, but always keeps the newest, however large.
+
+    When several threads want the same missing key, one makes the value and the others wait for it.
+    """
 
     def __init__(self, max_bytes: int) -> None:
         self._max_bytes = max_bytes

@@ -1,4 +1,13 @@
-"""Where a chunk's pages lie, and where each cell lies in its page."""
+"""Where a chunk's pages lie, and where each cell lies in its page.
+
+Thrift's fields go by their numbers in parquet.thrift. These are the ones used here:
+
+- PageHeader: 1 type, 2 uncompressed_page_size, 3 compressed_page_size.
+- DataPageHeader: 1 num_values, 2 encoding, 3 definition_level_encoding.
+- DataPageHeaderV2: 1 num_values, 4 encoding, 5 and 6 the lengths of the levels, 7 is_compressed.
+- DictionaryPageHeader: 1 num_values.
+- OffsetIndex: 1 page_locations, each with 1 offset and 3 first_row_index.
+"""
 
 import io
 import logging
@@ -32,7 +41,7 @@ _layouts, _contents = Memo(64 << 20), Memo(64 << 20)
 
 
 def _limit_decompression() -> None:
-    """Dozens of threads open videos at once, and each would hold a whole page, twice."""
+    """Lets only two threads decompress at a time. Each holds a whole page in both forms, and dozens may be opening."""
     global _decompressing
     _decompressing = threading.Semaphore(2)
 
@@ -95,12 +104,12 @@ class Page(NamedTuple):
 
 
 def list_pages(file: Reader, chunk: Chunk) -> NDArray[np.int64]:
-    """The first row of each page of cells, and below that its offset."""
+    """An array [2, pages] of the chunk's data pages: the first row of each, and the offset of its header."""
     return _layouts.get(chunk, lambda: _list_pages(file, chunk), lambda pages: _ENTRY_BYTES + pages.nbytes)
 
 
 def page_at(file: Reader, chunk: Chunk, offset: int) -> Page:
-    """The page whose header is there."""
+    """The page whose header is at ``offset`` of the file."""
     return _layouts.get((chunk, offset), lambda: _read_page(file, chunk, offset), Page.weigh)
 
 

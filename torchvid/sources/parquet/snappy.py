@@ -15,7 +15,8 @@ from torchvid.sources.parquet.encodings import read_varint, varint
 from torchvid.sources.reader import Reader
 
 _BLOCK = 64 << 10
-# Video has hardly any copies. A stream that has more is left unmapped, since this walks it in Python.
+# Compressed video gives Snappy almost nothing to copy, so its elements are few and long. A stream of shorter ones is
+# left unmapped, since walking it in Python would be slower than decompressing it whole.
 _MIN_BYTES_PER_ELEMENT = 64
 
 
