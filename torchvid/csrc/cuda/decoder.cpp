@@ -11,8 +11,8 @@ namespace {
 
 using nvcuvid::api;
 
-// A short nap is about one small picture's time. More frequent looks at the engine hold up the trainer's launches,
-// which take the same lock in the driver.
+// How long await() sleeps between polls. The short nap is about the time to decode one small picture. Polling more
+// often would delay the trainer's kernel launches, which take the same lock in the driver.
 constexpr std::chrono::microseconds kShortNap(250), kLongNap(1000);
 constexpr nvcuvid::Result kNotSupported = 801;
 
@@ -79,7 +79,7 @@ void Decoder::decode(nvcuvid::CodedPicture& picture) {
   nvcuvid::check(api().decode(handle_, &picture), "decode a picture");
 }
 
-// The driver would wait in convert() too, but by spinning.
+// Mapping the surface in convert() would also wait for the picture, but the driver does that by spinning on a core.
 bool Decoder::await(int surface, bool can_dawdle) {
   nvcuvid::Status status{};
   while (true) {

@@ -40,13 +40,14 @@ class Decoder {
   void resize(unsigned width, unsigned height);
   void decode(nvcuvid::CodedPicture& picture);
 
-  // Sleeps until a surface is decoded, and returns whether that went without an error.
+  // Sleeps until a surface is decoded, and returns whether that went without an error. With `can_dawdle` it polls less
+  // often, which the scheduler allows when a late answer would delay nothing.
   bool await(int surface, bool can_dawdle);
 
   // Queues the conversion of the part of a decoded surface that is `shown`.
   void convert(int surface, const nvcuvid::Rectangle<int>& shown, std::span<const Target> targets);
   void await_conversions() { stream_.wait(); }
-  // The same, after a failure.
+  // The same for cleaning up after a failure. It ignores errors.
   void await_conversions_quietly() noexcept { cudaStreamSynchronize(stream_.get()); }
 
   const DecoderKind kind;
@@ -55,7 +56,7 @@ class Decoder {
  private:
   nvcuvid::DecoderHandle handle_ = nullptr;
   unsigned width_, height_;
-  // Its own, so that each use of a mapped surface is ordered after the last whichever thread holds the decoder.
+  // Each decoder has its own stream, so that its conversions stay in order when it passes from one thread to another.
   UrgentStream stream_;
 };
 

@@ -14,7 +14,7 @@ namespace {
 constexpr int kRunsPerEngine = 2;  // one is prepared while the other decodes
 constexpr int kIdleDecodersPerEngine = 6;
 
-thread_local const CudaGpu* adopter = nullptr;
+thread_local const CudaGpu* adopter = nullptr;  // set by adopt_thread()
 
 bool is_444(const PictureFormat& picture) { return picture.pixel_format.find("444") != std::string::npos; }
 
@@ -26,7 +26,7 @@ std::string as_text(unsigned width, unsigned height) { return std::to_string(wid
 
 }  // namespace
 
-// That leaves the caller's current device alone.
+// Runs `work` on a new thread and waits for it, so that the caller's current CUDA device does not change.
 template <typename Work>
 void CudaGpu::on_own_thread(Work work) const {
   std::async(std::launch::async, [&] { enter_device(device_), work(); }).get();
@@ -36,7 +36,7 @@ CudaGpu::CudaGpu(int device) : device_(device), uploader_(device), finisher_(dev
   on_own_thread([] { load_kernels(), load_interpreter(); });  // a failure shows again at a launch
 }
 
-// All at once, since no later moment is known to be safe from a capture.
+// Asks about every kind of stream at once, because asking later could break a CUDA graph that is being captured.
 void CudaGpu::ask_capabilities() {
   capabilities_.clear();
   for (const Codec codec : {Codec::kH264, Codec::kHevc, Codec::kVp9, Codec::kAv1}) {

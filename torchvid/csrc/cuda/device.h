@@ -14,16 +14,18 @@ class CudaGpu : public Gpu {
  public:
   explicit CudaGpu(int device);
 
-  // Finds out what NVDEC decodes, unless that is known. Returns why it is of no use, if so, and whether for lack of
-  // memory. In that case later visits try again.
+  // Finds out what NVDEC decodes, unless that is known. Returns why NVDEC cannot be used, or "" if it can, and whether
+  // the cause is a lack of GPU memory. In that case later visits (see engine/gpu.h) try again.
   std::pair<std::string, bool> start_nvdec();
 
-  // For a Python thread of torchvid's own. Its CUDA calls then break no capture, and its waits count as no visit.
+  // Marks the calling Python thread as torchvid's own. Its CUDA calls then cannot break the capture of a graph. Its
+  // waits do not count as visits, since the trainer's thread may be capturing meanwhile.
   void adopt_thread();
 
   // A stream that nobody else has, unlike those of torch's pool. It is never destroyed.
   cudaStream_t make_stream();
 
+  // Frees the idle decoders and all idle working memory.
   void empty_cache();
 
   std::unique_ptr<Converter> make_converter() override;

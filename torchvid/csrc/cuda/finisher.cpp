@@ -78,7 +78,7 @@ void Finisher::run(std::span<const PendingFrame> frames) {
   check(launched, "launch the pixel transforms");
 }
 
-// Sizes double, so all that has been outgrown is less than what is in use.
+// Outgrown blocks are kept, not freed. Sizes are powers of two, so together they are smaller than the newest block.
 bool Finisher::reserve(size_t size) {
   if (size <= capacity_) return true;
   void* memory;

@@ -9,8 +9,8 @@
 
 namespace torchvid {
 
-// Runs the programs of one batch at a time, with one upload and one launch.
-// Like the Uploader, it frees no memory unasked.
+// Runs the programs of pixel operations for one batch at a time, with one upload and one launch.
+// It frees memory only in free_idle_memory(), for the reason given in uploader.h.
 class Finisher {
  public:
   explicit Finisher(int device) : device_(device) {}

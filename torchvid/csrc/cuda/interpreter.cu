@@ -8,7 +8,7 @@ namespace {
 
 constexpr int kSide = 32, kThreads = kSide * kSide;
 
-// The crew of kernel/interpreter.h.
+// Shares the interpreter's loops among the threads of one block. kernel/interpreter.h calls such a class a crew.
 struct Block {
   static constexpr int kBlurredAtOnce = 1;
 

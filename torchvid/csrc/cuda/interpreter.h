@@ -17,7 +17,7 @@ struct DeviceFrame {
 cudaError_t launch_programs(const DeviceFrame* frames, int count, Pixel* scratch, int64_t scratch_pixels, int blocks,
                             cudaStream_t stream);
 
-// As load_kernels().
+// Loads the kernel now, for the same reason as load_kernels() in kernel.h.
 cudaError_t load_interpreter();
 
 }  // namespace torchvid

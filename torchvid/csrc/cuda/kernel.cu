@@ -111,7 +111,7 @@ void launch_kernel(const Picture& picture, const View& view, const Frames& frame
   });
 }
 
-// Whether `later` is `first` but for lying `shift` bytes on.
+// Whether the two pictures are laid out alike, with each plane of `later` lying `shift` bytes after that of `first`.
 bool is_shifted(const Picture& first, Picture later, int64_t shift) {
   for (const uint8_t*& plane : later.planes) plane = plane ? plane - shift : nullptr;
   return memcmp(&first, &later, sizeof(Picture)) == 0;

@@ -36,7 +36,7 @@ class Launches {
   std::vector<Launch> launches_;
 };
 
-// CUDA would otherwise load each at its first launch, which may wait for the whole device.
+// Loads every kernel now. CUDA would otherwise load each at its first launch, and that may wait for the whole device.
 cudaError_t load_kernels();
 
 }  // namespace torchvid

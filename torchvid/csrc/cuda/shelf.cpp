@@ -5,7 +5,7 @@
 namespace torchvid {
 namespace {
 
-// Room for the sizes that a dataset is likely to hold beside this one, upright ones included.
+// The size at which to create a decoder, so that it can be resized for a dataset's other videos, portrait ones too.
 Dimensions with_headroom(const Dimensions& needed) {
   constexpr unsigned kUsualSurfaces = 16;
   const unsigned surfaces = std::max(needed.surfaces, kUsualSurfaces);
@@ -20,7 +20,7 @@ Dimensions with_headroom(const Dimensions& needed) {
 std::unique_ptr<Decoder> DecoderShelf::take(const DecoderKind& kind, const Dimensions& needed,
                                             const Abandoned& abandoned) {
   std::unique_lock lock(mutex_);
-  // The longest idle: decoders then take turns, and so do the engines that they are bound to.
+  // Each decoder is bound to one NVDEC engine. Taking the one that has been idle longest spreads work over them all.
   const auto find = [&] {
     return std::ranges::find_if(idle_, [&](auto& each) { return each->kind == kind && each->capacity.holds(needed); });
   };

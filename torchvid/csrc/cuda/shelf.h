@@ -29,8 +29,9 @@ class Backoff {
 // destroys them only during a visit, as engine/gpu.h explains.
 class DecoderShelf {
  public:
-  // Waits for a visit if none of the idle ones will do.
+  // Lends an idle decoder that is large enough. If there is none, it waits for a visit and creates one.
   std::unique_ptr<Decoder> take(const DecoderKind& kind, const Dimensions& needed, const Abandoned& abandoned);
+  // A decoder that has met an error is not trusted, and is never lent again.
   void put_back(std::unique_ptr<Decoder> decoder, bool is_trusted);
 
   void begin_visit();
@@ -38,10 +39,10 @@ class DecoderShelf {
   bool needs_visit() const { return waiting_ > 0; }
   void wake();
 
-  // While no more can be created, runs beyond the decoders that there are would only be turned away.
+  // How many runs NVDEC should be given at once. While creating decoders fails, that is one for each that exists.
   int most_at_once(int wanted) const { return backoff_.is_holding() ? std::clamp<int>(trusted_, 1, wanted) : wanted; }
 
-  // For a thread of the program's.
+  // Destroys decoders outside a visit, so it is only for the user's own request to free memory.
   void free_idle();
 
   std::atomic<size_t> max_idle = 0;

@@ -15,7 +15,7 @@ namespace {
 struct Interval {
   int64_t first = INT_MAX, last = 0;
 
-  // A sample to spare on either side, as the device may round a filter's edge the other way.
+  // Adds one more sample on either side, since the GPU may round the edge of a filter differently from the host.
   void include(const Axis& axis, int size) {
     first = std::min<int64_t>(first, std::max(axis.taps(0).first - 1, axis.low));
     last = std::max<int64_t>(last, std::min(axis.taps(size - 1).last + 1, axis.high));
@@ -45,7 +45,7 @@ Region region_read(const Picture& picture, int plane, std::span<const Target> ta
 
 }  // namespace
 
-// Memory in which pictures gather, so that a whole run costs the driver only a few calls.
+// Pinned memory in which a run's pictures are collected and then uploaded together, to save calls to the driver.
 class Stage {
  public:
   explicit Stage(size_t size) : capacity(std::bit_ceil(std::max<size_t>(size, 4 << 20))) {
@@ -67,7 +67,8 @@ class Stage {
     for (int plane = 0; plane < 3 && picture.planes[plane]; ++plane) {
       const auto& [x, y] = regions[plane > 0];
       const int64_t pixel_size = sample_size * (plane ? picture.chroma_step : 1), pitch = x.size() * pixel_size;
-      // The plane's origin lies outside the copy, so the kernel's arithmetic is that of the whole picture.
+      // This is where the plane would start if all of it had been copied. The kernel can then use the coordinates of
+      // the whole picture, and reads only within the region.
       staged.planes[plane] = base + at - y.first * pitch - x.first * pixel_size;
       staged.pitches[plane] = pitch;
       for (int64_t row = y.first; row < y.last; ++row, at += pitch) {
@@ -98,7 +99,7 @@ class Stage {
   }
 
   UrgentStream stream_;
-  Event read_;  // the pinned memory may be written again
+  Event read_;  // fires once the GPU has read the pinned memory, which may then be written again
   Owned<uint8_t*, cudaFreeHost> pinned_;
   Owned<uint8_t*, cudaFree> on_device_;
   size_t used_ = 0;

@@ -11,7 +11,8 @@ namespace torchvid {
 class Stage;
 
 // Takes pictures that the CPU decoded to the CUDA kernel, through pinned memory, cropped and still as YUV.
-// It frees none of that memory unasked: freeing waits for the whole device, and breaks a graph that is being captured.
+// That memory is freed only in free_idle_memory(), because freeing waits for the whole device, and breaks any CUDA
+// graph that is being captured.
 class Uploader {
  public:
   explicit Uploader(int device) : device_(device) {}

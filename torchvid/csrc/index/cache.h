@@ -1,41 +1,42 @@
+// Keeps the frame tables and sound tables of recently used files, so that a file is not indexed again for each clip.
 #pragma once
 
+#include <functional>
 #include <list>
+#include <map>
 #include <memory>
+#include <optional>
 #include <string>
-#include <unordered_map>
 
 #include "process.h"
 
 namespace torchvid {
 
-// Forgets the table that has gone unused the longest.
+inline constexpr int64_t kTableBytesPerPacket = 40;  // roughly
+
+struct TableKey {
+  auto operator<=>(const TableKey&) const = default;
+
+  std::string identity;  // File::identity
+  std::optional<int64_t> stream_index;
+  bool distrusts_index = false;
+};
+
+// When it is full, it forgets the table that has gone unused the longest. Any thread may call it.
 template <typename Cached>
 class TableCache {
  public:
-  static constexpr int64_t kBytesPerPacket = 40;  // about
+  using Shared = std::shared_ptr<const Cached>;
 
-  std::shared_ptr<const Cached> get(const std::string& key) {
-    const BriefLock lock;
-    const auto found = places_.find(key);
-    if (found == places_.end()) return nullptr;
-    tables_.splice(tables_.end(), tables_, found->second);
-    return found->second->table;
-  }
-
-  // The table takes the memory of so many packets.
-  void put(const std::string& key, std::shared_ptr<const Cached> table, int64_t packets) {
-    List forgotten;  // freed after the lock is released
-    const BriefLock lock;
-    const auto forget = [&](typename List::iterator place) {
-      packets_ -= place->packets;
-      places_.erase(place->key);
-      forgotten.splice(forgotten.end(), tables_, place);
-    };
-    if (const auto found = places_.find(key); found != places_.end()) forget(found->second);
-    packets_ += packets;
-    places_[key] = tables_.insert(tables_.end(), {key, std::move(table), packets});
-    while (tables_.size() > kMaxTables || (packets_ > kMaxPackets && tables_.size() > 1)) forget(tables_.begin());
+  // The cached table, or else what `make()` returns, which may be null. `weigh(table)` gives a table's memory as a
+  // number of packets. Nothing is kept for a file without an identity, since a change in it would go unnoticed.
+  template <typename Make, typename Weigh>
+  Shared find(const TableKey& key, Make make, Weigh weigh) {
+    if (key.identity.empty()) return make();
+    if (Shared table = get(key)) return table;
+    const Shared table = make();
+    if (table) put(key, table, std::invoke(weigh, *table));
+    return table;
   }
 
   int64_t size() const {
@@ -49,14 +50,38 @@ class TableCache {
   static constexpr int64_t kMaxPackets = 12'000'000;
 
   struct Entry {
-    std::string key;
-    std::shared_ptr<const Cached> table;
+    TableKey key;
+    Shared table;
     int64_t packets;
   };
 
   using List = std::list<Entry>;
-  List tables_;
-  std::unordered_map<std::string, typename List::iterator> places_;
+
+  Shared get(const TableKey& key) {
+    const BriefLock lock;
+    const auto found = places_.find(key);
+    if (found == places_.end()) return nullptr;
+    tables_.splice(tables_.end(), tables_, found->second);
+    return found->second->table;
+  }
+
+  void put(const TableKey& key, Shared table, int64_t packets) {
+    List forgotten;  // freed after the lock is released
+    const BriefLock lock;
+    const auto forget = [&](typename List::iterator place) {
+      packets_ -= place->packets;
+      places_.erase(place->key);
+      forgotten.splice(forgotten.end(), tables_, place);
+    };
+    // Another thread may have made the same table meanwhile.
+    if (const auto found = places_.find(key); found != places_.end()) forget(found->second);
+    packets_ += packets;
+    places_[key] = tables_.insert(tables_.end(), {key, std::move(table), packets});
+    while (tables_.size() > kMaxTables || (packets_ > kMaxPackets && tables_.size() > 1)) forget(tables_.begin());
+  }
+
+  List tables_;  // the least recently used first
+  std::map<TableKey, typename List::iterator> places_;
   int64_t packets_ = 0;
 };
 

@@ -11,6 +11,7 @@ using Times = std::span<const std::optional<double>>;
 
 bool is_known(const std::optional<double>& time) { return time.has_value(); }
 
+// Each missing time is counted on from the last known one, or back from the first.
 std::vector<double> fill_gaps(Times times, double period) {
   std::vector<double> filled;
   int64_t anchor = std::ranges::find_if(times, is_known) - times.begin();
@@ -32,6 +33,7 @@ std::vector<double> frame_times(Times times, double period) {
     std::ranges::sort(repaired);
     if (std::ranges::adjacent_find(repaired) == repaired.end()) return repaired;
   }
+  // Otherwise a step back is a clock that has started again, and all later times are moved to follow on.
   double shift = 0;
   repaired[0] = filled[0];
   for (size_t frame = 1; frame < filled.size(); ++frame) {

@@ -30,7 +30,7 @@ struct Colour {
 
   // These tags, with the container's where they say nothing.
   Colour over(const Colour& container) const;
-  // These tags, but for those that `own` states too.
+  // These tags, with each one that `own` states reset to unspecified.
   Colour without(const Colour& own) const;
   auto operator<=>(const Colour&) const = default;
 
@@ -50,7 +50,7 @@ struct PictureFormat {
 
 // The stored pixels that a container hides on each side of the first picture. Later pictures lose the same shares.
 struct Crop {
-  // Nothing if it would leave nothing.
+  // This crop, or no crop if this one would leave no pixel of the picture.
   Crop within(const PictureFormat& picture) const;
 
   int64_t top = 0, bottom = 0, left = 0, right = 0;
@@ -68,17 +68,18 @@ struct FfmpegTags {
   int64_t range = 0, primaries = Colour::kUnspecified, transfer = Colour::kUnspecified, matrix = Colour::kUnspecified;
 };
 
-// What a decoder makes of one picture.
+// What FFmpeg reports of a picture that was decoded only to learn the stream's format.
 struct Glimpse {
   int64_t width = 0, height = 0;
   std::string pixel_format;
   int64_t chroma_location = -1;  // as in PictureFormat; -1 if unstated
   FfmpegTags tags;
-  FfmpegTags stream_tags;               // FFmpeg's mix of the container's with those that it met
+  FfmpegTags stream_tags;               // the decoder's: the bitstream's tags, or the container's where it has none
   std::vector<int32_t> display_matrix;  // nine numbers, or none
   Ratio pixel_aspect;
 };
 
+// For messages: 1234567 becomes "1,234,567".
 std::string with_commas(int64_t number);
 
 // Refuses pictures beyond the limit.

@@ -8,9 +8,9 @@
 namespace torchvid {
 namespace {
 
-constexpr Ratio kStillRate{25, 1};  // that of any file that states none
+constexpr Ratio kStillRate{25, 1};  // the rate that any file gets if it states none
 
-// Fills in what decodes and places pictures of one kind.
+// Gives the table the codec and the orientation of this kind of image, and a setup with its format.
 void describe(const Image::Kind& kind, Table& table) {
   constexpr int64_t kBt601 = 5;
   constexpr Orientation kExifOrientations[] = {{false, false, false}, {false, false, true}, {false, true, true},
@@ -48,11 +48,12 @@ std::optional<Failure> fault_of(const std::optional<Image>& image, const Store& 
 
 }  // namespace
 
-std::unique_ptr<Table> table_from_image(const Access& access, const OpeningRules& rules) {
-  constexpr int64_t kFirstRead = 64 << 20;  // a stream of images, which may be of any size, shows itself within this
+std::unique_ptr<Table> table_from_image(const Access& access, const Limits& limits) {
+  // Motion JPEG starts like an image and may be of any size. This much is nearly always enough to tell the two apart.
+  constexpr int64_t kFirstRead = 64 << 20;
   const int64_t size = access.file.size;
   const Pieces start = access.read(0, std::min<int64_t>(size, kImageSignatureSize));
-  if (rules.stream_index.value_or(0) != 0 || image_codec(start.each[0]).empty()) return nullptr;
+  if (image_codec(start.each[0]).empty()) return nullptr;
   std::optional<Image> image;
   for (int64_t count = kFirstRead;; count = std::min(4 * count, kMaxImageBytes)) {
     const Pieces pieces = count < size ? access.read(0, count) : access.file.read_whole(access.abandoned);
@@ -62,7 +63,7 @@ std::unique_ptr<Table> table_from_image(const Access& access, const OpeningRules
     if (count == kMaxImageBytes) throw Failure{Failure::kOverLimit, "it is an image file of 1 GiB or more"};
   }
   auto table = std::make_unique<Table>();
-  table->limits = rules.limits, table->store.image_bytes = size;
+  table->limits = limits, table->store.image_bytes = size;
   const auto fault = fault_of(image, table->store, 0);
   if (fault && (!image->kind.width || fault->kind == Failure::kNotAVideo)) throw *fault;
   if (fault) table->faults.push_back({{0, 1}, *fault});
@@ -88,6 +89,7 @@ std::unique_ptr<Table> table_from_sequence(Source source, const Limits& limits, 
     set_frames(files.size(), rate, *table);
     return table;
   }
+  // No file was usable. Reading the first again throws the reason, unless it has been mended meanwhile.
   whole_image(*table, 0, files.read(0, false, abandoned).each.at(0));
   throw Failure{Failure::kChanged, "its first file was written while it was being opened"};
 }

@@ -8,7 +8,7 @@
 namespace torchvid {
 namespace {
 
-// A few bytes of a header can claim any length, so the frames that they cost memory for are bounded.
+// A few bytes of a header can claim any duration, and each lost frame takes memory in the table.
 constexpr int64_t kMostLostFrames = 1 << 20;
 
 // The mean of the steps near the median one, since timestamps may be rounded to the millisecond.
@@ -36,12 +36,13 @@ class Gaps {
         pts_(table.pts),
         room_(std::clamp<int64_t>(table.limits.frames - pts_.size(), 0, kMostLostFrames)) {}
 
+  // Records that this much time is missing before `frame`, unless a gap there is already known.
   void set(int64_t frame, double seconds) {
     if (counts[frame] > 0 || !(step > 0)) return;
     room_ -= counts[frame] = std::llround(std::clamp<double>(seconds / step, 0, room_));
   }
 
-  // From the steps that lead to these frames.
+  // Records a gap before each of these frames whose time is further than usual from the previous frame's.
   void measure(Range frames) {
     for (int64_t frame = std::max<int64_t>(frames.first, 1); frame < std::min(frames.stop, std::ssize(pts_)); ++frame) {
       set(frame, pts_[frame] - pts_[frame - 1] - step);
@@ -107,7 +108,9 @@ void account_for_losses(const Survey& survey, Table& table) {
   for (const int64_t packet : table.corrupt_packets) {
     const auto entry = std::ranges::upper_bound(table.entries, packet);
     const int64_t stop = (entry == table.entries.end() ? present : place_of(*entry)) + reach + 1;
-    if (packet >= first_entry) gaps.measure({std::max(place_of(packet) - reach, measured), measured = stop});
+    if (packet < first_entry) continue;
+    gaps.measure({std::max(place_of(packet) - reach, measured), stop});
+    measured = stop;
   }
   int64_t whole = present;  // the frames that are sure of their indices, if the end is missing
   if (shortfall.lacks_end) {
@@ -137,7 +140,7 @@ void account_for_losses(const Survey& survey, Table& table) {
     if (lost.first < lost.stop)
       faults.push_back({lost, {Failure::kDamaged, describe(lost) + " missing from the file"}});
   }
-  // These spoil no frame outright. A request finds for itself whether it needs a damaged packet.
+  // These faults name no frames. They are for `check` to report; a request fails only if it needs a damaged packet.
   if (shortfall.lacks_start) faults.push_back({{}, {Failure::kDamaged, "it is damaged before its first frame"}});
   if (damaged < survey.size()) faults.push_back({{}, table.damage(damaged)});
   table.faults.insert(table.faults.begin(), faults.begin(), faults.end());

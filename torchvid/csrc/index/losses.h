@@ -1,12 +1,12 @@
-// Frames that a file should have and does not. They keep their indices, so that the others keep theirs.
+// Frames that a damaged file has lost. Each still takes up an index, so that later frames keep their own.
 #pragma once
 
 #include "index/survey.h"
 
 namespace torchvid {
 
-// Gives the table `count` frames, of which each that it has now takes its entry of `places`, which never decrease.
-// Those in between borrow a neighbour's packet. The caller sets the times.
+// Renumbers the table's frames: frame i becomes frame places[i], of `count` in all. `places` must never decrease. Each
+// new frame in between points at a neighbour's packet. The caller sets the times.
 void spread_frames(Table& table, const Numbers& places, int64_t count);
 
 // Adds the frames that the timestamps show to be lost, and a fault for each loss and for damage that the survey met.

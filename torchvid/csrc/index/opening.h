@@ -1,4 +1,4 @@
-// From a source to its frame table, by the cheapest way that is sure of it.
+// Opens a source and finds its frame table. The cheapest way is tried first, and FFmpeg's demuxer last.
 #pragma once
 
 #include "index/table.h"
@@ -8,8 +8,8 @@ namespace torchvid {
 // Mirrored by torchvid.engine.jobs.
 struct OpeningRules {
   std::optional<int64_t> stream_index;  // by default, the main video's
-  bool briefly = false;                 // for one request
-  bool distrusts_index = false;         // learn the table from the packets
+  bool briefly = false;                 // the video serves one request and is then closed
+  bool distrusts_index = false;         // learn the table from the packets, since they contradicted the container
   Limits limits;
   int64_t leading_packets = 0;  // see table_of
 };

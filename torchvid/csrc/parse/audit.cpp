@@ -1,4 +1,4 @@
-// The audits of containers that are a plain chain of units.
+// The audits of AVI, WebP, MP4, FLV, MPEG-PS, Ogg and ASF, each of which is a plain chain of units.
 #include "parse/audit.h"
 
 #include <algorithm>
@@ -97,7 +97,7 @@ class BoxAudit : public Audit {
     return header;
   }
 
-  // Where one index lists all samples, junk between the boxes harms none.
+  // Only fragmented files can lose packets to junk between boxes. In the others, the moov box locates every sample.
   Verdict judge(const Junk& junk, bool is_last) override {
     const bool is_harmless = !junk.noise || last_name_ == "mfra" || junk.size == kId3Size;
     const bool may_be_trailer = is_last && junk.offset >= indexed_end_ && is_harmless;
@@ -141,7 +141,7 @@ class FlvAudit : public Audit {
     const size_t at = as_text(script).find(kKey);
     if (at == std::string_view::npos) return;
     const uint64_t bits = ByteReader(script.subspan(at + kKey.size())).big_endian(8);
-    // Positive floats compare as their bits do, and this leaves out what is no number.
+    // Comparing the bits rejects huge and negative values and NaN, which -ffinite-math-only hides from a float test.
     if (bits < std::bit_cast<uint64_t>(double{kLargestUnit})) stated_size_ = std::bit_cast<double>(bits);
   }
 

@@ -14,7 +14,7 @@ namespace torchvid {
 struct Seam {
   enum Kind : int64_t {
     kLoss,   // data is missing here, perhaps from the packet before too
-    kDoubt,  // padding or a join, unless the timestamps jump
+    kDoubt,  // may be only padding or a join of two recordings; it is a loss if the timestamps jump here
     kCut,    // the file ends, and should have had more packets
     kShort,  // the file ends early, but after its last packet
   };
@@ -23,6 +23,7 @@ struct Seam {
   Kind kind;
 };
 
+// Walks the file unit by unit. A subclass says how long each unit is, and what junk or an early end means.
 class Audit {
  public:
   // A window must hold this much, unless it ends with the file. No page of Ogg is longer.
@@ -54,7 +55,8 @@ class Audit {
 
   const int64_t file_size_;
   int64_t position_ = 0;
-  std::optional<Junk> junk_;  // while it lasts, only a unit that chance could hardly produce should be accepted
+  // Set while the audit is within junk. Random bytes can look like a unit, so measure() should then be stricter.
+  std::optional<Junk> junk_;
 
  private:
   void end_junk(bool is_last);

@@ -41,7 +41,8 @@ Codec codec_tagged(Name tag) {
   return Codec::kVp9;
 }
 
-// FFmpeg may follow an index rather than the chunks, so both must say the same. These await the comparison.
+// FFmpeg may follow an index rather than the chunks, so the file is ordinary only if the two agree. Each chunk is
+// queued here when it is met, and taken off when an index names it. Both queues must end up empty.
 struct Stream {
   std::deque<Span> chunks;
   std::deque<int64_t> indexes;  // where the super index says that the stream's ix## chunks lie
@@ -113,7 +114,8 @@ class Lister {
     });
   }
 
-  // FFmpeg gets here by searching byte by byte for a packet's name, and may find one in tags or in the size field.
+  // A later part of an OpenDML file. FFmpeg reaches it by searching byte by byte for the name of a packet's chunk, so
+  // files where tags or this part's size field could look like such a name are left to it.
   void read_extension(Span content) {
     expect(is_open_dml_ && is_past_headers_ && !has_late_tags_);
     for (int64_t size = content.size + 4; size > 0; size >>= 8) expect(!stream_numbered(size, size >> 8));
@@ -221,7 +223,7 @@ class Lister {
     stream.chunks.pop_front();
   }
 
-  // Its offsets count from an origin of its own.
+  // The idx1 chunk. Writers differ on what its offsets count from, so the first entry is taken to name the first chunk.
   void check_old_index(Span index) {
     constexpr int64_t kEntry = 16;
     std::optional<int64_t> origin;
@@ -257,7 +259,7 @@ class Lister {
     is_open_dml_ = true;
   }
 
-  // It must follow the chunks that it names.
+  // An ix## chunk, which must come after the chunks that it names.
   void check_standard_index(Name name, Span body) {
     constexpr int64_t kOfChunks = 1, kEntry = 8, kNotKeyframe = int64_t{1} << 31;
     const Index index = read_index(body, kOfChunks, kEntry);

@@ -14,7 +14,7 @@ struct Image {
     kWhole,
     kCutShort,
     kMalformed,
-    kAnimation,    // its other pictures are not images of their own
+    kAnimation,    // a video, whose later pictures cannot be decoded alone
     kUnsupported,  // FFmpeg does not decode it, or not as other programs do
   };
 
@@ -33,12 +33,12 @@ struct Image {
   State state = kWhole;
   std::string_view oddity = {};   // what is unsupported
   bool has_companions = false;    // it says that the pictures after it are its gain map, its other eye or the like
-  size_t end = 0;                 // of its own bytes, or of those that made sense
+  size_t end = 0;                 // the offset at which its own bytes end, or at which parsing stopped
   std::vector<Bytes> parts = {};  // what the decoder is to see, which leaves out metadata that could upset it
   std::shared_ptr<const Buffer> made = {};  // the bytes of any parts that are not the file's
 };
 
-inline constexpr size_t kImageSignatureSize = 18;
+inline constexpr size_t kImageSignatureSize = 18;  // the bytes that image_codec() needs
 
 // FFmpeg's name for the codec of the image that starts with these bytes, or nothing.
 std::string_view image_codec(Bytes start);

@@ -47,7 +47,7 @@ class JpegReader {
   explicit JpegReader(Bytes bytes) : bytes_(bytes) {}
 
   Image read() && {
-    image_.parts = {bytes_.first(2), {}};  // the second is for the colour model
+    image_.parts = {bytes_.first(2), {}};  // settle_colours() may put a segment in the empty one
     const Image::State state = walk();
     if (image_.state == Image::kWhole) image_.state = state;
     if (!components_.empty()) settle_colours();
@@ -61,7 +61,7 @@ class JpegReader {
       if (marker == kStart) return Image::kMalformed;
       if (marker == kEnd) {
         image_.parts.push_back(bytes_.subspan(at, 2)), at += 2;
-        // A decoder would fill in what is lacking from the picture before.
+        // A decoder that serves several files would silently take missing tables or components from the one before.
         const bool is_complete = has_quantisers_ && scanned_ == (1u << components_.size()) - 1;
         return is_complete ? Image::kWhole : Image::kMalformed;
       }
@@ -139,7 +139,8 @@ class JpegReader {
     }
   }
 
-  // By libjpeg's rules, which nearly every program follows. FFmpeg has its own, so it is told in an Adobe segment.
+  // Decides between YCbCr, RGB, CMYK and YCCK by libjpeg's rules, which nearly every program follows. FFmpeg's rules
+  // differ, so the decoder is given an Adobe segment that states the answer.
   void settle_colours() {
     static constexpr uint8_t kAsStored[] = {0xff, kAdobe, 0, 14, 'A', 'd', 'o', 'b', 'e', 0, 100, 0, 0, 0, 0, 0};
     static constexpr uint8_t kYcck[] = {0xff, kAdobe, 0, 14, 'A', 'd', 'o', 'b', 'e', 0, 100, 0, 0, 0, 0, 2};

@@ -21,7 +21,7 @@ struct ListedTrack {
   int64_t width = 0, height = 0;
   int64_t pixel_width = 0, pixel_height = 0;
   int64_t range = 0, primaries = 2, transfer = 2, matrix = 2;  // FFmpeg's codes
-  int64_t has_audio = 0;                                       // beside it in the file
+  int64_t has_audio = 0;                                       // whether the file also has a sound track
 };
 
 // A file. The listers make many small reads, each starting no earlier than the last, so it should read ahead.
@@ -49,9 +49,10 @@ using PacketVisitor = std::function<void(const Listing& so_far, Bytes packet)>;
 std::optional<Listing> list_matroska(ByteSource& file, const PacketVisitor& visit);
 std::optional<Listing> list_avi(ByteSource& file, const PacketVisitor& visit);
 
-struct Unusual {};  // makes those two return nothing
+// Thrown by expect(), in a lister or in its visitor. The lister then returns nothing, which leaves the file to FFmpeg.
+struct Unusual {};
 
-// The most that they ask of a ByteSource at once.
+// The most that a lister asks of a ByteSource at once.
 inline constexpr int64_t kLargestListedPacket = 256 << 20, kLargestListedHeader = 16 << 20;
 
 inline void expect(bool is_ordinary) {

@@ -11,7 +11,8 @@ namespace {
 using namespace ebml;
 
 constexpr int64_t kNanoseconds = 1'000'000'000, kLongestSide = 1 << 16;
-constexpr size_t kFewestPackets = 18;  // from which FFmpeg can tell a rate, and more than any codec reorders
+// Enough packets for FFmpeg to guess a frame rate, and more than any codec reorders.
+constexpr size_t kFewestPackets = 18;
 
 struct Element {
   uint64_t id;
@@ -214,7 +215,7 @@ class Lister {
     if (*is_video) add_duration(duration.value_or(0));
   }
 
-  // Whether it belongs to the video.
+  // Lists the block if it belongs to the video track, and returns whether it does.
   bool read_block(Span block, int64_t cluster_start) {
     constexpr int64_t kLongestHeader = 11;
     constexpr uint64_t kLacing = 6;
@@ -258,7 +259,8 @@ class Lister {
     expect(ticks.size() < 2 || ticks.back() - ticks[ticks.size() - 2] == ticks[1] - ticks[0]);
   }
 
-  // FFmpeg guesses a rate that is not stated. Its guess is plain only for enough equal steps, in a codec with no clock.
+  // Where the track states no rate, FFmpeg guesses one. That guess can be predicted only if there are enough packets,
+  // they are evenly spaced, and the bitstream has no timing of its own, as in VP8 and VP9.
   void infer_period() {
     constexpr int64_t kShortestStep = 3;
     ListedTrack& track = listing_.track;

@@ -12,6 +12,7 @@ namespace {
 // Offsets and times stay below this, so that their sums cannot overflow.
 constexpr uint64_t kMaxValue = uint64_t{1} << 56;
 
+// Thrown at anything that this parser does not handle, valid or not. FFmpeg's demuxer then reads the file.
 struct OutOfTheOrdinary {};
 
 void require(bool condition) {
@@ -106,7 +107,8 @@ void read_colour(ByteReader colr, TrackHeader& header) {
   if (kind == "nclx") header.full_range = colr.big_endian(1) >> 7;
 }
 
-// Takes an aperture of whole pixels that lies within the picture. Its offsets are those of its centre.
+// The clean aperture is the part of the picture that is shown, given by its size and the offset of its centre. It must
+// be of whole pixels and lie within the picture. The arithmetic is in half pixels.
 void read_aperture(ByteReader clap, TrackHeader& header) {
   const auto read_halves = [&] {
     const int64_t numerator = static_cast<int32_t>(clap.big_endian(4)), denominator = clap.big_endian(4);
@@ -154,7 +156,8 @@ void read_description(FullBox stsd, Track& track) {
   require(track.header.codec != Codec::kOther);
 }
 
-// Samples that share one size may take up to `room` bytes, or a few bytes could claim any amount of memory.
+// A table may state one size for all its samples. They must then fit in `room` bytes, since otherwise a few bytes of
+// header could make this allocate any amount of memory.
 void read_sizes(FullBox stsz, int64_t max_samples, Track& track, uint64_t room = 0) {
   const uint64_t common_size = stsz.big_endian(4);
   const int64_t count = stsz.entry_count(common_size ? 0 : 4);
@@ -234,7 +237,7 @@ struct Edit {
   int64_t pause, start, duration;
 };
 
-// Takes one edit, perhaps after a pause.
+// Accepts only a list of one edit at normal speed, which may follow empty edits. Those make up the pause.
 Edit read_edit(FullBox elst, int64_t movie_timescale, const Track& track) {
   int64_t pause = 0, start = -1, duration = 0;
   for (uint64_t edits = elst.entry_count(2 * elst.time_width + 4); edits > 0; --edits) {
@@ -250,7 +253,7 @@ Edit read_edit(FullBox elst, int64_t movie_timescale, const Track& track) {
   return {pause, start, duration};
 }
 
-// As in FFmpeg, the first frame that it shows starts when the pause ends.
+// Hides the samples outside the edit. As in FFmpeg, the first frame that is shown starts when the pause ends.
 void apply_edit(FullBox elst, int64_t movie_timescale, Track& track) {
   const auto [pause, start, duration] = read_edit(elst, movie_timescale, track);
   int64_t first_pts = INT64_MAX;
@@ -327,11 +330,7 @@ void read_sound_description(FullBox stsd, SoundTrack& track) {
     ByteReader entry(body);
     entry.take(8);
     const uint64_t version = entry.big_endian(2);  // QuickTime's 1 has four more numbers
-    entry.take(6);
-    track.channels = entry.big_endian(2);
-    entry.take(6);
-    track.rate = entry.big_endian(4) >> 16;
-    entry.take(16 * version);
+    entry.take(18 + 16 * version);  // includes the channels and the rate, which the decoder finds for itself
     require(version <= 1 && entry.ok() && track.codec_name.empty());
     if (name == "mp4a") {
       return read_elementary_stream(FullBox(get(find(entry.rest(), "wave").value_or(entry.rest()), "esds")), track);

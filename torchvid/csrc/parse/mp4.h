@@ -29,7 +29,7 @@ struct TrackHeader {
   int64_t pixel_width = 0, pixel_height = 0;
   int64_t crop_top = 0, crop_bottom = 0, crop_left = 0, crop_right = 0;
   int64_t full_range = -1, primaries = 2, transfer = 2, matrix = 2;
-  int64_t has_audio = 0;  // beside it in the file
+  int64_t has_audio = 0;  // whether the file also has a sound track
 };
 
 // Times are in the track's timescale.
@@ -50,11 +50,11 @@ struct Track {
 // Throws std::length_error for a track of more than `max_samples`.
 std::vector<Track> parse_moov(Bytes moov, int64_t max_samples);
 
-// Its samples are packets, and their times are on the file's clock. `configuration` is FFmpeg's extradata.
+// As everywhere in MP4, a "sample" here is a whole packet. Its time is on the file's clock, with the edit list applied.
+// `configuration` is FFmpeg's extradata.
 struct SoundTrack : Track {
   std::string_view codec_name;  // FFmpeg's
-  int64_t rate = 0, channels = 0;
-  int64_t begin = 0, end = 0;  // the times between which it is heard
+  int64_t begin = 0, end = 0;   // the times between which it is heard
 };
 
 // The sound track with this index, or else the only one that is enabled. Returns none, which leaves the file to FFmpeg,

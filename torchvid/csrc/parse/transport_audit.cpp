@@ -1,4 +1,5 @@
-// The audit of MPEG-TS (ITU-T H.222.0, 2.4.3.2), whose cells count from 0 to 15 in each stream.
+// The audit of MPEG-TS (ITU-T H.222.0, 2.4.3.2). Its 188-byte transport packets are called cells here, to tell them
+// from the video's packets. Each has a counter that runs from 0 to 15 within its stream, so losses show as jumps.
 #include <utility>
 
 #include "parse/audit.h"
@@ -45,14 +46,15 @@ class TransportAudit : public Audit {
     if (!is_whole) seams.push_back({position_, starts_packet ? Seam::kCut : Seam::kLoss});
     if (has_error) seams.push_back({position_ + 1, Seam::kLoss});
     if (counter_ && counter != (*counter_ + 1) % 16 && !announces_jump) {
-      // A packet's last cell is nearly always filled up by stuffing, and a recording counts from 0.
+      // The jump may be where two recordings were joined: if the cell before ended a packet, which stuffing nearly
+      // always shows, or if this one starts a keyframe and counts from 0, as a new recording does.
       const bool may_be_join = starts_packet && (was_stuffed_ || (counter == 0 && announces_keyframe));
       seams.push_back({position_, may_be_join ? Seam::kDoubt : Seam::kLoss});
     }
     counter_ = counter, was_stuffed_ = is_adapted && (adaptation.size() <= 1 || adaptation.back() == 0xff);
   }
 
-  // The counter misses a loss of 16 cells, and one of bytes from within a cell.
+  // Junk is judged too, since the counter cannot show a loss of exactly 16 cells, or of bytes within a cell.
   std::optional<Seam::Kind> judge(const Junk& junk, bool is_last) override {
     if (!counter_ || is_last) return std::nullopt;
     return std::cmp_less_equal(junk.noise, stride_ - kCellSize) || was_stuffed_ ? Seam::kDoubt : Seam::kLoss;

@@ -2,6 +2,7 @@
 
 #include <cerrno>
 
+#include "failure.h"
 #include "ffmpeg/decoder.h"
 
 namespace torchvid {

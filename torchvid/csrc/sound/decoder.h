@@ -2,7 +2,7 @@
 #pragma once
 
 #include "ffmpeg/libav.h"
-#include "sound/table.h"
+#include "sound/format.h"
 
 namespace torchvid {
 
@@ -19,6 +19,7 @@ class Planes {
   std::vector<float*> starts_;
 };
 
+// A channel layout that frees what FFmpeg has allocated for it.
 struct Channels : libav::ChannelLayout {
   Channels() = default;
   explicit Channels(int count) { libav::api().default_layout(this, count); }
@@ -28,8 +29,8 @@ struct Channels : libav::ChannelLayout {
   void operator=(Channels&& other) { std::swap<libav::ChannelLayout>(*this, other); }
 };
 
-// It has seen no other packets than those given to it, since AAC's noise depends on all that came before.
-// It gives every sample, even those that the encoder added at the start.
+// Always a new decoder and never a reused one, since AAC's synthetic noise depends on every packet that a decoder has
+// seen. It gives every sample, even those that the encoder added at the start.
 class SoundDecoder {
  public:
   explicit SoundDecoder(const SoundFormat& format);
@@ -67,7 +68,8 @@ class Mixer {
   int format_ = -1;
 };
 
-// A thread may have only one at a time. It keeps the filter for its next, since making one takes longer than a clip.
+// Resamples float planes. A thread may have only one at a time, because all of a thread's share one of FFmpeg's
+// resamplers: computing its filter takes longer than resampling a clip.
 class RateChanger {
  public:
   RateChanger(int64_t channels, int64_t from_rate, int64_t to_rate);
@@ -75,7 +77,7 @@ class RateChanger {
   // The samples that this input completes, valid until the next call. Null planes stand for the end of the input.
   std::pair<const float* const*, int64_t> take(const float* const* planes, int64_t count);
 
-  // A sample depends on no input further than this from it.
+  // How many input samples on each side of an output sample can affect it, at most.
   static int64_t reach(int64_t from_rate, int64_t to_rate);
 
  private:

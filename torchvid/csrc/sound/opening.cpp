@@ -9,7 +9,6 @@ namespace torchvid {
 namespace {
 
 using SharedTable = std::shared_ptr<const SoundTable>;
-using Cache = TableCache<SoundTable>;
 
 SoundListing listing_of(const SoundTrack& track) {
   const TrackHeader& header = track.header;
@@ -50,14 +49,11 @@ SharedTable make_table(const Access& access, const SoundRules& rules) {
 }  // namespace
 
 SharedTable find_sound_table(const Access& access, const SoundRules& rules) {
-  if (access.file.identity.empty()) return make_table(access, rules);
-  const std::string key = (rules.stream_index ? std::to_string(*rules.stream_index) : "") + ":" + access.file.identity;
-  SharedTable table = lasting<Cache>.get(key);
-  if (!table && (table = make_table(access, rules))) {
-    const int64_t kept_bytes = table->kept ? table->kept->size : 0;
-    lasting<Cache>.put(key, table, table->packets.size() + kept_bytes / Cache::kBytesPerPacket);
-  }
-  return table;
+  const auto weigh = [](const SoundTable& table) {
+    return table.packets.size() + (table.kept ? table.kept->size / kTableBytesPerPacket : 0);
+  };
+  const TableKey key{access.file.identity, rules.stream_index};
+  return lasting<TableCache<SoundTable>>.find(key, [&] { return make_table(access, rules); }, weigh);
 }
 
 Sound open_sound(Source source, const SoundRules& rules, const Abandoned& abandoned) {

@@ -10,7 +10,7 @@
 namespace torchvid {
 namespace {
 
-// The packet from which a fresh decoder has settled by the time that it reaches `wanted`.
+// The packet at which a new decoder must start so that, by `wanted`, it gives what a decode of the whole track would.
 int64_t entry_for(const SoundTable& table, int64_t wanted) {
   const std::string& codec = table.format.codec_name;
   const auto back = [&](int64_t packets) { return std::max<int64_t>(wanted - packets, 0); };
@@ -31,7 +31,7 @@ int64_t entry_for(const SoundTable& table, int64_t wanted) {
   return back_by(wanted, table.rate, [&](int64_t packet) { return table.packets[packet].length; });
 }
 
-// One slot's share of a track, which may be none.
+// The part of a track that one slot needs. It is empty if the slot lies outside the track, or `table` is null.
 struct Stretch {
   std::shared_ptr<const SoundTable> table;
   SoundSlot slot;
@@ -47,7 +47,8 @@ struct Stretch {
     first = std::clamp(std::floor((slot.start - table->origin) * rate + 0.5), -kFarAway, kFarAway);
     const Range output{std::max<int64_t>(first, 0), std::min(first + slot.count, table->length_at(rate))};
     if (output.first >= output.stop) return;
-    // The resampler starts where the two rates' samples coincide, so that it has the phase that it would have had.
+    // The input starts where the two rates' samples coincide, so that the resampler has the same phase as it would
+    // have on the whole track.
     const int64_t period = table->rate / std::gcd(table->rate, rate), reach = RateChanger::reach(table->rate, rate);
     input.first = std::max<int64_t>(output.first * table->rate / rate - reach, 0) / period * period;
     input.stop = std::min(output.stop * table->rate / rate + reach, table->length_at(table->rate));
@@ -57,7 +58,7 @@ struct Stretch {
     entry = packets.first < packets.stop ? entry_for(*table, packets.first) : packets.stop;
   }
 
-  // In parts, since what is read also holds the pictures between the packets.
+  // A read also fetches the video that lies between the packets, so reading in parts bounds the memory.
   void read(const Access& access) {
     constexpr int64_t kPacketsAtOnce = 512;
     for (int64_t packet = entry; packet < packets.stop; packet += kPacketsAtOnce) {
@@ -78,7 +79,7 @@ class Writer {
         taken_(stretch.input.first),
         given_(stretch.table->first_from(taken_, stretch.rate)) {}
 
-  // Takes what the stretch needs of these samples of the track. The planes' first is the sample `start`.
+  // Takes those of the track's samples in `range` that the stretch needs. The planes begin with sample `start`.
   void take(const float* const* planes, int64_t start, Range range) {
     const int64_t first = std::max(range.first, taken_), stop = std::min(range.stop, stretch_.input.stop);
     if (first >= stop) return;
@@ -143,7 +144,8 @@ void decode(const Stretch& stretch, const Abandoned& abandoned) {
       const Range heard{std::max(start, packet.start), std::min(start + frame->sample_count, packet.stop())};
       writer.take(mixer.mix(*frame, decoder.channels(), table.rate), start, heard);
     }
-    // The first packets may fail only for lack of those before. One that the wanted ones overlap must not.
+    // Packets that only warm the decoder up may fail for lack of earlier ones, which is no damage. The exception is the
+    // last of them, whose samples overlap the wanted ones, if the decoder had been given a packet before it.
     const bool has_history = number > stretch.entry || number == 0;
     const bool matters = is_wanted || (number == stretch.packets.first - 1 && has_history && packet.length > 0);
     if (matters && (packet.is_damaged || decoder.has_failed)) throw_damage(table, packet, "a packet cannot be decoded");
@@ -153,7 +155,7 @@ void decode(const Stretch& stretch, const Abandoned& abandoned) {
   writer.finish();
 }
 
-// The resampler rings into a gap, which must be zeros nonetheless.
+// Marks where the track has no sound, and sets the samples there to zero, since the resampler's filter spills into it.
 void mark_padding(const Stretch& stretch) {
   uint8_t* const is_pad = reinterpret_cast<uint8_t*>(stretch.slot.pad_address);
   int64_t settled = 0;

@@ -7,8 +7,8 @@
 
 namespace torchvid {
 
-// Memory of the host's to fill: float samples [copies, channels, count], and bytes [copies, count] that are 1 where
-// the track has no sound. Mirrored by torchvid.engine.sounds, like SoundRequest.
+// Host memory to fill. At `address` go float samples [copies, channels, count], and at `pad_address` bytes
+// [copies, count] that are 1 where the track has no sound. Mirrored by torchvid.engine.sounds, like SoundRequest.
 struct SoundSlot {
   double start;  // seconds on the file's clock; the first sample is the nearest
   int64_t count, copies;

@@ -9,11 +9,11 @@
 namespace torchvid {
 namespace {
 
-// With these, a position times a rate cannot overflow.
+// These limits keep the product of a sample's number and a rate within 64 bits.
 constexpr int64_t kMinRate = 1000, kMaxRate = 768'000, kMaxSamples = int64_t{1} << 40;
 constexpr int64_t kMaxChannels = 64, kMaxPacketLength = 1 << 24;
 
-// RFC 6716, 3.1.
+// The samples in a packet that starts with these four bytes, at 48 kHz. RFC 6716, 3.1.
 int64_t opus_length(uint32_t head) {
   constexpr int64_t kSpeech[] = {480, 960, 1920, 2880}, kMusic[] = {120, 240, 480, 960};
   const uint32_t configuration = head >> 27, code = head >> 24 & 3;
@@ -23,7 +23,7 @@ int64_t opus_length(uint32_t head) {
   return frame * (code == 0 ? 1 : code < 3 ? 2 : head >> 16 & 63);
 }
 
-// RFC 9639, 9.1.1. Zero for the sizes that are stated further on.
+// The same for FLAC, or zero if the header states it after its first four bytes. RFC 9639, 9.1.1.
 int64_t flac_length(uint32_t head) {
   const uint32_t code = head >> 12 & 15;
   return code >= 8 ? 1 << code : code >= 2 && code <= 5 ? 144 << code : 0;
@@ -35,7 +35,8 @@ class Measurer {
   Measurer(const SoundListing& listing, const Access& access, SoundTable& table)
       : listing_(listing), access_(access), table_(table), decoder_(listing.format) {}
 
-  // A recording may start and stop within a packet, and tags may follow the last. What fails there is no sound.
+  // A recording may start or stop within a packet, and a demuxer may take trailing tags for one. So packets that fail
+  // at either end count as empty, and not as damaged. An MP4's own tables list only whole packets.
   void measure() {
     constexpr int64_t kMaxFailuresAtTheStart = 64;
     const int64_t count = listing_.marks.size();
@@ -68,13 +69,14 @@ class Measurer {
     }
   }
 
-  int64_t delay = 0;  // see SoundDecoder
+  int64_t delay = 0;  // SoundDecoder::delay() of the first frame
 
  private:
   // Sets the packet's length, which is 0 if it fails.
   int64_t decode(int64_t number) {
     constexpr int64_t kMaxReadAhead = 1024;
-    if (number >= window_.stop) {  // The longer that every packet has been wanted, the more are read at once.
+    if (number < window_.first || number >= window_.stop) {
+      // Most codecs need only a packet here and there. While every packet is needed, each read is twice the last.
       const int64_t ahead = number == window_.stop ? std::min(2 * std::ssize(pieces_.each) + 1, kMaxReadAhead) : 1;
       window_ = {number, std::min(number + ahead, std::ssize(listing_.marks))};
       pieces_ = table_.read(access_, window_);
@@ -89,6 +91,7 @@ class Measurer {
     return table_.packets[number].length = decoder_.has_failed ? 0 : length;
   }
 
+  // Takes the track's format from its first frame.
   void adopt(const libav::Frame& frame) {
     table_.rate = decoder_.rate(), table_.channels = decoder_.channels().count, delay = decoder_.delay();
     table_.sample_format = libav::api().name_sample_format(frame.format);
@@ -124,8 +127,9 @@ void trim(const SoundListing& listing, double samples_per_tick, int64_t delay, s
   }
 }
 
-// Lays the packets end to end, except where the container's times move away from that count and stay away.
-// Times that move ahead leave a gap. Those that fall behind drop samples, unless the clock has started again.
+// Sets each packet's `start`. Packets lie end to end, unless their timestamps disagree with the count of samples for
+// kWitnesses packets in a row, which jitter does not. Timestamps that run ahead then leave a gap. Those that fall
+// behind drop samples, or if they fall back by over a second, are taken for a clock that has started again.
 void place(std::span<const SoundMarks> marks, double samples_per_tick, SoundTable& table) {
   constexpr double kToleranceSeconds = 0.015, kRestartSeconds = 1;  // The usual packets last 20 ms or more.
   constexpr size_t kWitnesses = 16;
@@ -133,10 +137,11 @@ void place(std::span<const SoundMarks> marks, double samples_per_tick, SoundTabl
   const double tolerance = std::max(kToleranceSeconds * table.rate, samples_per_tick);
   const auto has_time = [&](size_t number) { return packets[number].heard > 0 && marks[number].ticks != kNoTicks; };
   std::optional<double> origin;  // in samples on the container's clock
+  // By how many samples a packet's timestamp is later than `position`, where counting would put it.
   const auto lead = [&](size_t number, int64_t position) {
     return marks[number].ticks * samples_per_tick + packets[number].skipped - position - origin.value_or(0);
   };
-  // The least lead that this packet and the next few all have.
+  // The lead nearest to zero among this packet and the next few, or zero if that is within the tolerance.
   const auto lasting_lead = [&](size_t first, int64_t position) {
     double least = lead(first, position);
     const size_t stop = std::min(first + kWitnesses, packets.size());
@@ -148,7 +153,8 @@ void place(std::span<const SoundMarks> marks, double samples_per_tick, SoundTabl
   int64_t position = 0;
   for (size_t number = 0; SoundPacket& packet : packets) {
     if (has_time(number) && !origin) {
-      // In whole ticks, as FFmpeg has it. Matroska rounds the encoder's delay, and this undoes that.
+      // Rounded to whole ticks, as in FFmpeg. Matroska's timestamps include the encoder's delay rounded in the same
+      // way, so the two roundings cancel.
       origin = (marks[number].ticks + std::round((packet.skipped - position) / samples_per_tick)) * samples_per_tick;
       table.origin = *origin / table.rate;
     }

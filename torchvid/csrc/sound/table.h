@@ -1,21 +1,13 @@
 // The sound table, which is the only authority on what sample n is.
 //
 // Samples are counted as a decode of the whole track gives them, from the first that is meant to be heard. Containers
-// round their times, so these only say when that first sample plays, and where sound is missing.
+// round their timestamps, so those are used only to find when that first sample plays, and where sound is missing.
 #pragma once
 
 #include "index/table.h"
+#include "sound/format.h"
 
 namespace torchvid {
-
-// What a decoder must be told. Zero stands for what the container does not say. Mirrored by torchvid.engine.sound_scan.
-struct SoundFormat {
-  std::string codec_name, decoder_name;  // FFmpeg's
-  Buffer extradata;
-  int64_t rate = 0;
-  std::string layout;  // of the channels, by FFmpeg's name
-  int64_t block_align = 0, bits_per_coded_sample = 0, codec_tag = 0, bit_rate = 0;
-};
 
 // What the container says of a packet. Mirrored by torchvid.engine.sound_scan.
 struct SoundMarks {
@@ -34,15 +26,17 @@ struct SoundListing {
   std::vector<SoundMarks> marks;
   std::vector<Span> spans;
   std::optional<HeldBytes> kept;  // what `spans` lie in, where the file does not store its packets whole
-  std::optional<Range> heard;     // in ticks, where an MP4's own tables were read in place of a demuxer's marks
+  // The ticks between which the track plays. Set only when an MP4's own tables were read, with no demuxer to mark
+  // what is skipped.
+  std::optional<Range> heard;
 };
 
+// A packet decodes to `length` samples. The first `skipped` are dropped, and the next `heard` belong to the track.
 struct SoundPacket {
   int64_t stop() const { return start + heard; }
 
-  int64_t start = 0;   // the sample of the track that its first heard one is; at least the `stop` of the packet before
-  int32_t length = 0;  // the samples that it decodes to
-  int32_t skipped = 0, heard = 0;
+  int64_t start = 0;  // the number in the track of its first heard sample; never below the previous packet's stop()
+  int32_t length = 0, skipped = 0, heard = 0;
   bool is_damaged = false;
 };
 

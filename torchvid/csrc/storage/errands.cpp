@@ -18,7 +18,8 @@ std::any Errands::await(const std::shared_ptr<Errand>& errand, const Abandoned& 
   sleeper.wait(lock, [&] { return errand->answer.has_value() || abandoned || is_stopped_; });
   errand->sleeper = nullptr;
   std::erase(untaken_, errand), std::erase(awaited_, errand.get());
-  // An exception that stayed in the errand would, through its traceback, keep the errand and itself alive for good.
+  // The answer is moved out because it may be a Python exception whose traceback refers to this errand. Python's
+  // collector cannot see through the errand, so it would never free that cycle.
   return errand->answer.has_value() ? std::exchange(errand->answer, {}) : Failure{Failure::kCancelled};
 }
 

@@ -1,7 +1,7 @@
 // How native threads get what only Python can give: a URL's bytes, a demuxer's packets, the error for a bad path.
 //
-// They never take the GIL. They post an errand and sleep, and one of Python's threads answers it. So a thread can stop
-// waiting at any moment, however stuck the storage is, and the interpreter can end without ending them.
+// Native threads never take the GIL. They post an errand and sleep, and one of Python's threads answers it. So a thread
+// can stop waiting at any moment, however stuck the storage is, and the interpreter can exit without joining it.
 #pragma once
 
 #include <any>
@@ -22,7 +22,7 @@ struct Errand {
   Kind kind;
   std::vector<Object> objects;
   std::vector<int64_t> numbers;
-  std::shared_ptr<void> lent = {};  // keeps alive what `numbers` refer to
+  std::shared_ptr<void> lent = {};  // keeps a descriptor in `numbers` open, even if the asker stops waiting
   std::vector<uint8_t> name = {};   // of a file in a folder
 
   // Under the lock of Errands.
@@ -32,6 +32,7 @@ struct Errand {
 
 class Errands {
  public:
+  // For a native thread. Sleeps until Python answers, and throws the Failure if that is the answer.
   template <typename Answer>
   Answer ask(Errand errand, const Abandoned& abandoned) {
     std::any answer = await(std::make_shared<Errand>(std::move(errand)), abandoned);
@@ -39,13 +40,14 @@ class Errands {
     return std::any_cast<Answer>(std::move(answer));
   }
 
-  // Makes those who wait look at their flags again.
+  // Call it after setting an `abandoned` flag, so that the threads asleep in ask() notice.
   void wake();
 
-  // Sleeps until there is an errand, and also says whether the caller was the last thread to wait for one.
-  // Returns none if the caller should end.
+  // For a Python thread. Sleeps until there is an errand, and returns it with whether no other thread is left waiting
+  // for the next, in which case the caller should start one. Returns no errand if the calling thread should end.
   std::pair<std::shared_ptr<Errand>, bool> take();
   void answer(Errand& errand, std::any answer);
+  // At the interpreter's exit. Every ask(), now or later, is cancelled.
   void stop();
 
  private:
@@ -55,7 +57,7 @@ class Errands {
   std::condition_variable has_errand_;
   std::deque<std::shared_ptr<Errand>> untaken_;
   std::vector<Errand*> awaited_;
-  int takers_ = 0;
+  int takers_ = 0;  // threads asleep in take()
   bool is_stopped_ = false;
 };
 

@@ -18,7 +18,7 @@ std::atomic<int> open_descriptors = 0;
 
 int64_t nanoseconds(const timespec& time) { return time.tv_sec * 1'000'000'000ull + time.tv_nsec; }
 
-// Not the time of the last change of status: renaming, linking and chmod move that too, and leave the content alone.
+// The size and mtime, which show that a file has been rewritten. ctime would also move on a rename, a link or a chmod.
 std::pair<int64_t, int64_t> stamp_of(const struct stat& status) {
   return {status.st_size, nanoseconds(status.st_mtim)};
 }
@@ -153,7 +153,7 @@ Object File::reader(const Abandoned& abandoned) const {
   const auto opened = of_this_process<Errands>().ask<ForeignFile>(errand, abandoned);
   if (opened.size != size) throw_changed();
   require_unchanged();
-  // A reader holds a descriptor of its own, so it is kept only where one may be.
+  // A reader holds a descriptor of its own, so it is not kept once spare_descriptor() has given up ours.
   if (const BriefLock lock; descriptor_ && !reader_.held) reader_ = opened.reader;
   return opened.reader;
 }
@@ -162,7 +162,7 @@ void File::require_unchanged() const {
   if (const auto local = descriptor()) require_unchanged(*local);
 }
 
-// If the storage cannot say, it cannot be read either, and Python's reader then looks for itself.
+// If fstat fails then so do reads, and Python's reader, which takes over, makes the same check.
 void File::require_unchanged(const Descriptor& descriptor) const {
   struct stat status;
   if (fstat(descriptor.number, &status) == 0 && stamp_of(status) != stamp_) throw_changed();

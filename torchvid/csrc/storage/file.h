@@ -1,4 +1,5 @@
-// Reads local files and memory. Python reads all else, and takes over at any failure, which it retries or explains.
+// Reads local files and memory without Python. Every other source is read by Python, through errands. So is a local
+// file whenever a system call fails, since Python has the rules for retrying and the error messages.
 #pragma once
 
 #include <array>
@@ -10,13 +11,13 @@
 
 namespace torchvid {
 
-// Memory of Python's.
+// Bytes that belong to a Python object, with a reference that keeps it alive.
 struct HeldBytes {
   Bytes bytes;
   Object owner;
 };
 
-// Files that are called `before`, a number of at least so many digits, and `after`.
+// The names of `count` files: `before`, a number from `first` on that is padded with zeros to `digits`, and `after`.
 struct Numbering {
   std::string before;
   int64_t digits;
@@ -33,7 +34,8 @@ struct Sequence {
   bool is_remote;
 };
 
-// A video as the user gave it, and where its bytes are if that needs no asking.
+// A video as the user gave it (`object`). The other fields say where its bytes are, if native code can read them
+// without Python. Mirrored by torchvid.sources.opening.locate.
 struct Source {
   Object object;
   std::string path;
@@ -58,18 +60,18 @@ struct Pieces {
   std::shared_ptr<void> owner;
 };
 
-// Whether the system could take it for one.
+// Whether `text` may be passed to the system as a path. A NUL would cut it short, so that it named another file.
 inline bool is_path(const std::string& text) { return !text.empty() && text.find('\0') == text.npos; }
 
-// As one piece, or nothing if anything stands in the way.
+// The whole file as one piece. Nothing if it is empty, too large or unreadable; the caller then asks Python why.
 std::optional<Pieces> read_local_file(const std::string& path, int64_t max_size);
 
 class Descriptor;
 
-// Any thread may read it, also in a forked child.
+// An open source. Any thread may read it, also in a forked child.
 class File {
  public:
-  // `briefly` says that it is opened for one request, which may then hold a small file object's bytes in memory.
+  // `briefly` says that it serves one request only. A small file object is then read into memory in one go.
   File(Source source, bool briefly, const Abandoned& abandoned);
 
   // Closes the descriptor if the process holds many. Each read then opens the file again.
@@ -101,7 +103,7 @@ class File {
   mutable Pieces whole_;                              // likewise
 };
 
-// A file, for as long as one task wants it.
+// A file, with the flag that cancels the task that is reading it.
 struct Access {
   Pieces read(int64_t offset, int64_t size) const {
     const Span span{offset, size};

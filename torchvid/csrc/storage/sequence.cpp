@@ -13,6 +13,7 @@ namespace {
 
 using Names = std::vector<std::string>;
 
+// Mirrored by torchvid.sources.sequences.
 bool is_image_name(const std::string& name) {
   constexpr const char* kExtensions[] = {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff"};
   const size_t dot = name.rfind('.');
@@ -20,7 +21,8 @@ bool is_image_name(const std::string& name) {
   return dot != name.npos && name[0] != '.' && std::ranges::any_of(kExtensions, matches);
 }
 
-// Sorts as people do: numbers by their value, and letters whatever their case.
+// A key that sorts numbers by their value and ignores the case of letters. Each run of digits becomes '0', its length
+// without leading zeros, and those digits. The name itself follows, to break ties.
 std::string natural_key(const std::string& name) {
   std::string key;
   for (size_t at = 0; at < name.size();) {

@@ -5,7 +5,7 @@
 
 namespace torchvid {
 
-// The most that a decoder takes at once, and twice the largest picture without compression.
+// The largest packet that a decoder is given. It is twice the size of the largest allowed picture, uncompressed.
 inline constexpr int64_t kMaxImageBytes = (1 << 30) - 1;
 
 class ImageFiles {
@@ -14,10 +14,10 @@ class ImageFiles {
   ImageFiles(Source source, const Abandoned& abandoned);
 
   int64_t size() const;
-  // Within the folder, or the path that the user gave. Empty if only Python knows it.
+  // The file's name within the folder, or the path that the user listed. Empty for a listed URL.
   std::string name(int64_t frame) const;
 
-  // The whole file, as one piece. If it `may_lack`, a file that is missing or empty gives none.
+  // The whole file, as one piece. A file that is missing or empty throws, or with `may_lack` gives no piece.
   Pieces read(int64_t frame, bool may_lack, const Abandoned& abandoned) const;
 
   bool is_remote() const { return sequence_.is_remote; }
