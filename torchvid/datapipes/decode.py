@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 import torch
-from torch.utils.data import DataChunk, DataLoader, functional_datapipe
+from torch.utils.data import DataChunk, DataLoader, functional_datapipe, get_worker_info
 
 from torchvid.arguments import positive_whole, whole
 from torchvid.batches import BatchJob, DecodeOptions, ThumbnailChoice, hand_over
@@ -20,10 +20,12 @@ from torchvid.datapipes.failures import FailurePolicy, Substitutes
 from torchvid.datapipes.foreign import Arrivals, arrival_tickets, as_stage
 from torchvid.datapipes.hosts import upstream
 from torchvid.datapipes.prefetch import Prefetcher
+from torchvid.datapipes.sending import send_small_tensors_inline
 from torchvid.datapipes.sliding import SlidingPrefetcher
 from torchvid.datapipes.stage import BatchStage, RowStage, Stage, tickets_of
 from torchvid.datapipes.window import Window
 from torchvid.engine import Device, PictureCache, Spares, Stats, get_device, resolve_device
+from torchvid.engine.spares import SharedSpares
 from torchvid.epochs.schedule import Start
 from torchvid.rows import Row, Ticket, as_row
 
@@ -69,6 +71,8 @@ class DecodeClips(BatchStage):
         self.options = DecodeOptions(**options)
         self.prefetch = None if prefetch is None else positive_whole("prefetch", prefetch)
         self.stats = Stats()
+        # The consumer's way of sharing tensors counts too, and a spawned worker does not inherit it.
+        self._may_share_spares = SharedSpares.are_possible()
         if whole("cache_bytes", cache_bytes):
             self.options.cache = PictureCache(positive_whole("cache_bytes", cache_bytes))
         if any(isinstance(pipe, DecodeClips) for pipe in upstream(self.datapipe)):
@@ -110,7 +114,8 @@ class DecodeClips(BatchStage):
             prefetcher.close()
 
     def _prefetcher(self, start: Start, options: DecodeOptions, substitutes: Substitutes | None) -> Prefetcher:
-        spares: dict[str, Spares] = defaultdict(lambda: Spares(_WATCHED_BATCHES))
+        kind = SharedSpares if self._may_share_spares and SharedSpares.are_possible() else Spares
+        spares: dict[str, Spares] = defaultdict(lambda: kind(_WATCHED_BATCHES))
         in_stretches = (schedule := self.schedule(start)) is not None and schedule.in_stretches
         device = self._device_at_work(options)
         finish = FailurePolicy(options, self.stats, substitutes, in_stretches).finish
@@ -142,6 +147,8 @@ class DecodeClips(BatchStage):
         if batch is not None:
             hand_over(batch, options)
             self.stats.add("batches", 1)
+            if get_worker_info() is not None:
+                send_small_tensors_inline(batch)
             if options.cache:
                 options.cache.warn_of_sources_passed_over()
         return batch
