@@ -19,7 +19,7 @@ from videos import write_video
 
 import torchvid as tv
 from torchvid.batches import BatchJob, DecodeOptions
-from torchvid.datapipes import DecodeClips, prefetch, window
+from torchvid.datapipes import DecodeClips, in_flight, prefetch
 
 
 @pytest.fixture(scope="module")
@@ -36,7 +36,7 @@ def endless(video, **options):
 def limit_memory(monkeypatch, video, batches):
     """Gives the window the memory of that many of ``endless``'s batches, beyond the two that it always holds."""
     size = next(iter(endless(video)))["video"].nbytes
-    monkeypatch.setattr(window, "_MAX_EXTRA_BYTES", int(batches * size))
+    monkeypatch.setattr(in_flight, "_MAX_EXTRA_BYTES", int(batches * size))
 
 
 def our_threads():

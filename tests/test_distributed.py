@@ -14,7 +14,7 @@ from torch.utils.data.datapipes.iter import IterableWrapper
 from videos import write_video
 
 import torchvid as tv
-from torchvid.epochs import agreement
+from torchvid.datapipes import agreement, hosts
 from torchvid.samplers import RandomIndexClips
 
 
@@ -156,9 +156,9 @@ def test_loops_without_set_epoch_may_break_zip_and_lag(tmp_path):
 def test_nccl_counts_its_collectives_too(tmp_path):
     dist.init_process_group("nccl", (tmp_path / "store").as_uri(), world_size=1, rank=0)
     try:
-        before = agreement._collectives(dist.group.WORLD)
+        before = hosts.count_collectives(dist.group.WORLD)
         dist.all_reduce(torch.zeros(1, device="cuda"))
-        assert agreement._collectives(dist.group.WORLD) > before
+        assert hosts.count_collectives(dist.group.WORLD) > before
     finally:
         dist.destroy_process_group()
 

@@ -18,7 +18,7 @@ from videos import frame_numbers, remux, write_video
 
 import torchvid as tv
 from torchvid.batches import BatchJob
-from torchvid.datapipes import DecodeClips, window
+from torchvid.datapipes import DecodeClips, in_flight
 from torchvid.transforms import ColorJitter, RandomResizedCrop, Resize
 
 LONG = 960
@@ -170,7 +170,7 @@ def test_other_structures_in_memory_are_decoded_once_too(tmp_path, device, kind)
 
 @pytest.mark.parametrize("batch_size", [1, 4])
 def test_a_group_too_long_for_memory_is_carried_on(one_group, device, monkeypatch, batch_size):
-    monkeypatch.setattr(window, "_MAX_EXTRA_BYTES", 8 * WINDOW_BYTES)
+    monkeypatch.setattr(in_flight, "_MAX_EXTRA_BYTES", 8 * WINDOW_BYTES)
     loader = tv.Loader(tv.videos(tv.windows([one_group], 16, 2, 8)).batch(batch_size).decode_clips(device=device))
     windows = []
     for batch in loader:

@@ -1,13 +1,13 @@
 """``Loader``: a pipeline with a length, epochs, saved state and counters."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from multiprocessing.context import get_spawning_popen
 from typing import Any
 
 from torch.utils.data import get_worker_info
 
 from torchvid.datapipes.foreign import as_stage
-from torchvid.datapipes.hosts import PipeDataset, Resumption, resumption_of, upstream
+from torchvid.datapipes.graph import upstream
+from torchvid.datapipes.hosts import PipeDataset, Resumption, host_of, resumption_of
 from torchvid.datapipes.passes import Pass, Progress
 from torchvid.datapipes.stage import Stage
 from torchvid.datapipes.videos import Videos
@@ -36,7 +36,7 @@ class Loader(PipeDataset):
 
     def __getstate__(self) -> dict[str, Any]:
         # A spawned worker cannot see its host, but the process that pickles this for it can.
-        return vars(self) | {"_resumption": resumption_of(self.pipe) if get_spawning_popen() else None}
+        return vars(self) | {"_resumption": resumption_of(host_of(self.pipe).loader)}
 
     def __iter__(self) -> Iterator[Any]:
         from torchvid.datapipes.node import LoaderNode
@@ -61,7 +61,11 @@ class Loader(PipeDataset):
         return {name: count for stage in stages for name, count in stage.counters().items()}
 
     def set_epoch(self, epoch: int) -> None:
-        """Chooses the epoch of the next pass. After ``load_state_dict``, naming the loaded epoch keeps its offset."""
+        """Chooses the epoch of the next pass, and passes it on to whatever feeds the pipeline.
+
+        Args:
+            epoch: From 0. After ``load_state_dict``, naming the loaded epoch keeps the position within it.
+        """
         self.pipe.set_epoch(epoch)
 
     def state_dict(self) -> dict[str, Any]:
@@ -79,24 +83,27 @@ class Loader(PipeDataset):
         """Makes the next pass continue from a saved state, with its seed, on any number of ranks and any batch size.
 
         A state from the end of an epoch starts the next epoch. One from another dataset raises ``ValueError``.
+
+        Args:
+            state_dict: What ``state_dict`` returned, on any rank.
         """
         videos, schedule = self._resumable()
         cursor, lengths = videos.cursor, schedule.mixture.lengths
         position = self._states.restore(state_dict, videos.dataset, schedule)
-        host = self._resumption or resumption_of(self.pipe)
+        resumption = self._resumption or resumption_of(host_of(self.pipe).loader)
         if get_worker_info() is None:
-            cursor.load(position, position.offsets == lengths, is_late=host is not None)
-        elif host is None:
+            cursor.load(position, position.offsets == lengths, is_late=resumption is not None)
+        elif resumption is None:  # Some other host gives each worker its own state.
             cursor.resume_worker(position)
-        elif host.was_exhausted:
+        elif resumption.was_exhausted:
             cursor.load(position._replace(offsets=lengths), at_end=True, is_late=True)
             cursor.resume_worker(position, is_discarded=True)
         else:
-            position = self._states.restore(host.next_state, videos.dataset, schedule)
-            cursor.resume_workers(position, position.offsets == lengths, not host.replays, host.next_worker)
+            position = self._states.restore(resumption.next_state, videos.dataset, schedule)
+            cursor.resume_workers(position, position.offsets == lengths, not resumption.replays, resumption.next_worker)
 
     def _begin(self) -> Pass:
-        items = Pass(self.pipe)
+        items = self.pipe.begin_pass()
         self._progress = items.progress
         return items
 

@@ -14,7 +14,7 @@ from torchvid.batches.clip import Clip, chain_of
 from torchvid.batches.options import one_of
 from torchvid.datapipes.clips import ClipStage, Keys, SampleClips
 from torchvid.datapipes.foreign import as_stage
-from torchvid.datapipes.hosts import upstream
+from torchvid.datapipes.graph import upstream
 from torchvid.datapipes.stage import Batch, RowStage
 from torchvid.datapipes.videos import Videos
 from torchvid.datasets import Rows, RowsMetadata, metadata_of_rows

@@ -8,7 +8,7 @@ from torch.utils.data import DataLoader, default_collate, functional_datapipe
 from torchvid.arguments import positive_whole
 from torchvid.batches.clip import Clip, chain_of, check_sampler
 from torchvid.datapipes.foreign import as_stage
-from torchvid.datapipes.hosts import upstream
+from torchvid.datapipes.graph import upstream
 from torchvid.datapipes.stage import RowStage
 from torchvid.datapipes.videos import Videos
 from torchvid.rows import ClipList, Row, Ticket, as_row

@@ -18,12 +18,12 @@ from torchvid.datapipes.buckets import BucketClips
 from torchvid.datapipes.clips import ORDER, Keys, SampleClips
 from torchvid.datapipes.failures import FailurePolicy, Substitutes
 from torchvid.datapipes.foreign import Arrivals, arrival_tickets, as_stage
-from torchvid.datapipes.hosts import upstream
+from torchvid.datapipes.graph import upstream
+from torchvid.datapipes.in_flight import InFlight
 from torchvid.datapipes.prefetch import Prefetcher
 from torchvid.datapipes.sending import send_small_tensors_inline
 from torchvid.datapipes.sliding import SlidingPrefetcher
 from torchvid.datapipes.stage import BatchStage, RowStage, Stage, tickets_of
-from torchvid.datapipes.window import Window
 from torchvid.engine import Device, PictureCache, Spares, Stats, get_device, resolve_device
 from torchvid.engine.spares import SharedSpares
 from torchvid.epochs.schedule import Start
@@ -122,7 +122,7 @@ class DecodeClips(BatchStage):
         if in_stretches:
             return SlidingPrefetcher(Relay(options, self.stats), self.prefetch, device, spares, finish)
         return Prefetcher(
-            Window(options.runs_ahead, self.prefetch),
+            InFlight(options.runs_ahead, self.prefetch),
             device,
             start=lambda rows, hurry, bell: BatchJob(rows, options, self.stats, hurry, bell=bell, spares=spares),
             finish=finish,

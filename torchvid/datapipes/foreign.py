@@ -1,6 +1,5 @@
 """Where torchvid's stages meet other datapipes, DataLoaders and plain iterables."""
 
-import functools
 import itertools
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sized
 from typing import Any
@@ -8,7 +7,8 @@ from typing import Any
 from torch.utils.data import DataLoader, IterDataPipe, default_convert, get_worker_info
 from torch.utils.data.datapipes.iter import IterableWrapper, ShardingFilter
 
-from torchvid.datapipes.hosts import unwrap, upstream
+from torchvid.datapipes.graph import Hidden, upstream
+from torchvid.datapipes.hosts import unwrap
 from torchvid.datapipes.stage import BatchStage, Origin, Stage, number_sources
 from torchvid.epochs.cursor import Cursor
 from torchvid.epochs.schedule import Ranks, Start
@@ -19,8 +19,7 @@ class Arrivals(Origin):
     """The items of any iterable. Those without a ticket are numbered as they arrive."""
 
     def __init__(self, source: Iterable[Any]) -> None:
-        # torch pickles every collection that a datapipe holds, on each pass. It does not look inside a partial.
-        self._iterate = functools.partial(iter, source)
+        self._source = Hidden(source)
         self.datapipe = None if isinstance(source, Collection) else source
         self.cursor = Cursor(seed=0)
         self.ranks = Ranks()
@@ -29,38 +28,30 @@ class Arrivals(Origin):
         return None
 
     def feed(self, start: Start, batch_size: int, drop_last: bool) -> Iterator[tuple[Any, Ticket]]:
-        self._check_sharding(start)
-        number_sources(self.datapipe)
-        return _with_tickets(self._iterate(), arrival_tickets(start, self))
-
-    def apply(self, item: Any, ticket: Ticket) -> Any:
-        return item
-
-    def _unscheduled_len(self) -> int:
-        source = self._iterate.args[0]
-        if not isinstance(source, Sized) or self.videos_upstream():
-            raise TypeError(f"A pipeline that passes through {type(source).__name__} has no length")
-        return len(source)
-
-    def _check_sharding(self, start: Start) -> None:
         source = unwrap(self.datapipe.dataset if isinstance(self.datapipe, DataLoader) else self.datapipe)
         if not isinstance(source, Stage):
             self.require_one_rank(type(source).__name__)
         if isinstance(self.datapipe, IterDataPipe) and not self.videos_upstream():
             _require_sharding_filter(self, start.workers, self.ranks.get()[1])
+        number_sources(self.datapipe)
+        numbered = zip(self._source.value, arrival_tickets(start, self), strict=False)
+        return ((item, (item.ticket if isinstance(item, Row) else None) or ticket) for item, ticket in numbered)
+
+    def apply(self, item: Any, ticket: Ticket) -> Any:
+        return item
+
+    def _unscheduled_len(self) -> int:
+        source = self._source.value
+        if not isinstance(source, Sized) or self.videos_upstream():
+            raise TypeError(f"A pipeline that passes through {type(source).__name__} has no length")
+        return len(source)
 
 
 def arrival_tickets(start: Start, origin: Origin) -> Iterator[Ticket]:
-    """Tickets in order of arrival. After torch's ``sharding_filter`` they hold each row's place before it."""
+    """Tickets that number rows as they arrive. The numbers skip those that a ``sharding_filter`` gave to others."""
     rank, world_size = origin.ranks.get()
     numbers = itertools.count(start.turn * world_size + rank, start.workers * world_size)
     return (Ticket(start.position.seed, start.position.epoch, number, True, 0, origin.source) for number in numbers)
-
-
-def _with_tickets(items: Iterable[Any], spares: Iterator[Ticket]) -> Iterator[tuple[Any, Ticket]]:
-    """Each item with the ticket that it carries, or else with a spare one."""
-    for item, spare in zip(items, spares, strict=False):
-        yield item, (item.ticket if isinstance(item, Row) else None) or spare
 
 
 def _require_sharding_filter(arrivals: Arrivals, workers: int, world_size: int) -> None:
@@ -81,6 +72,7 @@ def _require_sharding_filter(arrivals: Arrivals, workers: int, world_size: int) 
 
 
 def _may_shard_itself(pipe: Any) -> bool:
+    """Whether ``pipe`` runs the user's own code, which may look at ``get_worker_info``."""
     if isinstance(pipe, IterableWrapper):
         return not isinstance(pipe.iterable, Collection)
     return not isinstance(pipe, Stage) and not type(pipe).__module__.startswith("torch.")
@@ -108,11 +100,7 @@ def as_stage(source: Iterable[Any]) -> Stage:
         return source
     if not isinstance(source, Iterable) or isinstance(source, str | bytes | Mapping):
         raise TypeError(f"Expected a pipeline, such as tv.videos(rows), but got a {type(source).__name__}")
-    if isinstance(source, DataLoader) and _passes_items_on(source):
-        return FromDataLoader(source)
+    if isinstance(source, DataLoader) and isinstance(unwrap(source.dataset), Stage):
+        changes_nothing = source.batch_size is None and source.collate_fn is default_convert and source.in_order
+        return FromDataLoader(source) if changes_nothing else Arrivals(source)
     return Arrivals(source)
-
-
-def _passes_items_on(loader: DataLoader[Any]) -> bool:
-    unchanged = loader.batch_size is None and loader.collate_fn is default_convert and loader.in_order
-    return unchanged and isinstance(unwrap(loader.dataset), Stage)

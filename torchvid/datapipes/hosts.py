@@ -1,13 +1,22 @@
-"""What surrounds a stage: the pipes before it, and the DataLoader that is iterating it."""
+"""What a pipeline needs from torch, torchdata and Accelerate that they have no public interface for.
+
+A host, such as a DataLoader, tells its dataset nothing about itself. So ``host_of`` finds it on the call stack, which a
+forked worker inherits. tests/test_hosts_private.py has a test for each thing here that fails if it changes.
+"""
 
 import inspect
-from collections.abc import Iterator
-from types import FrameType
+from contextlib import suppress
 from typing import Any, NamedTuple
 
+import torch.distributed as dist
 from torch.utils.data import DataLoader, IterableDataset, IterDataPipe
-from torch.utils.data._utils import fetch
 from torch.utils.data.datapipes.datapipe import _IterDataPipeSerializationWrapper
+from torch.utils.data.datapipes.iter import Mapper
+
+_LOADER_MODULES = ("torch.utils.data.", "torchdata.stateful_dataloader.", "accelerate.data_loader")
+
+map_item = Mapper._apply_fn
+"""``map_item(mapper, item)`` is what ``mapper`` yields for one item, given its ``input_col`` and ``output_col``."""
 
 
 class PipeDataset(IterableDataset[Any]):
@@ -17,91 +26,68 @@ class PipeDataset(IterableDataset[Any]):
 
 
 def unwrap(dataset: Any) -> Any:
-    """The pipe inside a ``Loader`` or inside DataLoader's wrapper; anything else as it is."""
+    """The pipe inside a ``Loader`` or inside the wrapper that DataLoader puts around it; anything else as it is."""
     if isinstance(dataset, _IterDataPipeSerializationWrapper):
         return unwrap(dataset._datapipe)
     return dataset.pipe if isinstance(dataset, PipeDataset) else dataset
 
 
-def upstream(node: Any) -> Iterator[Any]:
-    """``node`` and all the datapipes and DataLoaders that feed it.
+class Host(NamedTuple):
+    """Who is starting to iterate a pipe."""
 
-    Unlike torch's ``traverse_dps``, this pickles nothing and sees through a DataLoader.
-    """
-    node = unwrap(node)
-    yield node
-    if isinstance(node, DataLoader):
-        yield from upstream(node.dataset)
-    elif isinstance(node, IterDataPipe):
-        for value in [*vars(node).values(), *vars(node).get("datapipes", ())]:
-            if isinstance(value, IterDataPipe | DataLoader | PipeDataset):
-                yield from upstream(value)
+    loader: DataLoader[Any] | None
+    """The DataLoader whose dataset is the pipe."""
+    fetcher: object | None
+    """The object in which a DataLoader's iterator keeps the pipe's iterator. It is freed with the former."""
+    is_prepared: bool
+    """Whether a DataLoader from Accelerate's ``prepare`` is among the callers."""
+    is_batched_by_trainer: bool
+    """Whether that DataLoader collates examples for Hugging Face's ``Trainer``."""
 
 
-def epoch_keepers(source: Any) -> list[Any]:
-    """Whatever has a ``set_epoch`` in ``source`` or before it, such as a DataLoader's ``DistributedSampler``."""
-    parts = []
-    for node in upstream(source):
-        parts.append(node)
-        if isinstance(node, DataLoader):
-            parts += [node.sampler, node.batch_sampler, getattr(node.batch_sampler, "sampler", None)]
-    return list({id(part): part for part in parts if hasattr(part, "set_epoch")}.values())
-
-
-def _calls_to(function: str | None, module: str | None = None) -> Iterator[FrameType]:
-    """The calls in progress, where None is any. Hosts tell a dataset nothing about themselves, so the stack must."""
+def host_of(pipe: IterDataPipe[Any]) -> Host:
+    """Reads the call stack, so it tells something only while ``iter`` is being called."""
+    loader, fetcher, prepared, in_trainer = None, None, [], False
     frame = inspect.currentframe()
-    while frame is not None:
-        if function in (None, frame.f_code.co_name) and module in (None, frame.f_globals.get("__name__")):
-            yield frame
-        frame = frame.f_back
-
-
-def host_of(pipe: IterDataPipe[Any]) -> DataLoader[Any] | None:
-    """The DataLoader over ``pipe`` on which ``iter`` is being called, if there is one."""
-    callers = (frame.f_locals.get("self") for frame in _calls_to("__iter__"))
-    return next((each for each in callers if isinstance(each, DataLoader) and unwrap(each.dataset) is pipe), None)
-
-
-def fetcher_in_the_making() -> object | None:
-    """The part of a DataLoader's iterator that is calling ``iter``, if one is. It dies with that iterator."""
-    frames = (frame for frame in _calls_to("__init__") if frame.f_globals is vars(fetch))
-    return next((frame.f_locals["self"] for frame in frames), None)
-
-
-def prepared_by_accelerate() -> bool:
-    """Whether ``iter`` is being called on a DataLoader that came from Accelerate's ``prepare``."""
-    return any(_calls_to("__iter__", "accelerate.data_loader"))
-
-
-def batched_by_trainer() -> bool:
-    """Whether ``iter`` is being called on a DataLoader in which Hugging Face's ``Trainer`` collates examples."""
-    hosts = (frame.f_locals["self"] for frame in _calls_to("__iter__", "accelerate.data_loader"))
-    batches = any(isinstance(host, DataLoader) and host.batch_size is not None for host in hosts)
-    return batches and any(_calls_to(None, "transformers.trainer"))
+    while frame and (frame := frame.f_back):
+        module = str(frame.f_globals.get("__name__"))
+        in_trainer |= module == "transformers.trainer"
+        caller = frame.f_locals.get("self") if module.startswith(_LOADER_MODULES) else None
+        if not isinstance(caller, DataLoader):
+            fetcher = caller if fetcher is None and frame.f_code.co_name == "__init__" else fetcher
+        elif module == "accelerate.data_loader":
+            prepared.append(caller)
+        elif unwrap(caller.dataset) is pipe and loader is None:
+            loader = caller
+    return Host(loader, fetcher, bool(prepared), in_trainer and any(each.batch_size for each in prepared))
 
 
 class Resumption(NamedTuple):
-    """What StatefulDataLoader knows of the state that it is loading. Each of its workers is told only its own share."""
+    """What StatefulDataLoader knows of the state that it is loading. It tells each worker only that worker's part."""
 
     was_exhausted: bool = False
-    """It was saved after the loop had ended. The workers then start only to be replaced."""
+    """The state was saved after the loop had ended. The loader then starts workers, only to replace them at once."""
     replays: bool = False
-    """It holds an older snapshot, so the first batches will be thrown away."""
+    """The state holds an older snapshot, so the loader will throw the first batches away."""
     next_worker: int = 0
-    """Whose batch comes first."""
+    """The worker whose batch comes first."""
     next_state: Any = None
-    """That worker's state, which is where the whole pass stands."""
+    """That worker's state, which is therefore the position of the whole pass."""
 
 
-def resumption_of(pipe: IterDataPipe[Any]) -> Resumption | None:
-    """Not None while a StatefulDataLoader over ``pipe`` is loading a state, which it puts off until it is iterated."""
-    for frame in _calls_to("_get_iterator"):
-        host = frame.f_locals.get("self")
-        if host is not None and (state := getattr(host, "next_iter_state", None)) and unwrap(host.dataset) is pipe:
-            if (snapshot := state.get("_snapshot")) is None:
-                return Resumption()
-            worker = (snapshot["_last_yielded_worker_id"] + 1) % len(snapshot["_worker_snapshots"])
-            own = snapshot["_worker_snapshots"][f"worker_{worker}"]["dataset_state"]
-            return Resumption(state["_iterator_finished"], state["_steps_since_snapshot"] > 0, worker, own)
-    return None
+def resumption_of(loader: DataLoader[Any] | None) -> Resumption | None:
+    """The state that ``loader`` has been given and will load as it is iterated, if it is a StatefulDataLoader."""
+    if not (state := getattr(loader, "next_iter_state", None)):
+        return None
+    if (snapshot := state.get("_snapshot")) is None:  # It has no workers.
+        return Resumption()
+    worker = (snapshot["_last_yielded_worker_id"] + 1) % len(snapshot["_worker_snapshots"])
+    own = snapshot["_worker_snapshots"][f"worker_{worker}"]["dataset_state"]
+    return Resumption(state["_iterator_finished"], state["_steps_since_snapshot"] > 0, worker, own)
+
+
+def count_collectives(group: "dist.ProcessGroup") -> int:
+    """How many collectives this rank has begun in ``group``."""
+    with suppress(RuntimeError):  # Backends other than NCCL, gloo, UCC and XCCL do not count them.
+        return int(group._get_sequence_number_for_group())  # type: ignore[attr-defined]
+    return 0

@@ -1,17 +1,14 @@
 """One iteration over a pipeline, and how far its consumer has come."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from torch.utils.data import get_worker_info
 
-from torchvid.epochs.agreement import Agreement
-from torchvid.epochs.cursor import Claim
-from torchvid.epochs.schedule import Position, Schedule
-
-if TYPE_CHECKING:
-    from torchvid.datapipes.stage import Stage
+from torchvid.datapipes.agreement import Agreement
+from torchvid.epochs.cursor import Claim, Cursor
+from torchvid.epochs.schedule import Position, Schedule, Start
 
 
 @dataclass
@@ -28,11 +25,16 @@ class Progress:
 
 
 class Pass(Iterator[Any]):
-    """An iterator over a stage. It takes its epoch at the first ``next``, since hosts call ``iter`` early and often."""
+    """An iterator over a stage. It takes its epoch at the first ``next``, since hosts call ``iter`` early and often.
 
-    def __init__(self, stage: "Stage") -> None:
+    ``cursor`` says where the pass starts. ``schedule`` and ``play`` are the stage's methods of those names.
+    """
+
+    def __init__(
+        self, cursor: Cursor, schedule: Callable[[Start], Schedule | None], play: Callable[[Start], Iterator[Any]]
+    ) -> None:
         self.progress = Progress()
-        self._stage = stage
+        self._cursor, self._schedule, self._play = cursor, schedule, play
         self._claim: Claim | None = None
         self._items: Iterator[Any] | None = None
         self._agreement: Agreement | None = None
@@ -60,8 +62,8 @@ class Pass(Iterator[Any]):
         self._items, self._closed = None, True
 
     def _take_epoch(self) -> Claim:
-        self._claim = self._stage.origin.cursor.claim()
-        self.progress.schedule = self._stage.schedule(self._claim.start)
+        self._claim = self._cursor.claim()
+        self.progress.schedule = self._schedule(self._claim.start)
         return self._claim
 
     def _advance(self) -> Any:
@@ -70,9 +72,9 @@ class Pass(Iterator[Any]):
         if self._items is None:
             if schedule and schedule.is_random and schedule.world_size > 1 and not claim.borrowed:
                 self._agreement = Agreement(schedule, claim.follows_unfinished)
-            self._items = self._stage.play(claim.start)
+            self._items = self._play(claim.start)
             if schedule is None or schedule.steps == 0:
-                self._stage.origin.cursor.finish(claim)
+                self._cursor.finish(claim)
         elif self._agreement and schedule:
             self._agreement.check()
             if progress.taken == schedule.steps:
@@ -80,6 +82,6 @@ class Pass(Iterator[Any]):
         item = next(self._items)
         # Lightning stops after `len` items, so the end is the last item and not StopIteration.
         if schedule and schedule.step_after(progress.taken) == schedule.steps - 1:
-            self._stage.origin.cursor.finish(claim)
+            self._cursor.finish(claim)
         progress.taken += 1
         return item

@@ -14,15 +14,16 @@ from contextlib import suppress
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from torchvid.batches import BatchJob
-from torchvid.datapipes.window import Window
+from torchvid.datapipes.in_flight import InFlight
 from torchvid.engine import Bell, Device
 
 T = TypeVar("T")
 
-# Jobs stop at once when cancelled, but nothing can interrupt the user's own code.
+# How long closing waits for the threads. Jobs stop at once when cancelled, but nothing can interrupt the user's code.
 _PATIENCE_SECONDS = 1.0
 _JOIN_SECONDS = 0.02
-# A trainer that has just taken a batch has an idle GPU until it has launched its first kernels.
+# A trainer that has just taken a batch has an idle GPU until it has launched its first kernels. Unless batches are
+# running low, the threads leave it the GIL for this long.
 _HEAD_START_SECONDS = 0.008
 
 
@@ -34,7 +35,7 @@ class Started(NamedTuple):
 
 
 class _Channel(Generic[T]):
-    """From one thread to the next. It ends with None or with the first error, which so arrives in its turn."""
+    """A queue between two threads. It ends with None or with the first error, which follows the items before it."""
 
     def __init__(self) -> None:
         self.items: deque[T | BaseException | None] = deque()
@@ -58,7 +59,7 @@ class _Channel(Generic[T]):
             self.put(error)
 
     def get(self, visited: Device | None = None) -> T | None:
-        """While it waits, ``visited`` may create decoders."""
+        """The next item. While it waits, this thread creates the NVDEC decoders that ``visited`` needs."""
         while not self.items:
             self.bell.wait(visited.gpu if visited else None)
         return _unless_error(self.items.popleft())
@@ -70,17 +71,21 @@ class _Channel(Generic[T]):
 
 
 class Prefetcher:
-    """Three threads: one pulls batches of rows and opens their videos, one plans them, and one finishes them."""
+    """Three threads: one pulls batches of rows and opens their videos, one plans them, and one finishes them.
+
+    ``start`` makes the job for a batch of rows. It is told whether the consumer is short of batches, and which bell to
+    ring once the videos are open. ``finish`` turns the jobs into batches, in order.
+    """
 
     def __init__(
         self,
-        window: Window,
+        in_flight: InFlight,
         device: Device,
         start: Callable[[list[Any], bool, Bell], BatchJob],
         finish: Callable[[Iterator[Started]], Iterator[dict[str, Any]]],
     ) -> None:
-        self._window, self._device, self._start, self._finish = window, device, start, finish
-        self._lock = threading.RLock()  # entered directly: Ctrl-C can leave a Condition locked
+        self._in_flight, self._device, self._start, self._finish = in_flight, device, start, finish
+        self._lock = threading.RLock()  # `with` uses this, since Ctrl-C can leave `with self._room` locked.
         self._room = threading.Condition(self._lock)
         self._opening, self._decoding = _Channel[Started](), _Channel[Started]()
         self._finished = _Channel[dict[str, Any]]()
@@ -105,10 +110,10 @@ class Prefetcher:
         batch = self._finished.get(self._device)
         with self._lock:
             if batch is not None and not self._closed:
-                self._window.remove_oldest()
-                if self._window.is_worth_filling():
+                self._in_flight.remove_oldest()
+                if self._in_flight.is_worth_filling():
                     self._room.notify()
-                if self._window.has_unplanned:
+                if self._in_flight.has_unplanned:
                     self._opening.bell.ring()
         return batch
 
@@ -120,7 +125,7 @@ class Prefetcher:
             return  # A fork has no threads, and the jobs are its parent's.
         with self._lock:
             self._closed = True
-            self._window.cancel()
+            self._in_flight.cancel()
             self._room.notify()
         self._opening.cancel()
         self._decoding.cancel()
@@ -129,7 +134,7 @@ class Prefetcher:
             # The garbage collector may close an iterator from any thread.
             while thread is not threading.current_thread() and thread.is_alive() and time.monotonic() < deadline:
                 thread.join(_JOIN_SECONDS)
-                if patience == math.inf:  # the user's code may be waiting there for a decoder
+                if patience == math.inf:  # A stage of the user's may be waiting for this thread to create a decoder.
                     self._device.visit()
         for channel in self._opening, self._decoding, self._finished:
             channel.cancel()
@@ -145,13 +150,13 @@ class Prefetcher:
         self._threads.append(thread)
 
     def _is_running_low(self) -> bool:
-        return 2 * len(self._finished.items) <= len(self._window)
+        return 2 * len(self._finished.items) <= len(self._in_flight)
 
     def _start_all(self, batches: Iterator[list[Any]]) -> Iterator[Started]:
         for rows in batches:
             with self._lock:
-                if not (self._closed or self._window.may_open()):
-                    self._room.wait_for(lambda: self._closed or self._window.may_open())
+                if not (self._closed or self._in_flight.may_open()):
+                    self._room.wait_for(lambda: self._closed or self._in_flight.may_open())
                     self._room.wait_for(lambda: self._closed or self._is_running_low(), _HEAD_START_SECONDS)
                 if self._closed:
                     return
@@ -160,7 +165,7 @@ class Prefetcher:
             with self._lock:
                 if self._closed:
                     return
-                self._window.add(started.job)
+                self._in_flight.add(started.job)
             yield started
 
     def _plan_all(self) -> Iterator[Started]:
@@ -177,12 +182,12 @@ class Prefetcher:
     def _plan_one(self, jobs: list[BatchJob]) -> bool:
         with self._lock:
             ready = (job for job in jobs if not job.is_planned and job.is_open)
-            if self._closed or (job := next(ready, None)) is None or not self._window.may_plan(job):
+            if self._closed or (job := next(ready, None)) is None or not self._in_flight.may_plan(job):
                 return False
         job.plan()
         with self._lock:
-            self._window.note_planned()
-            if not self._closed and self._window.may_open():
+            self._in_flight.note_planned()
+            if not self._closed and self._in_flight.may_open():
                 self._room.notify()
         return True
 

@@ -6,16 +6,16 @@ from functools import partial
 from typing import Any, cast
 
 from torchvid.batches.relay import Relay, RelayedBatch
+from torchvid.datapipes.in_flight import InFlight
 from torchvid.datapipes.prefetch import Prefetcher, Started
-from torchvid.datapipes.window import Window
 from torchvid.engine import Device, Spares
 
-# However small the batches are, each costs time at every look at the window.
+# However small the batches are, each look at those in flight takes time for every one of them.
 _MAX_BATCHES = 1024
 
 
-class _RoomForGroups(Window):
-    """It takes the batches of a whole group of pictures to keep one engine busy, so there is room for more of them."""
+class _RoomForGroups(InFlight):
+    """Allows more batches than usual, since one engine needs all those of a group of pictures to stay busy."""
 
     _allowance = 2
 
@@ -32,7 +32,7 @@ class _RoomForGroups(Window):
 class SlidingPrefetcher(Prefetcher):
     """Plans the batches in order, and passes each on when the relay has submitted all its frames."""
 
-    _window: _RoomForGroups
+    _in_flight: _RoomForGroups
 
     def __init__(
         self,
@@ -42,14 +42,14 @@ class SlidingPrefetcher(Prefetcher):
         spares: Mapping[str, Spares],
         finish: Callable[[Iterator[Started]], Iterator[dict[str, Any]]],
     ) -> None:
-        window = _RoomForGroups(relay.options.runs_ahead, batches)
-        super().__init__(window, device, partial(RelayedBatch, relay=relay, spares=spares), finish)
+        in_flight = _RoomForGroups(relay.options.runs_ahead, batches)
+        super().__init__(in_flight, device, partial(RelayedBatch, relay=relay, spares=spares), finish)
         self._relay = relay
         self._held: deque[Started] = deque()
 
     def take(self) -> dict[str, Any] | None:
         batch = super().take()
-        if len(self._held) == self._window.planned:
+        if len(self._held) == self._in_flight.planned:
             self._opening.bell.ring()
         return batch
 
@@ -83,9 +83,9 @@ class SlidingPrefetcher(Prefetcher):
     def _relieve_or_wait(self) -> None:
         """If the bound on memory keeps out the batches that the held ones wait for, decoding starts without them."""
         with self._lock:
-            held, planned = len(self._held), self._window.planned
-            is_crowded = not self._closed and 2 * held > planned and self._window.is_full()
-            if held == planned and self._window.may_open():
+            held, planned = len(self._held), self._in_flight.planned
+            is_crowded = not self._closed and 2 * held > planned and self._in_flight.is_full()
+            if held == planned and self._in_flight.may_open():
                 self._room.notify()
         if is_crowded:
             oldest = cast("RelayedBatch", self._held[0].job)

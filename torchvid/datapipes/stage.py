@@ -17,14 +17,8 @@ from torch.utils.data.datapipes.datapipe import DataChunk
 from torch.utils.data.datapipes.iter import Batcher, Mapper, Zipper
 
 from torchvid.batches.clip import Clip
-from torchvid.datapipes.hosts import (
-    batched_by_trainer,
-    epoch_keepers,
-    fetcher_in_the_making,
-    host_of,
-    prepared_by_accelerate,
-    upstream,
-)
+from torchvid.datapipes.graph import upstream
+from torchvid.datapipes.hosts import host_of, map_item, resumption_of
 from torchvid.datapipes.passes import Pass
 from torchvid.epochs.cursor import Cursor
 from torchvid.epochs.schedule import ANY_START, Ranks, Schedule, Start
@@ -69,45 +63,51 @@ class Stage(IterDataPipe[Any]):
 
     def check_surroundings(self) -> None:
         """Raises if whatever is calling ``iter`` would lose or garble data."""
-        if batched_by_trainer():
+        host = host_of(self)
+        if host.is_batched_by_trainer:
             raise RuntimeError(
                 "Trainer would batch and shard this pipeline a second time. Give it torchvid.hf.TrainerMixin, as in "
                 "`class VideoTrainer(TrainerMixin, Trainer): pass`, and end the pipeline with .batch(n).decode_clips()."
             )
-        if prepared_by_accelerate() and self.origin.splits_ranks():
+        if host.is_prepared and self.origin.splits_ranks():
             raise RuntimeError(
                 "Accelerate would shard this pipeline a second time and lose data. "
                 "Use tv.Loader(pipe) in place of the DataLoader; it needs no prepare()."
             )
-        if (host := host_of(self)) is None:
+        if host.loader is None:
             return
-        if getattr(host, "next_iter_state", None) is not None and isinstance(host.dataset, IterDataPipe):
+        if resumption_of(host.loader) and isinstance(host.loader.dataset, IterDataPipe):
             raise RuntimeError(
                 "StatefulDataLoader saves nothing of a datapipe, not even its epoch, so resuming would repeat rows. "
                 "Use StatefulDataLoader(tv.Loader(pipe), batch_size=None), or tv.Loader(pipe) alone."
             )
-        self.check_host(host)
+        self.check_host(host.loader)
 
     def set_epoch(self, epoch: int) -> None:
         """Chooses the epoch of the next pass, also in DataLoader workers and in samplers that feed this pipeline."""
         for pipe in upstream(self):
             if isinstance(pipe, Origin):
                 pipe.cursor.set_epoch(epoch)
-                for keeper in epoch_keepers(pipe.datapipe):
-                    if not isinstance(keeper, Stage):
-                        keeper.set_epoch(epoch)
+            elif not isinstance(pipe, Stage):
+                for part in [pipe, *_samplers_of(pipe)]:
+                    if hasattr(part, "set_epoch"):
+                        part.set_epoch(epoch)
 
     def set_seed(self, seed: int) -> Self:
-        """DataLoader calls this before each pass. Its seed is ignored: ``tv.videos(seed=...)`` decides."""
+        """DataLoader calls this before each pass. Its seed is ignored, since ``tv.videos(seed=...)`` decides."""
         self.origin.cursor.note_launch()
         return self
 
+    def begin_pass(self) -> Pass:
+        """An iterator over the next epoch."""
+        return Pass(self.origin.cursor, self.schedule, self.play)
+
     def __iter__(self) -> Iterator[Any]:
         self.check_surroundings()
-        items = Pass(self)
+        items, host = self.begin_pass(), host_of(self)
         # DataLoader keeps a datapipe's iterator after a `break`, and with it our threads and batches.
-        if host_of(self) is not None and (fetcher := fetcher_in_the_making()) is not None:
-            weakref.finalize(fetcher, items.close)
+        if host.loader is not None and host.fetcher is not None:
+            weakref.finalize(host.fetcher, items.close)
         return items
 
     def __getstate__(self) -> Any:
@@ -124,6 +124,7 @@ class Stage(IterDataPipe[Any]):
         return len(self.datapipe)
 
     def __getattr__(self, name: str) -> Any:
+        """Looks up a functional name such as ``filter``. A stage that is not ours gets a guard in front of it."""
         function = super().__getattr__(name)
         if name in _OUR_FUNCTIONS:
             return function
@@ -133,6 +134,12 @@ class Stage(IterDataPipe[Any]):
         follower = IterDataPipe.functions[name](OneRankOnly(self, f".{name}()"), *arguments, **keywords)
         number_sources(follower)
         return follower
+
+
+def _samplers_of(pipe: object) -> list[Any]:
+    if not isinstance(pipe, DataLoader):
+        return []
+    return [pipe.sampler, pipe.batch_sampler, getattr(pipe.batch_sampler, "sampler", None)]
 
 
 def number_sources(pipe: object) -> None:
@@ -148,7 +155,7 @@ def number_sources(pipe: object) -> None:
 
 
 class OneRankOnly(IterDataPipe[Any]):
-    """Stands before a stage of someone else's, which may drop, add or reorder rows."""
+    """Guards a following stage that is not ours, and so may drop, add or reorder rows: it refuses several ranks."""
 
     def __init__(self, datapipe: Stage, follower: str) -> None:
         self.datapipe = datapipe
@@ -175,11 +182,23 @@ class RowStage(Stage):
         return (self.apply(item, ticket) for item, ticket in self.origin.feed(start, batch_size=1, drop_last=False))
 
     def map(self, fn: Callable[..., Any], input_col: Any = None, output_col: Any = None) -> "MapRows":
-        """Applies ``fn`` to each row, as torch's ``map`` does. It may return a new dict."""
+        """Applies ``fn`` to each row, as torch's ``map`` does.
+
+        Args:
+            fn: Takes a row and returns it, a new dict, or a bare source or clip.
+            input_col: The field, or a list of the fields, to pass to ``fn`` in place of the whole row.
+            output_col: The field that gets the result. By default it replaces ``input_col``.
+        """
         return MapRows(self, fn, input_col, output_col)
 
     def batch(self, batch_size: int, drop_last: bool = False, wrapper_class: Any = DataChunk) -> "Batch":
-        """Groups rows into lists, as torch's ``batch`` does."""
+        """Groups rows into lists, as torch's ``batch`` does.
+
+        Args:
+            batch_size: The rows in a batch, on each rank.
+            drop_last: Whether to leave out an epoch's last batch if it is short.
+            wrapper_class: Makes a batch from a list of rows.
+        """
         return Batch(self, batch_size, drop_last, wrapper_class)
 
 
@@ -223,7 +242,13 @@ class BatchStage(Stage):
     """A stage that yields batches."""
 
     def map(self, fn: Callable[..., Any], input_col: Any = None, output_col: Any = None) -> "MapBatches":
-        """Applies ``fn`` to each batch, as torch's ``map`` does."""
+        """Applies ``fn`` to each batch, as torch's ``map`` does.
+
+        Args:
+            fn: Takes a list of rows or, after ``decode_clips``, a dict of tensors.
+            input_col: The key, or a list of the keys, to pass to ``fn`` in place of the whole batch.
+            output_col: The key that gets the result. By default it replaces ``input_col``.
+        """
         return MapBatches(self, fn, input_col, output_col)
 
     def check_host(self, host: DataLoader[Any]) -> None:
@@ -239,16 +264,16 @@ def _with_ticket(item: Any, ticket: Ticket | None) -> Any:
 
 
 class MapRows(RowStage, Mapper[Any]):
-    """torch's ``Mapper``, under which a row keeps its ticket."""
+    """What ``.map`` makes before ``.batch``: torch's ``Mapper``, under which a row keeps its ticket."""
 
     datapipe: RowStage
 
     def apply(self, item: Any, ticket: Ticket) -> Any:
-        return _with_ticket(self._apply_fn(self.datapipe.apply(item, ticket)), ticket)
+        return _with_ticket(map_item(self, self.datapipe.apply(item, ticket)), ticket)
 
 
 class MapBatches(BatchStage, Mapper[Any]):
-    """torch's ``Mapper`` over batches, before or after decoding. It runs in the thread that asks for them."""
+    """What ``.map`` makes after ``.batch``: torch's ``Mapper``. It runs in the thread that asks for the batches."""
 
     datapipe: Stage
 
@@ -260,9 +285,9 @@ class MapBatches(BatchStage, Mapper[Any]):
         """Rows that come back as new dicts or bare clips get their tickets again, so that padding stays marked."""
         tickets = tickets_of(batch) if isinstance(batch, list | tuple) else []
         if not any(tickets):
-            return self._apply_fn(batch)
+            return map_item(self, batch)
         held = [_videos_in(row) for row in batch]  # now, as the function may change the batch in place
-        result = self._apply_fn(batch)
+        result = map_item(self, batch)
         if not isinstance(result, list):
             return result
         slots: dict[int, set[int]] = defaultdict(set)
@@ -291,7 +316,7 @@ def _videos_in(row: Any) -> list[Any]:
 
 
 def _carrying(batch: Any, tickets: Sequence[Ticket | None]) -> Any:
-    """For rows that a ``.map`` has turned into bare sources or clips, which cannot carry their own tickets."""
+    """``batch``, with the tickets attached to it, since a ``.map`` may turn rows into values that cannot hold one."""
     if isinstance(batch, DataChunk):
         vars(batch)["tickets"] = tickets
     return batch
@@ -308,7 +333,7 @@ def tickets_of(batch: Sequence[Any]) -> list[Ticket | None]:
 
 
 class Batch(BatchStage, Batcher):
-    """torch's ``Batcher``, whose batches do not depend on the number of DataLoader workers."""
+    """What ``.batch`` makes: torch's ``Batcher``, with batches that are the same for any number of workers."""
 
     datapipe: RowStage
 

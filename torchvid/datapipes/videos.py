@@ -1,6 +1,5 @@
 """The start of a pipeline: ordering and sharding a dataset."""
 
-import dataclasses
 import itertools
 from collections.abc import Iterator, Mapping
 from typing import Any, Self
@@ -8,19 +7,13 @@ from typing import Any, Self
 from numpy.typing import ArrayLike
 from torch.utils.data import IterableDataset
 
+from torchvid.datapipes.graph import Hidden
 from torchvid.datapipes.stage import Origin
 from torchvid.datasets import Rows, as_indexable
 from torchvid.epochs.cursor import Cursor
 from torchvid.epochs.mixture import Mixture
 from torchvid.epochs.schedule import Ranks, Schedule, Start
 from torchvid.rows import Indexable, Ticket, as_row
-
-
-@dataclasses.dataclass(repr=False)
-class _Dataset:
-    """torch pickles every collection that a datapipe holds, on each pass. It does not look in here."""
-
-    rows: Indexable
 
 
 class Videos(Origin):
@@ -61,7 +54,7 @@ class Videos(Origin):
             )
         if len(rows) == 0:
             raise ValueError("tv.videos got no rows. Check the path or pattern that they came from.")
-        self._dataset = _Dataset(rows)
+        self._dataset = Hidden(rows)
         self._mixture = Mixture.of(len(rows), weights, num_samples)
         self.shuffled = shuffle
         self.cursor = Cursor(seed)
@@ -70,7 +63,7 @@ class Videos(Origin):
     @property
     def dataset(self) -> Indexable:
         """The rows, in their stored order."""
-        return self._dataset.rows
+        return self._dataset.value
 
     def schedule(self, start: Start) -> Schedule:
         # A dataset may grow between epochs, unless something has been worked out for each of its rows.

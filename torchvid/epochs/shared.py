@@ -16,7 +16,7 @@ from torch.utils.data import get_worker_info
 
 T = TypeVar("T")
 
-# File locks belong to a process, so threads need one of their own.
+# A file lock keeps out only other processes. This one keeps out other threads.
 _thread_lock = threading.RLock()
 _instances: "weakref.WeakSet[SharedValue[Any]]" = weakref.WeakSet()
 
@@ -24,9 +24,13 @@ _instances: "weakref.WeakSet[SharedValue[Any]]" = weakref.WeakSet()
 class SharedValue(Generic[T]):
     """A mutable, picklable value that forked, spawned and persistent workers edit together with their parent.
 
-    DataLoader pickles datapipes with plain ``pickle``, which copies shared memory. So the value moves into a nameless
-    temporary file when a child process starts, and the child inherits the descriptor. A child that is no worker, such
-    as another rank, lets go of the file and continues from its own copy. So does any other copy or pickle.
+    Workers get a copy of the pipeline, so without this each epoch's workers would start at epoch 0, and persistent ones
+    would miss ``set_epoch``. A shared tensor does not serve: DataLoader pickles datapipes with plain ``pickle``, which
+    copies it, and forked ranks would share one count of epochs.
+
+    So the value moves into a nameless temporary file when a child process starts, and the child inherits the
+    descriptor. A child that is not a worker, such as another rank, lets go of the file and continues from its own copy.
+    So does any other copy or pickle.
     """
 
     def __init__(self, value: T) -> None:
@@ -91,8 +95,4 @@ def _before_fork() -> None:
         instance._share()
 
 
-def _after_fork() -> None:
-    _thread_lock.release()
-
-
-os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)
+os.register_at_fork(before=_before_fork, after_in_parent=_thread_lock.release, after_in_child=_thread_lock.release)

@@ -1,5 +1,6 @@
 """What ``Trainer`` iterates in place of a DataLoader."""
 
+import functools
 import json
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
@@ -9,7 +10,8 @@ import torch
 
 from torchvid.datapipes.decode import DecodeClips
 from torchvid.datapipes.foreign import Arrivals, as_stage
-from torchvid.datapipes.hosts import upstream
+from torchvid.datapipes.graph import upstream
+from torchvid.datapipes.hosts import map_item
 from torchvid.datapipes.stage import MapBatches, RowStage, Stage
 from torchvid.epochs.schedule import ANY_START, Start
 from torchvid.loader import Loader
@@ -35,7 +37,7 @@ class Feed:
         self._decoders = [pipe for pipe in upstream(stage) if isinstance(pipe, DecodeClips)]
         self._steps = [to_inputs]
         while self._decoders and isinstance(stage, MapBatches):
-            self._steps.insert(0, stage._apply_fn)
+            self._steps.insert(0, functools.partial(map_item, stage))
             stage = stage.datapipe
         self._loader = Loader(stage)
 
@@ -54,7 +56,10 @@ class Feed:
         return batch
 
     def _without_invalid(self, batch: Any) -> tuple[Any, list[int]]:
-        """The batch, and the ``row`` of each of its rows. One is left if none is valid, as every rank must step: -1."""
+        """The valid rows of the batch, and their positions in the dataset.
+
+        Every rank must take the step, so a batch without a valid row keeps its first, whose position is given as -1.
+        """
         if not isinstance(batch, Mapping) or not {"row", "valid"} <= batch.keys():
             raise TypeError(
                 "Trainer needs each batch's `row` and `valid` to leave out the rows that do not count. Keep those "
@@ -72,7 +77,10 @@ def _select(value: Any, slots: list[int]) -> Any:
 
 
 class TrainingFeed(Feed):
-    """``Trainer`` works out from its count of steps where to resume. The saved state must agree with that."""
+    """Feeds training, and saves and restores the pipeline's position.
+
+    ``Trainer`` works out from its count of steps where to resume, and the saved position must agree with that.
+    """
 
     def __init__(self, pipeline: Any, to_inputs: Callable[[Any], Any], checkpoint: Path | None) -> None:
         super().__init__(pipeline, to_inputs)
@@ -81,7 +89,8 @@ class TrainingFeed(Feed):
         """How many batches of the next epoch ``Trainer`` takes to be done."""
 
     def __iter__(self) -> Iterator[Any]:
-        # Rows that only fill a batch are real videos, and keep its shape. A masked one is zeros under a label.
+        # Rows that only fill a batch are real videos, and keep its shape. A masked row is zeros
+        # with a label, which must not be trained on.
         masks = any(pipe.options.on_error == "mask" for pipe in self._decoders)
         for batch in self._loader:
             yield self._inputs(self._without_invalid(batch)[0] if masks else batch)
@@ -157,13 +166,13 @@ class EvaluationFeed(Feed):
             accelerator.gradient_state._remove_dataloader(self)
 
     def gather(self, results: Any) -> Any:
-        """Tensors with an entry for each row of this step, as those of all ranks, in the order of the dataset."""
+        """Joins all ranks' ``results``, which have an entry for each row of this step, in the order of the dataset."""
         from accelerate.utils import recursively_apply
 
         return recursively_apply(lambda tensor: self._from_all(tensor[: self.batch_rows])[self._order], results)
 
     def _from_all(self, tensor: torch.Tensor) -> torch.Tensor:
-        """Each rank's tensor, made up to the longest with -1."""
+        """All ranks' tensors end to end, each padded with -1 to the length of the longest."""
         accelerator = self._accelerator
         gathered: torch.Tensor = accelerator.gather(
             accelerator.pad_across_processes(tensor.to(accelerator.device), pad_index=-1)

@@ -1,4 +1,4 @@
-"""Notices ranks that train together on different epochs, as after an extra pass on one. It takes no collective.
+"""Notices ranks that train together on different epochs, as after an extra pass on one. It makes no collective.
 
 A rank that is an epoch ahead may only be faster, so time proves nothing. But every rank counts the same collectives
 of the default group. Passes that begin at one count and then make a collective are therefore one pass of the job, and
@@ -14,10 +14,11 @@ from datetime import timedelta
 import torch.distributed as dist
 from torch.utils.data import get_worker_info
 
+from torchvid.datapipes.hosts import count_collectives
 from torchvid.epochs.schedule import Schedule
 
 PATIENCE = timedelta(seconds=30)
-"""How long a rank that is about to raise waits for slower ones to clear it."""
+"""How long a suspect rank waits, before it raises, for slower ones to report an unfinished pass too."""
 
 _REMEDY = "That repeats some rows and loses others. Call set_epoch(epoch) on every rank before each pass."
 
@@ -28,7 +29,8 @@ _passes_at: Counter[str] = Counter()
 class Agreement:
     """The check of one pass whose order is random and shared out.
 
-    A pass that follows an unfinished one is suspect, and raises unless the other ranks can clear it.
+    A pass that follows an unfinished one is suspect. It raises unless the other ranks turn out to be at its position,
+    or to have left their last pass unfinished too.
     """
 
     def __init__(self, schedule: Schedule, follows_unfinished: bool) -> None:
@@ -38,7 +40,7 @@ class Agreement:
             self._raise_if_suspect()
             return
         self._store = self._group.get_group_store()
-        self._began_at = _collectives(self._group)
+        self._began_at = count_collectives(self._group)
         # torchrun keeps its store when it restarts the ranks, whose counts then start again.
         restart = os.environ.get("TORCHELASTIC_RESTART_COUNT")
         self._name = f"torchvid/{restart}/{schedule.mixture.size}/{self._began_at}"
@@ -48,7 +50,7 @@ class Agreement:
 
     def check(self) -> None:
         """Compares with the other ranks, once, as soon as this pass has held a collective."""
-        if self._group is None or _collectives(self._group) == self._began_at:
+        if self._group is None or count_collectives(self._group) == self._began_at:
             return
         self._group, self._is_suspect = None, False
         _passes_at[self._name] += 1
@@ -88,10 +90,3 @@ def _group_of(schedule: Schedule) -> "dist.ProcessGroup | None":
     if get_worker_info() is not None or not (dist.is_available() and dist.is_initialized()):
         return None
     return dist.group.WORLD if dist.get_world_size() == schedule.world_size else None
-
-
-def _collectives(group: "dist.ProcessGroup") -> int:
-    """How many collectives this rank has begun. torch has no public name for it; tests/test_distributed.py needs it."""
-    with suppress(RuntimeError):  # Backends other than NCCL, gloo, UCC and XCCL do not count.
-        return int(group._get_sequence_number_for_group())  # type: ignore[attr-defined]
-    return 0

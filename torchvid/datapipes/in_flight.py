@@ -7,20 +7,25 @@ from operator import attrgetter
 from torchvid.batches import BatchJob
 
 _MIN_BATCHES = 2
-_MAX_EXTRA_BYTES = 1 << 30
+_MAX_EXTRA_BYTES = 1 << 30  # for the batches beyond those
 _MAX_UNPLANNED = 32
 # A remote video spends most of its time waiting for answers, so it takes this many to keep the engine's readers busy.
 _URLS_AHEAD = 64
-# Each time that a thread of ours wakes, it delays the trainer. So the window is filled again only in bursts.
+# Each time that a thread of ours wakes, it delays the trainer. So batches are started in bursts: once this many
+# clips have been taken, or sooner if that would leave fewer than this many bursts in flight.
 _CLIPS_PER_BURST = 32
 _MIN_BURSTS = 4
 
 
-class Window:
-    """The batches that have been started and not yet handed over, and whether another may join them."""
+class InFlight:
+    """The batches that have been started and not yet handed over, and whether another may join them.
+
+    A batch is started by opening its videos, and planned, which gives it its memory, once they are open. ``batches``
+    fixes their number. Without it there are enough for ``runs_ahead`` runs, as far as the bound on memory allows.
+    """
 
     _allowance = 1
-    """Its memory, as a multiple of the usual."""
+    """The bound on memory, as a multiple of ``_MAX_EXTRA_BYTES``."""
 
     def __init__(self, runs_ahead: int, batches: int | None) -> None:
         self._runs_ahead, self._batches = runs_ahead, batches
