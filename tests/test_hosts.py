@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import threading
 from pipes import assert_refused, describe, epochs, labels, requests, rows
 
 import pytest
@@ -12,6 +13,7 @@ from torchdata import nodes
 from torchdata.stateful_dataloader import StatefulDataLoader
 
 import torchvid as tv
+from torchvid.epochs.mixture import Mixture
 from torchvid.samplers import RandomIndexClips
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create", "ignore:.*set_vital")
@@ -72,6 +74,25 @@ def test_sharing_epochs_with_workers_leaks_no_descriptor():
 
     before = descriptors_after_a_pass()
     assert min([descriptors_after_a_pass() for _ in range(10)][-3:]) < before + 5
+
+
+def test_a_worker_may_be_forked_while_another_thread_orders_an_epoch():
+    began, may_end = threading.Event(), threading.Event()
+
+    class SlowSize:
+        def __index__(self):
+            began.set()
+            may_end.wait()
+            return 1
+
+    (thread := threading.Thread(target=lambda: Mixture(SlowSize()).lengths)).start()
+    began.wait()
+    try:
+        batches = iter(DataLoader(requests(), batch_size=None, num_workers=1, timeout=30))
+    finally:
+        may_end.set()
+        thread.join()
+    assert sorted(labels(batches)) == list(range(22))
 
 
 def test_dataloader_may_do_the_batching():

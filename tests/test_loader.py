@@ -183,6 +183,13 @@ def test_rows_and_their_list_have_one_fingerprint_that_survives_a_move_but_no_ed
     assert fingerprint(here[65_000:67_000]) == fingerprint(list(here[65_000:67_000]))
 
 
+def test_signing_urls_anew_keeps_the_fingerprint_that_is_in_saved_states():
+    for user, query in [("", ""), ("ann:secret@", "?signature=1"), ("bob@", "?expires=2&signature=3")]:
+        assert (
+            fingerprint([f"https://{user}host{n}.example.org/{n}.mp4{query}" for n in range(3)]) == "0394870b3218b9cf"
+        )
+
+
 def test_a_state_of_version_2_still_loads():
     state = {
         "version": 2,

@@ -1,4 +1,4 @@
-"""Checks on the numbers that users pass to samplers, transforms and clips."""
+"""Checks on the numbers that users pass as arguments."""
 
 import math
 import operator
@@ -13,6 +13,13 @@ def whole(name: str, value: Any) -> int:
         except TypeError:
             pass
     raise TypeError(f"{name} must be an integer, got {value!r}")
+
+
+def non_negative_whole(name: str, value: Any) -> int:
+    """``value`` as an int of at least 0."""
+    if (number := whole(name, value)) < 0:
+        raise ValueError(f"{name} must not be negative; got {value}")
+    return number
 
 
 def positive_whole(name: str, value: Any) -> int:

@@ -55,5 +55,5 @@ def remove_drafts(paths: Iterable[Path]) -> None:
 
 
 def _key(path: Path) -> str:
-    """Stands for a name, which may be too long to add to."""
+    """A digest of the file's name, which may itself be too long to fit in its draft's."""
     return hashlib.sha256(os.fsencode(path.name)).hexdigest()[:16]

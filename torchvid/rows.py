@@ -33,7 +33,7 @@ class Ticket(NamedTuple):
         seed, epoch, row, _, repeat, source, part = self
         if part:
             return (seed, epoch, row, *purpose, repeat, source, part)
-        # Zeros are left out, so that checkpoints from before these two fields resume with the same draws.
+        # Trailing fields that are 0 stay out of the seed. Adding them would change the draws of saved runs.
         return (seed, epoch, row, *purpose, repeat, source) if repeat or source else (seed, epoch, row, *purpose)
 
 

@@ -32,7 +32,7 @@ from torchvid.rows import Row, Ticket, as_row
 # On a CPU, the memory of this many of the latest batches is used again once they have been dropped.
 _WATCHED_BATCHES = 32
 
-# By the id of its stage, which must stay picklable.
+# The prefetcher of each stage's latest pass, by the stage's id. The stage cannot hold it, as it must stay picklable.
 _latest_prefetcher: "weakref.WeakValueDictionary[int, Prefetcher]" = weakref.WeakValueDictionary()
 
 
@@ -41,6 +41,12 @@ class SampleThumbnails(SampleClips):
     """Chooses the most representative frame from each of ``num_frames`` equal groups of ``row[key]``.
 
     The choice looks at every frame, on ``device``, when the row's batch is decoded.
+
+    Args:
+        datapipe: Rows, whose ``key`` is a source or a ``Clip`` that has not chosen its frames.
+        num_frames: The frames in a clip.
+        device: Where the frames are compared.
+        key: The field that holds the video, or a list of them.
     """
 
     def __init__(
@@ -71,7 +77,8 @@ class DecodeClips(BatchStage):
         self.options = DecodeOptions(**options)
         self.prefetch = None if prefetch is None else positive_whole("prefetch", prefetch)
         self.stats = Stats()
-        # The consumer's way of sharing tensors counts too, and a spawned worker does not inherit it.
+        # Asked here as well as in the worker, since a spawned one does not inherit torch's sharing strategy. A consumer
+        # that shares by file names may move a batch out of its block, and torch would then mistake the next for it.
         self._may_share_spares = SharedSpares.are_possible()
         if whole("cache_bytes", cache_bytes):
             self.options.cache = PictureCache(positive_whole("cache_bytes", cache_bytes))
@@ -137,8 +144,9 @@ class DecodeClips(BatchStage):
     def _batches_of_rows(self, start: Start, substitutes: Substitutes | None) -> Iterator[list[Row]]:
         """The upstream's batches. It is started here, in the consumer's thread, as it may fork or make a collective."""
         batches = self.datapipe.play(start)
-        spares = arrival_tickets(start, self.origin) if self.schedule(start) is None else None
-        return (_as_rows(batch, spares) for batch in (substitutes.take_turns(batches) if substitutes else batches))
+        numbering = arrival_tickets(start, self.origin) if self.schedule(start) is None else None
+        batches = substitutes.take_turns(batches) if substitutes else batches
+        return (_as_rows(batch, numbering) for batch in batches)
 
     def _take(self, prefetcher: Prefetcher, options: DecodeOptions) -> dict[str, Any] | None:
         asked = time.perf_counter()
@@ -154,8 +162,8 @@ class DecodeClips(BatchStage):
         return batch
 
 
-def _as_rows(batch: Any, spares: Iterator[Ticket] | None) -> list[Row]:
-    """Rows with tickets. ``spares`` number those that came from no ``tv.videos``."""
+def _as_rows(batch: Any, numbering: Iterator[Ticket] | None) -> list[Row]:
+    """Rows with tickets. ``numbering`` has tickets for those that came from no ``tv.videos``."""
     if not isinstance(batch, list | tuple):
         raise TypeError(
             f"decode_clips takes lists of rows, but got a {type(batch).__name__}. Put .batch(n) before it, "
@@ -167,8 +175,8 @@ def _as_rows(batch: Any, spares: Iterator[Ticket] | None) -> list[Row]:
     if hasattr(batch, "tickets") and not [row for row in rows if type(row) is not Row or row.ticket is None]:
         return list(rows)
     tickets = tickets_of(batch)
-    if spares is not None:
-        tickets = [ticket or spare for ticket, spare in zip(tickets, spares, strict=False)]
+    if numbering is not None:
+        tickets = [own or new for own, new in zip(tickets, numbering, strict=False)]
     if not all(tickets):
         raise ValueError(
             "A .map after .batch returned rows that cannot be traced to those it was given, so their `row` and `valid` "

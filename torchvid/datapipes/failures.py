@@ -33,7 +33,7 @@ class Substitutes:
 
     @classmethod
     def before(cls, batches: Stage) -> "Substitutes | None":
-        """Those for the rows of ``batches``, if it is a batching stage that only our stages link to ``tv.videos``."""
+        """The substitutes for ``batches``, if it is a batching stage with only our stages back to ``tv.videos``."""
         if isinstance(batches, FromDataLoader):
             return cls.before(batches.datapipe)
         if isinstance(batches, Batch) and isinstance(batches.origin, Videos):
@@ -124,7 +124,7 @@ class FailurePolicy:
 
 
 def _giving_up(error: VideoError, reason: str) -> VideoError:
-    """``error``, as the last straw."""
+    """``error``, with the reason why it ends the pass in spite of ``on_error``."""
     stop = type(error)(error.source, f"{error.cause} (on_error gives up: {reason}. Check the paths and the files.)")
     stop.__cause__ = error
     return stop

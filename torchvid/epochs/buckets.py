@@ -21,7 +21,13 @@ _SAME = 1e-6  # Ratios closer than this are equal but for rounding.
 
 @dataclass(init=False, unsafe_hash=True)
 class Bucket:
-    """One shape of batch: on each rank ``batch_size`` clips of ``num_frames`` frames, of ``size``, (height, width)."""
+    """One shape of batch, for ``bucket_clips``.
+
+    Args:
+        num_frames: The frames in each clip.
+        size: The frames' ``(height, width)``, or one length for a square.
+        batch_size: The clips in a batch, on each rank.
+    """
 
     num_frames: int
     size: tuple[int, int]

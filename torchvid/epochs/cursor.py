@@ -7,16 +7,16 @@ from typing import Any, NamedTuple
 
 from torch.utils.data import get_worker_info
 
-from torchvid.arguments import whole
+from torchvid.arguments import non_negative_whole
 from torchvid.epochs.schedule import Position, Start
 from torchvid.epochs.shared import SharedValue
 
-# An entry outlives its pass only if a worker was shut down before it began.
+# Bounds `_Record.joining`, which keeps a pass for ever if one of its workers was shut down before it joined.
 _REMEMBERED_PASSES = 8
 
 
 class Claim(NamedTuple):
-    """The right to make one pass."""
+    """What the cursor tells a pass as it begins."""
 
     start: Start
     follows_unfinished: bool = False
@@ -27,13 +27,19 @@ class Claim(NamedTuple):
 
 @dataclass
 class _Record:
+    """The part of a cursor that a process shares with its DataLoader workers."""
+
     position: Position
     """Where the next pass begins if ``pinned``, or else where the latest began."""
     pinned: bool = True
     lent: bool = False
+    """The next pass is part of one that a later stage has begun."""
     finished: bool = True
+    """The latest pass has handed over its last item."""
     in_workers: bool = False
+    """The latest pass runs in DataLoader workers, so only they know how far it has come."""
     loaded: Position | None = None
+    """The state that has been loaded since the latest pass began."""
     named: int | None = None
     """The epoch that ``set_epoch`` has chosen since the latest pass began."""
     joining: dict[tuple[int, ...], tuple[Claim, set[int]]] = field(default_factory=dict)
@@ -81,18 +87,11 @@ class _Record:
             self.name(named)
 
 
-def non_negative(name: str, value: object) -> int:
-    """``value`` as a plain integer, which must not be negative."""
-    if (number := whole(name, value)) < 0:
-        raise ValueError(f"{name} must not be negative; got {value}")
-    return number
-
-
 class Cursor:
     """Hands out epochs: each pass gets the next, unless told otherwise, and all workers of a pass get the same."""
 
     def __init__(self, seed: int) -> None:
-        self._record = SharedValue(_Record(Position(non_negative("seed", seed))))
+        self._record = SharedValue(_Record(Position(non_negative_whole("seed", seed))))
         self._launches = 0
         self._passes_in_worker = 0
         self._resumed: Claim | None = None  # the pass that a state has begun in this worker
@@ -129,12 +128,12 @@ class Cursor:
 
     def set_epoch(self, epoch: int) -> None:
         """Chooses the epoch of the next pass. It keeps its offset if it is the one just loaded."""
-        epoch = non_negative("epoch", epoch)
+        epoch = non_negative_whole("epoch", epoch)
         with self._record.edit() as record:
             record.name(epoch)
 
     def load(self, position: Position, at_end: bool, is_late: bool = False) -> None:
-        """Makes the next pass resume at ``position``.
+        """Makes the next pass resume at ``position``, or begin the next epoch if that is ``at_end`` of its own.
 
         ``is_late`` says that a host has put off loading until now, so a ``set_epoch`` since the last pass still holds.
         """
@@ -142,7 +141,10 @@ class Cursor:
             record.load(position, at_end, is_late)
 
     def resume_workers(self, position: Position, at_end: bool, is_late: bool, first: int) -> None:
-        """``load``, in each worker of a pass, of which ``first`` takes the first step. Hosts may call it twice."""
+        """``load``, for StatefulDataLoader to call in each worker of a pass, which it may do twice.
+
+        ``first`` is the worker whose batch the loader will take first.
+        """
         worker = get_worker_info()
         assert worker is not None
         if self._resumed is None:
@@ -164,6 +166,7 @@ class Cursor:
         self._is_resuming = True
 
     def _token(self, worker: Any) -> tuple[int, ...]:
+        """The same in all workers of one pass. DataLoader seeds each with one base seed plus its number."""
         return worker.seed - worker.id, self._launches, self._passes_in_worker
 
     def tell(self, reached: Position | None) -> Position | None:

@@ -29,7 +29,9 @@ _NO_TEXT = (Clip, TarMember, Cell, ImageSequence, os.PathLike)
 _SOURCES = (*_NO_TEXT, str, list, io.IOBase, *BUFFER_TYPES)
 
 _BLOCK = 1 << 16  # rows that are held at once
-_SECRETS = rb"(://)[^/\s]*@|\?.*"  # A signed URL changes them from run to run.
+# A URL's user, password and query, which signing changes from run to run. This pattern is part of the saved format, so
+# it must not follow `errors.shown_location`, which is free to hide more. Arrow also runs it on a whole column at once.
+_VOLATILE_PARTS = rb"(://)[^/\s]*@|\?.*"
 
 
 def digest(parts: Iterable[Any]) -> str:
@@ -85,7 +87,7 @@ class _Names:
 
         names = names.combine_chunks() if isinstance(names, pa.ChunkedArray) else names
         if pc.any(pc.match_substring(names, "://")).as_py():
-            names = pc.replace_substring_regex(names, _SECRETS, rb"\1")
+            names = pc.replace_substring_regex(names, _VOLATILE_PARTS, rb"\1")
         folder = _common_folder([name.decode("latin-1") for name in pc.min_max(names).as_py().values() if name])
         names = pc.binary_replace_slice(names, 0, len(folder), b"").fill_null(b"")
         lengths = pc.binary_length(names).to_numpy().astype(np.int64)
@@ -133,7 +135,7 @@ def _aspects(values: Any, sources: tuple[type, ...], takes_numbers: bool) -> Ite
 def _identity(video: Any) -> str | None:
     if isinstance(video, Clip):
         return _identity(video.source)
-    if isinstance(video, list):  # Only the start of a name is known to be a folder that may move.
+    if isinstance(video, list):  # Only the start of a name loses its folder later, so the others lose theirs now.
         names = [_identity(each) or "" for each in video if not isinstance(each, list)]
         return " ".join([*names[:1], *map(os.path.basename, names[1:])]) or None
     if isinstance(video, io.BytesIO):

@@ -1,6 +1,5 @@
 """An epoch as a value: which rows it holds, how often, and in what order. Ranks and batches play no part here."""
 
-import functools
 import reprlib
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 
 from torchvid.arguments import positive_whole
+from torchvid.epochs.cached import cached_property
 from torchvid.epochs.fingerprint import digest
 
 MAX_SAMPLES = 1_000_000_000
@@ -50,7 +50,7 @@ class Mixture:
 
     @classmethod
     def of(cls, size: int, weights: ArrayLike | None, num_samples: int | None) -> "Mixture":
-        """The one that these arguments of ``tv.videos`` ask for."""
+        """The mixture that these arguments of ``tv.videos`` ask for."""
         total = size if num_samples is None else positive_whole("num_samples", num_samples)
         if weights is None and total == size:
             return cls(size)
@@ -69,7 +69,7 @@ class Mixture:
                 f"has {size:,}. Make the pipeline again."
             )
 
-    @functools.cached_property
+    @cached_property
     def lengths(self) -> tuple[int, ...]:
         """How many rows each lane has. That is rounded once and for all, so that every epoch takes the same steps."""
         if self.expected is None:
@@ -80,7 +80,7 @@ class Mixture:
         lengths[np.argsort(lengths - exact, kind="stable")[: round(exact.sum()) - lengths.sum()]] += 1
         return tuple(lengths.tolist())
 
-    @functools.cached_property
+    @cached_property
     def identity(self) -> dict[str, Any]:
         """What a saved position depends on, beside the dataset."""
         identity: dict[str, Any] = {}
@@ -130,11 +130,11 @@ class Mixture:
             left[member] = 0
             totals = left.cumsum()
 
-    @functools.cached_property
+    @cached_property
     def _members(self) -> list[Numbers]:
         return [range(self.size)] if self.lane_of is None else [*self._split(self.lane_of)]
 
-    @functools.cached_property
+    @cached_property
     def _running_totals(self) -> list[NDArray[np.float64]]:
         assert self.expected is not None
         return [self.expected[_as_array(members)].cumsum() for members in self._members]

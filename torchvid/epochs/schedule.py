@@ -1,7 +1,6 @@
 """Who takes which row when: sharding, length and resuming, for any epoch."""
 
 import dataclasses
-import functools
 import itertools
 import os
 from collections.abc import Iterator, Sequence
@@ -12,6 +11,7 @@ import torch.distributed as dist
 from numpy.typing import NDArray
 from torch.utils.data import get_worker_info
 
+from torchvid.epochs.cached import cached_property
 from torchvid.epochs.mixture import Epoch, Mixture, Numbers
 from torchvid.epochs.stretches import Cuts, place_of, recut
 from torchvid.rows import Ticket
@@ -23,9 +23,9 @@ class Position(NamedTuple):
     seed: int
     epoch: int = 0
     offsets: tuple[int, ...] = ()
-    """How many rows of each lane all ranks together have taken. Empty at the start of an epoch."""
+    """How many rows of each lane (a bucket, or else the whole epoch) all ranks have taken. Empty at the start."""
     cuts: Cuts = ()
-    """Which rows those are, if ranks take stretches."""
+    """Where the number of ranks changed, which settles the rows that were taken if each rank takes a stretch."""
 
 
 class Start(NamedTuple):
@@ -85,11 +85,11 @@ class Schedule:
     world_size: int
     start: Start
     batch_sizes: tuple[int, ...] = (1,)
-    """Of each lane, on one rank."""
+    """The batch size of each lane, on one rank."""
     last_batch: Literal["short", "dropped", "filled"] = "short"
     """What becomes of a lane's last batch if its rows run out."""
     windowing: str | None = None
-    """That of the rows, if they are sliding windows."""
+    """Describes the sliding windows, if that is what the rows are."""
 
     @property
     def in_stretches(self) -> bool:
@@ -101,7 +101,7 @@ class Schedule:
         """Whether ranks that disagree on the epoch would repeat some rows and lose others."""
         return self.shuffle or self.mixture.expected is not None
 
-    @functools.cached_property
+    @cached_property
     def steps(self) -> int:
         """How many steps every rank takes."""
         return sum(map(len, self._firsts))
@@ -151,7 +151,7 @@ class Schedule:
     def _epoch(self) -> Epoch:
         return self.mixture.epoch(self.start.position.seed, self.start.position.epoch, self.shuffle)
 
-    @functools.cached_property
+    @cached_property
     def _firsts(self) -> list[range]:
         """For each lane, the offsets at which its steps begin."""
         offsets = self.start.position.offsets or (0,) * self.mixture.num_lanes
@@ -170,7 +170,7 @@ class Schedule:
         places = [lane.places[own.start : own.stop : own.step] for lane, own in zip(lanes, self._firsts, strict=True)]
         return np.arange(len(lanes)).repeat(list(map(len, places)))[np.concatenate(places).argsort()]
 
-    @functools.cached_property
+    @cached_property
     def _steps_of_lanes(self) -> list[NDArray[Any]]:
         lanes = self._lane_of_steps(self._epoch())
         return [np.flatnonzero(lanes == lane) for lane in range(self.mixture.num_lanes)]

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from torch.utils.data import get_worker_info
 
-from torchvid.epochs.cursor import non_negative
+from torchvid.arguments import non_negative_whole
 from torchvid.epochs.fingerprint import fingerprint, fingerprint_1
 from torchvid.epochs.schedule import Position, Schedule
 from torchvid.epochs.shared import SharedValue
@@ -32,7 +32,7 @@ class States:
     """Writes and reads the states of one pipeline."""
 
     def __init__(self) -> None:
-        # By the number of rows. StatefulDataLoader asks each worker of each epoch for a state.
+        # By the number of rows. It is shared since StatefulDataLoader asks the new workers of every epoch for a state.
         self._fingerprints = SharedValue[dict[int, str]]({})
 
     def save(self, position: Position, dataset: Indexable, schedule: Schedule) -> dict[str, Any]:
@@ -62,9 +62,9 @@ class States:
                     f"This state {problem}: its {key} is {state.get(key)!r}, and here it is {context.get(key)!r}. "
                     "To start an epoch afresh, call set_epoch(epoch) in place of load_state_dict."
                 )
-        seed, epoch = (non_negative(f"The state's {key}", state.get(key)) for key in ("seed", "epoch"))
+        seed, epoch = (non_negative_whole(f"The state's {key}", state.get(key)) for key in ("seed", "epoch"))
         given, lengths = state.get("bucket_offsets", [state.get("offset")]), schedule.mixture.lengths
-        offsets = tuple(non_negative("The state's offset", offset) for offset in given)
+        offsets = tuple(non_negative_whole("The state's offset", offset) for offset in given)
         if len(offsets) != len(lengths) or np.greater(offsets, lengths).any():
             raise ValueError(f"The state's offsets, {list(offsets)}, lie beyond the {list(lengths)} rows of an epoch")
         return Position(seed, epoch, offsets, restored(state.get("cuts", ()), sum(offsets)))

@@ -27,7 +27,7 @@ class TrainerMixin(_Base):  # type: ignore[misc]
     _evaluation: EvaluationFeed | None = None
 
     def train(self, resume_from_checkpoint: Any = None, *arguments: Any, **keywords: Any) -> Any:
-        """As ``Trainer``'s."""
+        """Trains as ``Trainer`` does. ``resume_from_checkpoint`` also restores the pipeline's position."""
         from transformers.trainer_utils import get_last_checkpoint
 
         folder = get_last_checkpoint(self.args.output_dir) if resume_from_checkpoint is True else resume_from_checkpoint
@@ -56,19 +56,19 @@ class TrainerMixin(_Base):  # type: ignore[misc]
         return dataloader
 
     def save_model(self, output_dir: Any = None, _internal_call: bool = False) -> None:
-        """As ``Trainer``'s. A checkpoint gets the pipeline's position too."""
+        """Saves as ``Trainer`` does. A checkpoint gets the pipeline's position too."""
         super().save_model(output_dir, _internal_call)
         if self._training is not None and output_dir and _internal_call and self.args.should_save:
             self._training.save(Path(output_dir))
 
     def get_eval_dataloader(self, eval_dataset: Any = None) -> Any:
-        """The rows of ``eval_dataset`` that count, as the model's inputs."""
+        """The rows of ``eval_dataset`` that are valid, as the model's inputs."""
         dataset = self.eval_dataset if eval_dataset is None else eval_dataset
         dataset = self.eval_dataset[dataset] if isinstance(dataset, str) else dataset
         return self._evaluation_feed(dataset) if is_pipeline(dataset) else super().get_eval_dataloader(eval_dataset)
 
     def get_test_dataloader(self, test_dataset: Any) -> Any:
-        """The rows of ``test_dataset`` that count, as the model's inputs."""
+        """The rows of ``test_dataset`` that are valid, as the model's inputs."""
         if is_pipeline(test_dataset):
             return self._evaluation_feed(test_dataset)
         return super().get_test_dataloader(test_dataset)
@@ -78,7 +78,7 @@ class TrainerMixin(_Base):  # type: ignore[misc]
         return (isinstance(dataloader, Feed) and dataloader.num_rows) or super().num_examples(dataloader)
 
     def evaluation_loop(self, dataloader: Any, *arguments: Any, **keywords: Any) -> Any:
-        """As ``Trainer``'s, with a result for each row that counts."""
+        """Evaluates as ``Trainer`` does, with one result for each valid row."""
         if not isinstance(dataloader, EvaluationFeed):
             return super().evaluation_loop(dataloader, *arguments, **keywords)
         usual = self.gather_function, self.args.average_tokens_across_devices  # type: ignore[has-type]
@@ -94,7 +94,7 @@ class TrainerMixin(_Base):  # type: ignore[misc]
         return output._replace(num_samples=len(dataloader.rows))
 
     def prediction_step(self, *arguments: Any, **keywords: Any) -> Any:
-        """As ``Trainer``'s, with the batch's loss once for each of its rows."""
+        """Predicts as ``Trainer`` does, and repeats the batch's loss for each of its rows."""
         from accelerate.utils import recursively_apply
 
         loss, logits, labels = super().prediction_step(*arguments, **keywords)

@@ -34,10 +34,15 @@ class _IndexClips:
 
 @dataclass(frozen=True)
 class RandomIndexClips(_IndexClips):
-    """``num_frames`` frames, ``stride`` apart, from a start drawn evenly among those at which the clip fits.
+    """Evenly spaced frames, from a start drawn evenly among those at which the clip fits.
 
-    ``num_clips`` draws that many starts and adds a view axis. ``policy`` pads the clip of a video that is too short.
-    ``keyframes`` moves each start back to a keyframe, which gives other frames for much less decoding.
+    Args:
+        num_frames: The frames in a clip.
+        stride: The step from one frame's index to the next.
+        num_clips: Draws so many clips, and adds a view axis.
+        policy: What fills a clip that runs past the end of the video: ``"repeat_last"``, ``"wrap"`` for its frames
+            again from its first, or ``"error"`` for a ``SamplingError``.
+        keyframes: Moves each start back to a keyframe, which gives other frames for much less decoding.
     """
 
     keyframes: bool = False
@@ -52,10 +57,15 @@ class RandomIndexClips(_IndexClips):
 
 @dataclass(frozen=True)
 class RegularIndexClips(_IndexClips):
-    """``num_frames`` frames, ``stride`` apart, from the centre of the video.
+    """Evenly spaced frames, from the centre of the video.
 
-    ``num_clips`` adds a view axis, and spreads that many clips from the first frame to the last; one is centred.
-    ``policy`` pads the clips of a video that is too short.
+    Args:
+        num_frames: The frames in a clip.
+        stride: The step from one frame's index to the next.
+        num_clips: Spreads so many clips from the first frame to the last, and adds a view axis. A single one is
+            centred.
+        policy: What fills a clip that runs past the end of the video: ``"repeat_last"``, ``"wrap"`` for its frames
+            again from its first, or ``"error"`` for a ``SamplingError``.
     """
 
     def __call__(self, timeline: Timeline, rng: np.random.Generator) -> Selection:
@@ -66,9 +76,15 @@ class RegularIndexClips(_IndexClips):
 
 @dataclass(frozen=True)
 class RandomTimeClips:
-    """The frames on screen at ``num_frames`` times, ``fps`` to the second, from a random start at which they fit.
+    """The frames on screen at evenly spaced times, from a random start at which the clip fits.
 
-    ``num_clips``, ``policy`` and ``keyframes`` are as in ``RandomIndexClips``.
+    Args:
+        num_frames: The frames in a clip.
+        fps: The clip's frames a second, whatever the video's own rate.
+        num_clips: Draws so many clips, and adds a view axis.
+        policy: What fills a clip that runs past the end of the video: ``"repeat_last"``, ``"wrap"`` for its frames
+            again from its first, or ``"error"`` for a ``SamplingError``.
+        keyframes: Moves each start back to a keyframe, which gives other frames for much less decoding.
     """
 
     num_frames: int
@@ -95,11 +111,17 @@ class RandomTimeClips:
 
 @dataclass(frozen=True)
 class RegularTimeClips:
-    """The frames on screen at ``num_frames`` times, ``fps`` to the second, from the centre of the video.
+    """The frames on screen at evenly spaced times, from the centre of the video.
 
-    ``num_clips`` spreads that many clips from the first frame to the last; one is centred. ``every`` instead starts
-    a clip every so many seconds, for as long as they fit, so their number depends on the video. Both add a view axis.
-    ``policy`` pads the clips of a video that is too short.
+    Args:
+        num_frames: The frames in a clip.
+        fps: The clip's frames a second, whatever the video's own rate.
+        num_clips: Spreads so many clips from the first frame to the last, and adds a view axis. A single one is
+            centred.
+        every: In place of ``num_clips``, starts a clip every so many seconds for as long as one fits. The length of the
+            view axis then depends on the video.
+        policy: What fills a clip that runs past the end of the video: ``"repeat_last"``, ``"wrap"`` for its frames
+            again from its first, or ``"error"`` for a ``SamplingError``.
     """
 
     num_frames: int

@@ -50,10 +50,19 @@ def clips_at_random_indices(
     generator: torch.Generator | None = None,
     out: Tensor | None = None,
 ) -> FrameBatch:
-    """Decode clips that start at random indices in the half-open sampling range, by default wherever they fit.
+    """Decode clips that start at random indices, as frames of shape ``[num_clips, num_frames_per_clip, ...]``.
 
-    Negative bounds count from the end. Starts are drawn with replacement, from ``generator`` or torch's global one.
-    The result has shape ``[num_clips, num_frames_per_clip, ...]``, and its pixels are written to ``out`` if given.
+    Args:
+        decoder: The open video.
+        num_clips: How many starts to draw, with replacement.
+        num_frames_per_clip: The frames in a clip.
+        num_indices_between_frames: The step from one frame's index to the next.
+        sampling_range_start: The first index at which a clip may start. A negative one counts from the end.
+        sampling_range_end: Clips start before this index, which may be negative too. By default they start wherever
+            they fit.
+        policy: What fills a clip that runs past the end: ``"repeat_last"``, ``"wrap"``, or ``"error"`` to raise.
+        generator: Draws the starts. By default it is torch's global one.
+        out: A tensor to write the pixels to.
     """
     frames, stride = num_frames_per_clip, num_indices_between_frames
     _check_clips(frames, policy, num_clips)
@@ -96,10 +105,20 @@ def clips_at_random_timestamps(
     generator: torch.Generator | None = None,
     out: Tensor | None = None,
 ) -> FrameBatch:
-    """Decode clips that start at random times in the half-open sampling range, by default wherever they fit.
+    """Decode clips that start at random times, as frames of shape ``[num_clips, num_frames_per_clip, ...]``.
 
-    Times are on the file's own clock, and each takes the frame then on screen. ``seconds_between_frames`` defaults
-    to the average frame interval. ``generator``, ``out`` and the result are as in ``clips_at_random_indices``.
+    Times are seconds on the file's own clock, and each takes the frame then on screen.
+
+    Args:
+        decoder: The open video.
+        num_clips: How many starts to draw.
+        num_frames_per_clip: The frames in a clip.
+        seconds_between_frames: By default, the video's average.
+        sampling_range_start: The earliest time at which a clip may start. By default, that of the first frame.
+        sampling_range_end: Clips start before this time. By default they start wherever they fit.
+        policy: What fills a clip that runs past the end: ``"repeat_last"``, ``"wrap"``, or ``"error"`` to raise.
+        generator: Draws the starts. By default it is torch's global one.
+        out: A tensor to write the pixels to.
     """
     timeline, frames = decoder.timeline, num_frames_per_clip
     _check_clips(frames, policy, num_clips)

@@ -14,12 +14,17 @@ from torchvid.timeline import Timeline
 class UniformFrames:
     """Frames spread evenly, by index, from the first to the last. A single one is the middle frame.
 
-    There are ``num_frames`` of them, or ``fps`` for each second but no more than the video has. That count is kept
-    between ``min_frames`` and ``max_frames`` and rounded down to a multiple of ``multiple_of``. Where it exceeds
-    the video's frames, some repeat and the repeats are marked as padding.
+    If the video has too few frames, some repeat and the repeats are marked as padding.
 
-    ``jitter`` cuts the video into equal segments and draws one frame from each. ``keyframes`` moves each frame to
-    the nearest keyframe, which gives other frames, perhaps repeated, for much less decoding.
+    Args:
+        num_frames: How many frames to take.
+        fps: In place of ``num_frames``, takes so many for each second, but no more than the video has.
+        min_frames: The least that either count may be.
+        max_frames: The most that either count may be.
+        multiple_of: The count is rounded down to a multiple of this.
+        jitter: Cuts the video into equal segments, and draws one frame from each.
+        keyframes: Moves each frame to the nearest keyframe, which gives other frames, perhaps repeated, for much less
+            decoding.
     """
 
     num_frames: int | None = None

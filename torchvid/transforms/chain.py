@@ -21,7 +21,12 @@ from torchvid.transforms.warps import RandomAffine, RandomRotation
 
 @dataclass(init=False, unsafe_hash=True)
 class RandomApply(Transform):
-    """Apply all of ``transforms`` with probability ``p``, and otherwise none."""
+    """Apply all of some transforms, or else none of them.
+
+    Args:
+        transforms: Any but ``ThreeCrop``, in the order in which they apply.
+        p: The probability of applying them.
+    """
 
     transforms: tuple[Transform, ...]
     p: float
@@ -49,7 +54,7 @@ class RandomApply(Transform):
                 transform.apply(canvas, rng)
 
     def draw(self, height: int, width: int, rng: np.random.Generator) -> Sequence[Step]:
-        """As a pixel transform's, if it holds nothing else. So each of ``ThreeCrop``'s views tosses its own coin."""
+        """The steps for one view, if this holds only pixel transforms. Each of ``ThreeCrop``'s views draws apart."""
         if rng.random() >= self.p:
             return ()
         painters = cast("Sequence[PixelTransform | RandomApply]", self.transforms)
@@ -101,10 +106,17 @@ def fold(
     num_frames: int,
     rng: np.random.Generator,
 ) -> list[Framing]:
-    """What a chain makes of a clip of ``num_frames`` pictures: one framing, or three with ``ThreeCrop``.
+    """What a chain makes of a clip: one framing, or three with ``ThreeCrop``.
 
-    ``height``, ``width`` and ``pixel_aspect`` (a pixel's width over its height) are those after rotation.
     A crop that does not fit raises ``SamplingError``.
+
+    Args:
+        transforms: torchvid's own, in the order in which they apply.
+        height: The picture's, after the file's rotation.
+        width: The picture's, after the file's rotation.
+        pixel_aspect: A pixel's width over its height, after the file's rotation.
+        num_frames: The frames in the clip, which share the ``total_pixels`` of ``FitPixels``.
+        rng: Makes the random draws.
     """
     canvas, chain = Canvas(height, width, pixel_aspect, num_frames), tuple(transforms)
     check_order(chain)

@@ -19,8 +19,13 @@ Jitter = float | Sequence[float] | None
 class ColorJitter(PixelTransform):
     """Change brightness, contrast, saturation and hue, in a random order and each by an amount drawn evenly.
 
-    Each is ``(min, max)``, or one number for so much to either side of no change. The first three are factors, and
-    ``hue`` is a share of the colour wheel, from -0.5 to 0.5.
+    Each argument is ``(min, max)``, or one number for so much to either side of no change. None leaves it as it is.
+
+    Args:
+        brightness: A factor, where 0 is black.
+        contrast: A factor, where 0 is the frame's mean grey.
+        saturation: A factor, where 0 is grey.
+        hue: A share of the colour wheel, from -0.5 to 0.5.
     """
 
     brightness: Interval | None
@@ -55,7 +60,11 @@ def _jitter(name: str, value: Jitter, unchanged: float, *limits: float) -> Inter
 
 @dataclass(init=False, unsafe_hash=True)
 class RandomGrayscale(PixelTransform):
-    """Make the clip grey with probability ``p``. It keeps three channels."""
+    """Make the clip grey. It keeps three channels.
+
+    Args:
+        p: The probability of doing so.
+    """
 
     p: float
 
@@ -68,10 +77,12 @@ class RandomGrayscale(PixelTransform):
 
 @dataclass(init=False, unsafe_hash=True)
 class RandomSolarize(PixelTransform):
-    """Invert the values from ``threshold`` up, with probability ``p``.
+    """Invert the values from ``threshold`` up.
 
-    Whatever the dtype, a threshold of up to 1 is a share of white, as torchvision takes it for floats, and a larger
-    one is a level of up to 255.
+    Args:
+        threshold: Whatever the dtype, a number of up to 1 is a share of white, as torchvision takes it for floats, and
+            a larger one is a level of up to 255.
+        p: The probability of doing so.
     """
 
     threshold: float
@@ -89,9 +100,11 @@ class RandomSolarize(PixelTransform):
 
 @dataclass(init=False, unsafe_hash=True)
 class GaussianBlur(PixelTransform):
-    """Blur with a kernel of ``kernel_size`` pixels, one odd length or ``(width, height)``.
+    """Blur each frame with a Gaussian kernel.
 
-    Its standard deviation is ``sigma`` pixels, or is drawn evenly from ``(min, max)``.
+    Args:
+        kernel_size: One odd length of up to 127 pixels, or ``(width, height)``.
+        sigma: The standard deviation in pixels, or the ``(min, max)`` from which it is drawn evenly.
     """
 
     kernel_size: tuple[int, int]

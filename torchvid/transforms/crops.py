@@ -21,7 +21,11 @@ class _Crop(Transform):
 
 
 class CenterCrop(_Crop):
-    """Keep the middle ``size`` pixels: a square, or ``(height, width)``. A smaller picture is an error."""
+    """Keep the middle of the picture. One that is too small raises ``SamplingError``.
+
+    Args:
+        size: The output's ``(height, width)``, or one length for a square.
+    """
 
     def apply(self, canvas: Canvas, rng: np.random.Generator) -> None:
         rows, columns = canvas.margins(self.size)
@@ -29,7 +33,11 @@ class CenterCrop(_Crop):
 
 
 class ThreeCrop(_Crop):
-    """Three views of ``size`` pixels: left, centre and right, or top, centre and bottom if more is left over there."""
+    """Make three views: left, centre and right, or top, centre and bottom if more is left over there.
+
+    Args:
+        size: The output's ``(height, width)``, or one length for a square.
+    """
 
     effect = Effect.SPLITS
 
@@ -43,7 +51,15 @@ class ThreeCrop(_Crop):
 
 
 class RandomCrop(_Crop):
-    """Keep ``size`` pixels at a random place. Padding is refused, so ``fill`` and ``padding_mode`` do nothing."""
+    """Keep a part of the picture at a random place. A picture that is too small raises ``SamplingError``.
+
+    Args:
+        size: The output's ``(height, width)``, or one length for a square.
+        padding: Must be left out, since torchvid does not pad a crop.
+        pad_if_needed: Must be false.
+        fill: Accepted as in torchvision, and does nothing.
+        padding_mode: Accepted as in torchvision, and does nothing.
+    """
 
     def __init__(
         self,
@@ -67,10 +83,14 @@ class RandomCrop(_Crop):
 
 @dataclass(init=False, unsafe_hash=True)
 class RandomResizedCrop(Transform):
-    """Crop at random, then resize to ``size``.
+    """Crop at random, then resize. If ten draws do not fit, take the largest central crop that ``ratio`` allows.
 
-    The crop's share of the area is drawn evenly from ``scale``, and its displayed width over its height log-evenly
-    from ``ratio``. If ten draws do not fit, it is the largest central crop that ``ratio`` allows.
+    Args:
+        size: The output's ``(height, width)``, or one length for a square.
+        scale: The ``(min, max)`` of the crop's share of the area, which is drawn evenly.
+        ratio: The ``(min, max)`` of its displayed width over its height, whose logarithm is drawn evenly.
+        interpolation: ``"bilinear"`` or ``"bicubic"``.
+        antialias: Must be true, since torchvid always antialiases.
     """
 
     size: tuple[int, int]
@@ -117,7 +137,11 @@ class RandomResizedCrop(Transform):
 
 @dataclass(frozen=True)
 class RandomHorizontalFlip(Transform):
-    """Mirror the whole clip from left to right, with probability ``p``."""
+    """Mirror the whole clip from left to right.
+
+    Args:
+        p: The probability of doing so.
+    """
 
     effect = Effect.FLIPS
 

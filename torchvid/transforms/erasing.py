@@ -16,11 +16,14 @@ _ATTEMPTS = 10
 
 @dataclass(init=False, unsafe_hash=True)
 class RandomErasing(PixelTransform):
-    """With probability ``p``, overwrite one box in all of a clip's frames, after they are normalised.
+    """Overwrite one box in all of a clip's frames, after they are normalised. If ten draws do not fit, do nothing.
 
-    The box's share of the area is drawn evenly from ``scale``, and its height over its width log-evenly from
-    ``ratio``. If ten draws do not fit, nothing is erased. ``value`` is written as it is: one number, three for red,
-    green and blue, or ``"random"`` for standard normal noise. ``inplace`` does nothing.
+    Args:
+        p: The probability of erasing.
+        scale: The ``(min, max)`` of the box's share of the area, which is drawn evenly.
+        ratio: The ``(min, max)`` of its height over its width, whose logarithm is drawn evenly.
+        value: Written as it is: one number, three for red, green and blue, or ``"random"`` for standard normal noise.
+        inplace: Accepted as in torchvision, and does nothing.
     """
 
     effect = Effect.ERASES

@@ -180,7 +180,7 @@ class Effect(Enum):
 
 
 class Transform(ABC):
-    """A link of a chain."""
+    """The base of all transforms. A transform records what it wants, and never sees a pixel."""
 
     effect: ClassVar[Effect] = Effect.RESHAPES
 

@@ -33,9 +33,15 @@ _TIMM_LARGEST_STD = 100  # Any larger asks for magnitudes drawn evenly.
 
 @dataclass(init=False, unsafe_hash=True)
 class RandAugment(PixelTransform):
-    """Apply ``num_ops`` of torchvision's 14 operations, drawn evenly, at ``magnitude`` of ``num_magnitude_bins``.
+    """Apply some of torchvision's 14 operations, drawn evenly.
 
-    ``interpolation`` and ``fill`` serve the shears, shifts and turns, as in ``RandomRotation``.
+    Args:
+        num_ops: How many operations to draw.
+        magnitude: Their strength, from 0 to ``num_magnitude_bins - 1``.
+        num_magnitude_bins: How many strengths there are.
+        interpolation: For shears, shifts and turns: ``"nearest"``, ``"bilinear"`` or ``"bicubic"``.
+        fill: The colour of what the picture no longer covers: a grey or an (R, G, B), from 0 to 255 whatever the dtype.
+            None is black.
     """
 
     num_ops: int
@@ -66,9 +72,12 @@ class RandAugment(PixelTransform):
     def from_timm(
         config: str, *, interpolation: Interpolation = "random", fill: int | Sequence[int] = 128
     ) -> "TimmRandAugment":
-        """The RandAugment of timm's ``rand_augment_transform(config)``, such as ``"rand-m7-n4-mstd0.5-inc1"``.
+        """The RandAugment of timm's ``rand_augment_transform(config)``.
 
-        ``interpolation`` is ``"random"`` for bilinear or bicubic at each warp. ``fill`` is timm's ``img_mean``.
+        Args:
+            config: ``rand`` and any of m, n, p, mstd, mmax and inc, as in ``"rand-m7-n4-mstd0.5-inc1"``.
+            interpolation: As in ``RandAugment``, or ``"random"`` for bilinear or bicubic at each warp.
+            fill: timm's ``img_mean``: a grey or an (R, G, B), from 0 to 255.
         """
         return TimmRandAugment(config, interpolation, fill)
 

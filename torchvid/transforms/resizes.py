@@ -15,9 +15,14 @@ from torchvid.transforms.options import Interpolation, Size, colour, filter_name
 
 @dataclass(init=False, unsafe_hash=True)
 class Resize(Transform):
-    """Resize to ``(height, width)``, or keep the displayed aspect and bring the shorter side to one length.
+    """Resize the whole picture.
 
-    With one length, ``max_size`` caps the longer side. With ``size=None``, the longer side becomes ``max_size``.
+    Args:
+        size: ``(height, width)``, or one length for the shorter side, which keeps the displayed aspect. With None, the
+            longer side becomes ``max_size``.
+        interpolation: ``"bilinear"`` or ``"bicubic"``.
+        max_size: Caps the longer side, if ``size`` is one length.
+        antialias: Must be true, since torchvid always antialiases.
     """
 
     size: tuple[int, ...] | None
@@ -59,9 +64,13 @@ class Resize(Transform):
 
 @dataclass(init=False, unsafe_hash=True)
 class RandomShortestSize(Transform):
-    """Keep the displayed aspect and bring the shorter side to one of the lengths in ``min_size``, drawn evenly.
+    """Keep the displayed aspect, and bring the shorter side to a random length.
 
-    ``max_size`` caps the longer side.
+    Args:
+        min_size: The lengths to draw from, evenly.
+        max_size: Caps the longer side.
+        interpolation: ``"bilinear"`` or ``"bicubic"``.
+        antialias: Must be true, since torchvid always antialiases.
     """
 
     min_size: tuple[int, ...]
@@ -89,7 +98,12 @@ class RandomShortestSize(Transform):
 
 @dataclass(init=False, unsafe_hash=True)
 class ResizeToCover(Transform):
-    """Keep the displayed aspect and fill ``size``: resize until both sides reach it, and crop the middle."""
+    """Keep the displayed aspect and fill ``size``: resize until both sides reach it, and crop the middle.
+
+    Args:
+        size: The output's ``(height, width)``, or one length for a square.
+        interpolation: ``"bilinear"`` or ``"bicubic"``.
+    """
 
     size: tuple[int, int]
     interpolation: str
@@ -105,10 +119,14 @@ class ResizeToCover(Transform):
 
 @dataclass(init=False, unsafe_hash=True)
 class Letterbox(Transform):
-    """Keep the displayed aspect and the whole picture: resize it to fit in ``size``, and paint the rest ``fill``.
+    """Keep the displayed aspect and the whole picture: resize it to fit in ``size``, and paint a border around it.
 
-    ``fill`` is a grey or an (R, G, B), from 0 to 255 whatever the dtype, and is normalised as the picture is.
     No crop or resize may follow.
+
+    Args:
+        size: The output's ``(height, width)``, or one length for a square.
+        fill: The border's grey or (R, G, B), from 0 to 255 whatever the dtype. It is normalised as the picture is.
+        interpolation: ``"bilinear"`` or ``"bicubic"``.
     """
 
     effect = Effect.PADS
@@ -136,10 +154,16 @@ def _scaled(canvas: Canvas, size: tuple[int, int], choose: Callable[[int, int], 
 
 @dataclass(init=False, unsafe_hash=True)
 class FitPixels(Transform):
-    """Keep the displayed aspect, as nearly as sides that are multiples of ``multiple_of`` can, within a pixel budget.
+    """Resize to meet a budget of pixels, and keep the displayed aspect as nearly as ``multiple_of`` allows.
 
-    A frame has at most ``max_pixels`` and a clip's frames together at most ``total_pixels``. A frame with fewer
-    than ``min_pixels`` is enlarged, as far as those two allow. Any other keeps its size, rounded.
+    A frame that is within the budget keeps its size, rounded.
+
+    Args:
+        max_pixels: The most pixels in a frame.
+        min_pixels: A frame with fewer is enlarged, as far as ``max_pixels`` and ``total_pixels`` allow.
+        total_pixels: The most pixels in all of a clip's frames together.
+        multiple_of: Both sides are multiples of this.
+        interpolation: ``"bilinear"`` or ``"bicubic"``.
     """
 
     max_pixels: int | None

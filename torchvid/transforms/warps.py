@@ -68,10 +68,14 @@ def warp(
 
 @dataclass(init=False, unsafe_hash=True)
 class RandomRotation(PixelTransform):
-    """Turn the picture anticlockwise by an angle drawn evenly from ``degrees``: ``(min, max)``, or so many either way.
+    """Turn the picture anticlockwise within its frame, by an angle drawn evenly.
 
-    ``center`` is ``(x, y)`` in the output frame, by default its middle. ``fill`` is a grey or an (R, G, B), from 0 to
-    255 whatever the dtype. ``expand`` is refused.
+    Args:
+        degrees: The angle's ``(min, max)``, or one number for so many degrees either way.
+        interpolation: ``"nearest"``, ``"bilinear"`` or ``"bicubic"``.
+        expand: Must be false, since the frame keeps its size.
+        center: The fixed point, as ``(x, y)`` in the output frame. By default, its middle.
+        fill: The colour of what the picture no longer covers: a grey or an (R, G, B), from 0 to 255 whatever the dtype.
     """
 
     degrees: Interval
@@ -104,8 +108,14 @@ class RandomRotation(PixelTransform):
 class RandomAffine(PixelTransform):
     """Shear, turn clockwise, scale and shift the picture, each by an amount drawn evenly.
 
-    ``translate`` is the largest shift, as shares ``(x, y)`` of the frame. ``shear`` is in degrees: along x as
-    ``degrees`` is given, or ``(min x, max x, min y, max y)``. The others are as for ``RandomRotation``.
+    Args:
+        degrees: The angle's ``(min, max)``, or one number for so many degrees either way.
+        translate: The largest shift either way, as shares ``(x, y)`` of the frame.
+        scale: The factor's ``(min, max)``.
+        shear: Angles along x, given as ``degrees`` is, or ``(min x, max x, min y, max y)``.
+        interpolation: ``"nearest"``, ``"bilinear"`` or ``"bicubic"``.
+        fill: The colour of what the picture no longer covers: a grey or an (R, G, B), from 0 to 255 whatever the dtype.
+        center: The fixed point, as ``(x, y)`` in the output frame. By default, its middle.
     """
 
     degrees: Interval
