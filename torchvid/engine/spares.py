@@ -84,7 +84,8 @@ class SharedSpares(Spares):
             with open(f"/proc/self/fd/{block.descriptor}", "r+b", buffering=0) as loan:
                 fcntl.flock(loan, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 # torch has no public way to map a descriptor. tests/test_workers.py fails if this one changes.
-                storage: torch.UntypedStorage = torch.UntypedStorage._new_shared_fd_cpu(loan.fileno(), size)
+                map_file = torch.UntypedStorage._new_shared_fd_cpu  # type: ignore[attr-defined]
+                storage: torch.UntypedStorage = map_file(loan.fileno(), size)
         # Reading first spares the decoders fifteen page faults in sixteen.
         torch.empty(0, dtype=torch.uint8, device="cpu").set_(storage)[::_MAPPED_BY_A_READ].max()
         return storage
