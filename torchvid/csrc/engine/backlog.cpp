@@ -3,17 +3,20 @@
 namespace torchvid {
 namespace {
 
-constexpr int64_t kWarmUpRuns = 56;  // so that the first batch comes soon
+// Until this many runs have ended, each engine gets only one decoder, so that the first batch does not wait for more.
+constexpr int64_t kWarmUpRuns = 56;
+// Bounds on the search for a run that a core should take, which holds the scheduler's lock.
 constexpr int kCandidates = 24, kMaxLookedAt = 512;
-// Some of the work ahead of a run is done already, and other cores will take some more. A late run holds up its batch.
+// A core takes a run only if it would finish this many times sooner than NVDEC. NVDEC's estimate is too late, since
+// part of the work ahead is done and other cores will take some more, and one late run holds up its whole batch.
 constexpr double kSafety = 1.45;
 
 double macroblocks(const Run& run) { return run.setup->format.width * run.setup->format.height / 256.0; }
 
-// On one of Hopper's engines, which hardly mind the bit rate.
+// Measured on one of an H100's engines, where the bit rate hardly matters. Pace corrects it for other GPUs.
 double nvdec_seconds(const Run& run) { return run.packets.size() * (175e-6 + 0.15e-6 * macroblocks(run)); }
 
-// On one server core.
+// Measured on one core of a server. Pace corrects it for others.
 double cpu_seconds(const Run& run) {
   const Codec codec = run.table->stream.codec;
   const double cost = codec == Codec::kHevc ? 1.6 : codec == Codec::kVp9 ? 1.2 : 1;

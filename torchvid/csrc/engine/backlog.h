@@ -26,7 +26,7 @@ class Pace {
   double estimated_ = 0.2, measured_ = 0.2;  // the first guess weighs as much as a few runs
 };
 
-// Under the scheduler's lock.
+// The scheduler's lock guards it.
 class Backlog {
  public:
   explicit Backlog(std::shared_ptr<Gpu> gpu) : gpu(std::move(gpu)) {}
@@ -45,7 +45,8 @@ class Backlog {
   const std::shared_ptr<Gpu> gpu;
   RunQueue queue;
   Pace cpu_pace;
-  // Whether each engine has another run to go on with, or else nobody is waiting.
+  // Whether NVDEC's threads may poll less often, because each engine has a second run to go on with or no consumer
+  // is waiting.
   std::atomic<bool> can_dawdle = false;
 
  private:
@@ -53,6 +54,7 @@ class Backlog {
   int64_t running_ = 0, ended_ = 0;
   double running_seconds_ = 0;
   bool is_hurried_ = false;
+  // When the last run ended, if others were queued. The time from then to the next end measures the engines' pace.
   std::optional<double> saturated_since_;
 };
 

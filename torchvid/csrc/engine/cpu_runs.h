@@ -1,4 +1,4 @@
-// What a core does with a run: decode it, keep its pictures too, or convert those that were kept before.
+// What a CPU core does with a run. It decodes it, perhaps filling the picture cache, or converts cached pictures.
 #pragma once
 
 #include "ffmpeg/engine.h"
@@ -20,7 +20,7 @@ inline void work_on_cpu(Run& run, Converter& converter, Counters& counters, cons
     if (run.filling) run.filling->publish();
   } catch (const Failure& failure) {
     if (!run.filling || !(failure.is_damage() || failure.kind == Failure::kNotAVideo)) throw;
-    // The frames that are wanted may not depend on the damage.
+    // Filling the cache decodes the whole group, and the wanted frames may not depend on the damaged part of it.
     run.filling->condemn(), drop_filling(run);
     decode_on_cpu(run, converter, counters, abandoned);
   }

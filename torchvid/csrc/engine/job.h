@@ -11,19 +11,21 @@ namespace torchvid {
 
 struct Route;
 
-// What one call has asked for: videos to open, or frames of some. It is under the scheduler's lock until it is done.
+// What one call has asked for: videos to open, or frames of some. The scheduler's lock guards it until it is done.
 struct Job : std::enable_shared_from_this<Job> {
-  // One video's share, which fails alone.
+  // The work on one video. Its failure does not affect the other parts.
   struct Part {
-    Abandoned is_abandoned = false;
+    Abandoned is_abandoned = false;  // cancelled, or failed for a reason other than damage
     std::optional<Failure> failure;
-    // Of several damaged places, the first in the stream is reported, whichever is found first.
+    // The position of the earliest damage found so far. That is what is reported, so the order of threads cannot
+    // matter.
     std::atomic<int64_t> damaged_at = INT64_MAX;
     Video opened;
-    // A decoder that carries on looks beyond the frames asked for, so its failure may not be theirs. This asks afresh.
+    // A decoder that carries on is given packets beyond the wanted frames, and may fail on those. This reads the same
+    // frames for a new decoder.
     std::function<std::vector<Run>()> second_try;
-    std::vector<std::shared_ptr<const Program>> programs;  // that its views point to
-    std::vector<PendingFrame> pending;                     // on a GPU, where the programs run once all is decoded
+    std::vector<std::shared_ptr<const Program>> programs;  // kept alive for the views that point to them
+    std::vector<PendingFrame> pending;                     // frames on a GPU whose programs have yet to run
   };
 
   Job(size_t size, std::shared_ptr<Counters> counters) : parts(size), counters(std::move(counters)) {}
@@ -32,9 +34,9 @@ struct Job : std::enable_shared_from_this<Job> {
 
   std::vector<Part> parts;
   const std::shared_ptr<Counters> counters;
-  Route* route = nullptr;        // none for opening
+  Route* route = nullptr;        // null for a job that opens videos
   bool is_hurried = false;       // a consumer is being kept waiting, so idle cores may help NVDEC
-  bool spreads = false;          // it has the engines to itself, and trades throughput for latency
+  bool spreads = false;          // it is a lone request, so its runs are split among idle engines
   bool awaits_programs = false;  // a part has pending frames, and no task for them is queued yet
   int max_vector_bits = 512;     // for the CPU's kernel
 
@@ -45,7 +47,7 @@ struct Job : std::enable_shared_from_this<Job> {
   const Birth birth;
 };
 
-// Whose a task is.
+// The job and the part that a task belongs to.
 struct Owner {
   bool follows_damage() const { return position > part->damaged_at; }
 

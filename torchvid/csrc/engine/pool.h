@@ -10,9 +10,9 @@
 
 namespace torchvid {
 
-// Threads that sleep under a lock of their owner's until it has work for them. They last as long as the process, and
-// so must the pool. Each wakes the next only if work is left, so there are never more than the work has needed at once.
-// The constructor, wake() and the two functions are all called with the lock held.
+// Threads that sleep until their owner has work for them. They last as long as the process, and so must the pool.
+// One is woken at a time, and it wakes the next only if work is left, so there are never more threads than have been
+// needed at once. The constructor, wake(), `has_work` and `serve` are all called with the owner's mutex held.
 class Pool {
  public:
   using Lock = std::unique_lock<std::mutex>;
@@ -51,7 +51,7 @@ class Pool {
   const std::function<void(Lock&)> serve_;
   std::condition_variable alarm_;
   int sleepers_ = 0;
-  bool is_waking_ = false;
+  bool is_waking_ = false;  // a thread has been started or notified, and has not yet looked for work
 };
 
 }  // namespace torchvid

@@ -12,6 +12,8 @@ namespace {
 
 constexpr int64_t kMaxStorageTasks = 32;
 constexpr int64_t kMaxHeldBytes = 512 << 20;
+// Far longer than a thread takes to come back with its next request, and too short for a person to notice.
+constexpr double kCrowdMemorySeconds = 0.1;
 
 template <typename Work>
 std::optional<Failure> attempt(Work work) {
@@ -47,6 +49,49 @@ Task take(std::list<Task>& queue, typename std::list<Task>::iterator position) {
   return task;
 }
 
+// Adds the tasks that read one request's packets, or that recall its pictures from the cache. It may spread over
+// `cores`.
+void plan_request(const Request& request, const Look& look, int64_t cores, PictureCache* cache, const Owner& owner,
+                  StorageQueue& tasks) {
+  Job& job = *owner.job;
+  Job::Part* const part = owner.part;
+  const Video& video = *request.video;
+  Wanted wanted(*video.table, request.slots, look, request.only);
+  if (wanted.writes.empty()) return;
+  part->programs = wanted.programs;
+  if (job.route->settings.gpu && !wanted.programs.empty()) {
+    part->pending = wanted.pending_frames(), job.awaits_programs = true;
+  }
+  const auto read = [video, part, counters = job.counters.get()](const Reading& reading) {
+    // What follows damage is not worth reading, unless the table is only the container's claim. Later packets may
+    // then prove the table wrong, and the damage with it.
+    if (reading.groups[0].entry > part->damaged_at && !video.table->is_claimed) return std::vector<Run>();
+    return read_runs(video, reading, *counters, part->is_abandoned);
+  };
+  const auto queue = [&](Reading& reading) {
+    const int64_t bytes = reading.likely_bytes, position = reading.groups[0].entry;
+    tasks.push_back({{owner.job, part, position}, bytes, std::bind_front(read, std::move(reading))});
+  };
+  if (cache) {
+    auto [recalls, fillings] = consult(*cache, video, wanted);
+    std::ranges::for_each(fillings, queue);
+    if (!recalls.empty()) {
+      tasks.push_back({owner, 0, [runs = std::move(recalls)]() mutable { return std::move(runs); }});
+    }
+    if (wanted.writes.empty()) return;
+  }
+  std::shared_ptr<Continuation> onward;
+  if (request.bookmark) {
+    // The bookmark declines to carry on over many frames. A request with `only` has decided that already.
+    const int64_t count = request.only ? 0 : wanted.writes.size();
+    onward = request.bookmark->follow(video.table, wanted.frames, count, request.reads_on);
+  }
+  // A decoder that is kept will outlast the work that has the cores now, so it gets threads for all of them.
+  const int64_t usable_cores = onward ? job.route->settings.cores : cores;
+  std::ranges::for_each(lay_out(video, wanted, usable_cores, request.min_runs, onward), queue);
+  if (onward) part->second_try = [=] { return read(lay_out(video, wanted, cores, 1).at(0)); };
+}
+
 }  // namespace
 
 Route* Scheduler::add_route(const RouteSettings& settings) {
@@ -58,7 +103,7 @@ Route* Scheduler::add_route(const RouteSettings& settings) {
         mutex_, "torchvid-nvdec", [nvdec] { return nvdec->backlog.may_start(); },
         [this, nvdec](Pool::Lock& held) { serve_nvdec(*nvdec, held); });
   }
-  Route& route = *new Route(settings, nvdec);  // its threads outlast any failure below
+  Route& route = *new Route(settings, nvdec);  // Never freed: its threads may be running if a later step throws.
   const auto has_work = [this, &route] {
     if (route.decoding == route.settings.cores || route.unfinished_uploads >= route.settings.cores) return false;
     return !route.queue.empty() || (route.nvdec && choose_help(route) != route.nvdec->backlog.queue.end());
@@ -91,53 +136,28 @@ void Scheduler::open(const std::shared_ptr<Job>& job, std::vector<Opener> opener
 
 void Scheduler::submit(const std::shared_ptr<Job>& job, std::span<const Request> requests, const Look& look,
                        int64_t sharers, PictureCache* cache) {
-  const int64_t all_cores = job->route->settings.cores;
-  int64_t cores = 1;
-  if (sharers > 0) {  // beyond the idle cores, a decoder's threads only add work
-    const Pool::Lock lock(mutex_);
-    cores = std::max<int64_t>((all_cores - job->route->decoding - std::ssize(job->route->queue)) / sharers, 1);
-  }
+  const int64_t cores = sharers > 0 ? std::max<int64_t>(count_spare_cores(*job->route) / sharers, 1) : 1;
   job->spreads = sharers == 1;
   StorageQueue tasks;
   for (Job::Part* part = job->parts.data(); const Request& request : requests) {
-    part->failure = attempt([&] {
-      const Video& video = *request.video;
-      Wanted wanted(*video.table, request.slots, look, request.only);
-      if (wanted.writes.empty()) return;
-      part->programs = wanted.programs;
-      if (job->route->settings.gpu && !wanted.programs.empty()) {
-        part->pending = wanted.pending_frames(), job->awaits_programs = true;
-      }
-      const auto read = [video, part, counters = job->counters.get()](const Reading& reading) {
-        // After damage, a claimed table is still read to the end, since that may prove it wrong.
-        if (reading.groups[0].entry > part->damaged_at && !video.table->is_claimed) return std::vector<Run>();
-        return read_runs(video, reading, *counters, part->is_abandoned);
-      };
-      const auto queue = [&](Reading& reading) {
-        const int64_t bytes = reading.likely_bytes, position = reading.groups[0].entry;
-        tasks.push_back({{job, part, position}, bytes, std::bind_front(read, std::move(reading))});
-      };
-      if (cache) {
-        auto [recalls, fillings] = consult(*cache, video, wanted);
-        std::ranges::for_each(fillings, queue);
-        if (!recalls.empty())
-          tasks.push_back({{job, part}, 0, [runs = std::move(recalls)]() mutable { return std::move(runs); }});
-        if (wanted.writes.empty()) return;
-      }
-      std::shared_ptr<Continuation> onward;
-      if (request.bookmark) {
-        // Whoever cuts a stream into stretches has already chosen to carry on, however many frames they have.
-        const int64_t count = request.only ? 0 : wanted.writes.size();
-        onward = request.bookmark->follow(video.table, wanted.frames, count, request.reads_on);
-      }
-      // A decoder that carries on outlasts whatever keeps the cores busy now.
-      std::ranges::for_each(lay_out(video, wanted, onward ? all_cores : cores, request.min_runs, onward), queue);
-      if (onward) part->second_try = [=] { return read(lay_out(video, wanted, cores, 1).at(0)); };
-    });
+    part->failure = attempt([&] { plan_request(request, look, cores, cache, {job, part}, tasks); });
     ++part;
   }
   const Pool::Lock lock(mutex_);
   admit(job, tasks, job->route->readings);
+}
+
+// A decoder with threads costs more in all than one without, and cannot be used again, so it pays only on cores that
+// would otherwise stay idle. When several of the program's threads make requests, each needs a core even if it happens
+// to be between two requests just now. So the most jobs that were seen lately count as well.
+int64_t Scheduler::count_spare_cores(Route& route) {
+  const double now = now_in_seconds();
+  const Pool::Lock lock(mutex_);
+  const int64_t jobs = std::ranges::count(jobs_, &route, &Job::route);
+  if (jobs >= route.crowd || now > route.crowd_seen_at + kCrowdMemorySeconds) {
+    route.crowd = jobs, route.crowd_seen_at = now;
+  }
+  return route.settings.cores - std::max<int64_t>(route.crowd, route.decoding + std::ssize(route.queue));
 }
 
 void Scheduler::submit_chores(const std::shared_ptr<Job>& job, std::vector<ChoreReader> readers) {
@@ -170,7 +190,7 @@ void Scheduler::admit(const std::shared_ptr<Job>& job, StorageQueue& tasks, Stor
   storage_pool_->wake();
 }
 
-// Readings are for earlier batches than openings are.
+// Reading comes before opening, because the videos that are being opened are for later batches.
 StorageQueue* Scheduler::next_storage_queue() {
   if (storage_tasks_ == kMaxStorageTasks) return nullptr;
   for (Route* route : routes_) {
@@ -188,7 +208,7 @@ void Scheduler::serve_storage(Pool::Lock& lock) {
   lock.unlock();
   std::vector<Run> runs;
   auto failure = attempt([&] { throw_if(task.owner.part->is_abandoned), runs = task.work(); });
-  task.work = nullptr;  // which may close a file
+  task.work = nullptr;  // This may close a file, so it is done without the lock.
   lock.lock();
   --storage_tasks_;
   if (!failure && !task.owner.part->is_abandoned && !task.owner.follows_damage()) {
@@ -201,7 +221,9 @@ void Scheduler::serve_storage(Pool::Lock& lock) {
 
 void Scheduler::enqueue(const Owner& owner, Run run) {
   Job& job = *owner.job;
-  if (run.chore) {  // The job's count of tasks orders them, so the same one's damage is reported every time.
+  if (run.chore) {
+    // A chore has no packet number, so the count of tasks stands in for its position. If several are damaged, the
+    // first is then reported whichever is found first.
     job.route->queue.push_back({{owner.job, owner.part, job.tasks}, std::move(run)}), ++job.tasks;
     return;
   }
@@ -281,7 +303,7 @@ void Scheduler::serve_nvdec(NvdecLanes& nvdec, Pool::Lock& lock) {
     if (task.owner.follows_damage()) return;
     job.counters->nvdec_pictures += backlog.gpu->decode(task.run, backlog.can_dawdle, abandoned);
   });
-  const bool falls_back = failure && !task.run.continuation;  // FFmpeg alone declares damage
+  const bool falls_back = failure && !task.run.continuation;  // Only FFmpeg may declare a video damaged.
   if (!falls_back) task.run = {};
   lock.lock();
   backlog.end(task.nvdec_seconds);
@@ -332,22 +354,25 @@ void Scheduler::end_task(Owner owner, int64_t bytes, std::optional<Failure> fail
   job.writers -= was_writer;
   if (job.route) job.route->held_bytes -= bytes;
   if (failure && !part.is_abandoned) {
+    // A wrong table or a failed read would only happen again in a new decoder.
     if (part.second_try && failure->kind != Failure::kWrongTable && failure->kind != Failure::kRaised) {
       job.route->readings.push_front({owner, 0, std::exchange(part.second_try, nullptr)}), ++job.tasks;
     } else if (failure->is_damage()) {
+      // The part goes on, since one of its earlier runs may find earlier damage.
       if (owner.position < part.damaged_at) part.failure = std::move(failure), part.damaged_at = owner.position;
     } else {
       part.failure = std::move(failure), part.is_abandoned = true;
       of_this_process<Errands>().wake();
     }
   }
+  // After the job's last run, its programs become one more task.
   if (job.tasks == 1 && std::exchange(job.awaits_programs, false)) {
     if (const auto refused = attempt([&] { queue_programs(owner); })) fail_pending_parts(job, *refused);
   }
   if (part.is_abandoned) quiet_.notify_all();
   count_down(job);
   wake_all();
-  if (job.is_done()) lock.unlock(), owner.job = nullptr, lock.lock();  // which may close its files
+  if (job.is_done()) lock.unlock(), owner.job = nullptr, lock.lock();  // This may close its files.
 }
 
 void Scheduler::count_down(Job& job) {

@@ -1,5 +1,5 @@
-// The one queue. It opens and reads videos on threads that may wait for storage, and gives each run to NVDEC or to a
-// CPU core. Tasks of each kind start in the order in which they come.
+// Schedules all the engine's work. It opens and reads videos on threads that may wait for storage, and gives each run
+// to NVDEC or to a CPU core. Tasks of each kind start in the order in which they come.
 #pragma once
 
 #include <map>
@@ -13,13 +13,13 @@ namespace torchvid {
 
 // Mirrored by torchvid.engine.routes.
 struct RouteSettings {
-  std::shared_ptr<Gpu> gpu;  // where the batches are, unless on the CPU
+  std::shared_ptr<Gpu> gpu;  // where the batches are; null if they are on the CPU
   bool uses_nvdec = false;
   int64_t cores = 1;    // the most that decode at once
   int64_t helpers = 0;  // how many of them may take runs from NVDEC
 };
 
-// One GPU's engines.
+// The runs that wait for one GPU's decoding engines, and the threads that feed those.
 struct NvdecLanes {
   explicit NvdecLanes(std::shared_ptr<Gpu> gpu) : backlog(std::move(gpu)) {}
 
@@ -27,9 +27,10 @@ struct NvdecLanes {
   std::optional<Pool> pool;
 };
 
+// Opens a video, or reads packets and returns the runs that they make.
 struct StorageTask {
   Owner owner;
-  int64_t bytes;  // that it is likely to hold
+  int64_t bytes;  // an estimate of the packets that it reads
   std::function<std::vector<Run>()> work;
 };
 
@@ -49,11 +50,13 @@ struct Route {
   const RouteSettings settings;
   NvdecLanes* const nvdec;  // shared by the device's routes
   StorageQueue readings;
-  // Of packets that are being read, or have been and are not yet decoded. Each route has its own bound, so that one
-  // whose runs await a visit holds up no other.
+  // The packets that are being read or wait to be decoded. Each route has its own bound, so that a route whose runs
+  // cannot start, for want of a visit (see gpu.h), does not stop the others from reading.
   int64_t held_bytes = 0;
-  RunQueue queue;
+  RunQueue queue;        // runs that only the CPU may take
   int64_t decoding = 0;  // cores at work
+  int64_t crowd = 0;     // the most jobs that a new one has lately found in progress
+  double crowd_seen_at = 0;
   std::optional<Pool> pool;
   // A core that has decoded a run for a GPU goes straight on to the next, and another thread waits for the upload.
   std::list<DecodedRun> uploads;
@@ -65,27 +68,28 @@ struct Route {
   std::optional<Pool> program_pool;
 };
 
-// Frames wanted of one video. Mirrored by torchvid.engine.requests.
+// Frames wanted of one video. torchvid.engine.requests mirrors it, and explains the fields.
 struct Request {
   std::shared_ptr<Video> video;
   std::vector<Slot> slots;
   int64_t min_runs = 1;
   std::shared_ptr<Bookmark> bookmark = {};
   bool reads_on = false;
-  std::optional<Range> only = {};  // the frames that it writes, if not all
+  std::optional<Range> only = {};
 };
 
 using Opener = std::function<Video(const Abandoned&)>;
-using ChoreReader = std::function<std::vector<Chore>(const Abandoned&)>;  // which may wait for storage
+using ChoreReader = std::function<std::vector<Chore>(const Abandoned&)>;  // It may wait for storage.
 
 // Any thread may call it, and only stop() and await_writers() wait. It is never destroyed.
 class Scheduler {
  public:
   Route* add_route(const RouteSettings& settings);
 
-  // Each video comes to be its part's `opened`.
+  // Runs one opener for each of the job's parts, and stores the video in that part's `opened`.
   void open(const std::shared_ptr<Job>& job, std::vector<Opener> openers);
 
+  // Starts one request for each of the job's parts.
   // `sharers` is the number of clips among which to share the idle cores, or 0 if other jobs will keep them busy.
   void submit(const std::shared_ptr<Job>& job, std::span<const Request> requests, const Look& look, int64_t sharers,
               PictureCache* cache = nullptr);
@@ -101,7 +105,9 @@ class Scheduler {
   void stop(double seconds);
 
  private:
-  // All of these are called with the lock held.
+  int64_t count_spare_cores(Route& route);
+
+  // All of these are called with the lock held. Those that are given it let go of it while they work.
   void admit(const std::shared_ptr<Job>& job, StorageQueue& tasks, StorageQueue& queue);
   StorageQueue* next_storage_queue();
   void serve_storage(Pool::Lock& lock);
@@ -117,13 +123,13 @@ class Scheduler {
   void wake_all();
 
   std::mutex mutex_;
-  std::condition_variable quiet_;  // an abandoned task has ended
+  std::condition_variable quiet_;  // notified when a task of an abandoned part ends
   StorageQueue openings_;
   std::optional<Pool> storage_pool_;
   int64_t storage_tasks_ = 0;  // running
   std::vector<Route*> routes_;
   std::map<Gpu*, NvdecLanes> nvdecs_;
-  std::set<Job*> jobs_;  // those with tasks, which own them
+  std::set<Job*> jobs_;  // those that have tasks; the tasks keep them alive
   bool is_stopped_ = false;
 };
 

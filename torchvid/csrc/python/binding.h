@@ -57,8 +57,8 @@ concept Record = requires(T record) { Fields<T>::of(record); };
     }                               \
   }
 
-// References that native code has let go of, perhaps without the GIL. They are released when a job or an errand ends,
-// or a capsule is freed. Not at every call: Python loses a Ctrl-C that lands in a finalizer.
+// References that native code has let go of, perhaps without the GIL. They wait in a list until a job or an errand ends
+// or a capsule is freed. Releasing them at every call would run finalizers often, and Python loses a Ctrl-C in those.
 class Dropped {
  public:
   static Object hold(PyObject* object) {
@@ -110,7 +110,7 @@ class Arguments {
     if ((value = PyFloat_AsDouble(object)) == -1 && PyErr_Occurred()) throw PythonError();
   }
 
-  // From bytes, or from text as a file's name. Text that no file can be called gives an empty one.
+  // From bytes, or from text that is encoded as a file's name. Text that cannot be encoded gives an empty string.
   void fill(std::string& text, PyObject* object) {
     if (!PyUnicode_Check(object)) return assign(text, object);
     const Reference encoded(PyUnicode_EncodeFSDefault(object), Py_DecRef);
@@ -120,7 +120,7 @@ class Arguments {
   void fill(Buffer& bytes, PyObject* object) { assign(bytes, object); }
   void fill(Object& value, PyObject* object) { value = Dropped::hold(object); }
 
-  // The view is native code's own, so nobody can release it.
+  // It holds a memoryview of its own, so the bytes stay valid even if Python releases the one that it passed.
   void fill(HeldBytes& held, PyObject* object) {
     const Reference view(checked(PyMemoryView_FromObject(object)), Py_DecRef);
     held = {read<Bytes>(view.get()), Dropped::hold(view.get())};

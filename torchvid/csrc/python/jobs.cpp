@@ -15,7 +15,7 @@ struct HeldJob {
 
   ~HeldJob() {
     if (job->birth.is_inherited()) {
-      new auto(std::move(job));  // it may have been in any state at the fork
+      new auto(std::move(job));  // Leaked on purpose: a thread of the parent may have been changing it at the fork.
     } else if (!job->is_done() && scheduler().cancel(*job)) {
       PyThreadState* thread = PyEval_SaveThread();  // PyAV's log callback may want the GIL
       scheduler().await_writers(*job);
@@ -136,7 +136,8 @@ std::vector<Job::Part>& parts_of(const HeldJob& held) {
   return held.job->parts;
 }
 
-// They leave the job, since an exception's traceback may come to hold it.
+// The failures are moved out. One may carry an exception whose traceback comes to refer to the job, and Python cannot
+// collect a cycle that passes through native code.
 std::vector<std::tuple<int64_t, Failure>> take_failures(Handle<HeldJob> held) {
   Dropped::release();
   std::vector<std::tuple<int64_t, Failure>> failures;

@@ -1,4 +1,4 @@
-// The structs that cross as tuples. Python mirrors each as a named tuple with the same fields, in the same order.
+// The structs that cross as tuples. Python gives or takes the same fields, in the same order.
 #pragma once
 
 #include "python/binding.h"

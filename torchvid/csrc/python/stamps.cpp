@@ -1,4 +1,4 @@
-// Asking after many files at once, for the cache of probe_rows. Python's threads would fight over the GIL.
+// Finds the sizes and modification times of many files in one call, where os.stat would take the GIL for each.
 #include "python/functions.h"
 
 #include <sys/stat.h>
