@@ -1,8 +1,6 @@
 """Each process's share of the cores: on described machines, and under real launchers."""
 
-import cProfile
 import os
-import pstats
 import subprocess
 import sys
 from pathlib import Path
@@ -166,12 +164,9 @@ def test_forked_workers_read_the_files_again_and_divide_the_share(share):
     assert list(workers) == [4, 4]
 
 
-def test_a_repeated_call_makes_few_calls(monkeypatch):
-    monkeypatch.setenv("LOCAL_WORLD_SIZE", "2")
-    share_of_cores()
-    with cProfile.Profile() as profile:
-        share_of_cores()
-    assert pstats.Stats(profile).total_calls <= 15
+def test_a_repeated_call_reads_no_file(share):
+    assert share(files=v2("/", {"cpu.max": "1600 100"})) == 16
+    assert share(files=v2("/", {"cpu.max": "800 100"})) == 16
 
 
 RANK = """

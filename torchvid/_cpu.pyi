@@ -1,4 +1,7 @@
-"""csrc/python/. Tuples hold the fields of the structs that csrc/python/records.h lists, and buffers hold arrays."""
+"""The types of the native CPU library, which csrc/python/ defines. The comments name its source files.
+
+A ``Record`` is a tuple of the fields of one of the structs that csrc/python/records.h lists.
+"""
 
 from collections.abc import Sequence
 from typing import Any, NoReturn, TypeAlias, type_check_only

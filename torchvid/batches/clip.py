@@ -1,30 +1,23 @@
 """A clip is a request without pixels. Resolving it against its video gives exact frames and boxes."""
 
 import copy
-import hashlib
 import os
 import reprlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from numpy.random.bit_generator import ISeedSequence
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import NDArray
 
 from torchvid.arguments import real
 from torchvid.batches.audio import Audio
+from torchvid.batches.frame_choice import as_choice, at_exact_times, at_indices, at_times, by_sampler
 from torchvid.batches.lookups import Lookup, check_alignment
+from torchvid.batches.seeds import Seed, generator_of
 from torchvid.errors import SamplingError, VideoLimitError, shown_location
-from torchvid.samplers import (
-    RandomIndexClips,
-    RandomTimeClips,
-    RegularIndexClips,
-    RegularTimeClips,
-    UniformFrames,
-    one_video,
-)
+from torchvid.samplers import one_video
 from torchvid.samplers.selection import Sampler, Selection, check_count
 from torchvid.samplers.windows import SlidingWindow
 from torchvid.timeline import Timeline
@@ -32,31 +25,30 @@ from torchvid.transforms import Framing, Transform, adopt
 from torchvid.transforms.framing import Canvas
 from torchvid.transforms.order import check_order
 
-Seed = tuple[int, ...]
-
 _OWN_TRANSFORMS = -1  # added to a clip's seed, so that they draw apart from its sampler
-
-_FEW_TIMES = 16
-
-# What these choose needs no checking.
-_OWN_SAMPLERS = {RandomIndexClips, RandomTimeClips, RegularIndexClips, RegularTimeClips, UniformFrames}
 
 
 @dataclass(frozen=True, repr=False)
 class Clip:
     """Frames wanted from ``source``: those at ``indices``, at ``times``, chosen by ``sampler``, or else all.
 
-    ``start`` and ``end``, in seconds from the first frame, bound the frames. ``indices`` count within that window,
-    from its end if negative. ``times`` count from ``start`` and take the nearest frame; one outside the window is
-    clamped and marked as padding, and any other that misses its frame by more than ``tolerance`` seconds is an error.
-    Both take a sequence, array or tensor, and are kept as tuples. With two dimensions, each row is a view.
-    A bare number gives a frame with no time axis.
+    It holds no pixels and opens no file. ``decode`` and ``decode_clips`` replace it by its frames.
 
-    ``sampler`` and ``transforms`` are this clip's own choices; the transforms come before those of any stage. In a
-    pipeline they draw from the row's ticket, and otherwise from torch's generator.
-
-    ``lookup`` is a 1-D table, for depth and masks. The frames then have one channel and the table's dtype, and each
-    pixel is the entry for the nearest stored luma code. Colour, ``mean`` and pixel transforms do not apply.
+    Args:
+        source: The video: anything that ``VideoDecoder`` takes.
+        indices: Frames by their position in the window, from its end if negative. A sequence, an array or a tensor,
+            which is kept as a tuple. With two dimensions, each row is a view. A bare number gives a frame with no
+            time axis.
+        times: Frames by their seconds from ``start``, in the same forms. Each takes the nearest frame. One outside the
+            window is clamped, and marked as padding.
+        start: Where the window of frames to choose from begins, in seconds from the video's first frame.
+        end: Where it ends. A frame that starts at this time is not in it.
+        tolerance: The most seconds by which one of ``times`` may miss its frame. More raises ``SamplingError``.
+        sampler: Chooses the frames once the video is open. In a pipeline its draws follow from the seed, the epoch and
+            the row, and otherwise they come from torch's generator.
+        transforms: This clip's own, which come before those of any stage, and draw as ``sampler`` does.
+        lookup: A 1-D table, for depth and masks. The frames then have one channel and the table's dtype, and each pixel
+            is the entry for the nearest stored luma code. Colour, ``mean`` and pixel transforms do not apply.
     """
 
     source: Any
@@ -70,9 +62,9 @@ class Clip:
     transforms: Any = ()
     lookup: Any = None
     is_squeezed: bool = False
-    """The pixels of a list of one frame have no time axis, while the facts beside them keep theirs, as in LeRobot."""
+    """If the clip lists a single frame, its pixels get no time axis, though the facts keep theirs, as in LeRobot."""
     seed: Seed | None = None
-    """The entropy of ``sampler`` and ``transforms``. None until a stage or the batch supplies it."""
+    """What ``sampler`` and ``transforms`` draw from. None until a stage or the batch supplies it."""
     stages: tuple[tuple[Seed, tuple[Transform, ...], int | None], ...] = ()
     """A seed, a chain and a number of views for each transform stage."""
     audio: Audio | None = None
@@ -81,9 +73,9 @@ class Clip:
     def __post_init__(self) -> None:
         fields = self.__dict__
         if self.indices is not None:
-            fields["indices"] = _as_choice("indices", self.indices, np.int64)
+            fields["indices"] = as_choice("indices", self.indices, np.int64)
         if self.times is not None:
-            fields["times"] = _as_choice("times", self.times, np.float64)
+            fields["times"] = as_choice("times", self.times, np.float64)
         for name in ("start", "end", "tolerance"):
             if fields[name] is not None:
                 fields[name] = real(name, fields[name])
@@ -115,11 +107,11 @@ class Clip:
         return self
 
     def at(self, source: Any, times: float | tuple[float, ...], start: float, end: float) -> "Clip":
-        """A clip like this one of other frames. The values are not checked, which saves most of a new clip's cost."""
+        """This clip with another source, times and window. It skips the checks, which are most of a clip's cost."""
         return self._with(source=source, times=times, start=start, end=end)
 
     def with_seed(self, seed: Seed) -> "Clip":
-        """This clip with the entropy of its own choices."""
+        """This clip with the seed for its own sampler and transforms."""
         return self._with(seed=seed)
 
     def with_sampler(self, sampler: Sampler, seed: Seed | None) -> "Clip":
@@ -153,7 +145,7 @@ class Clip:
 
 
 def check_sampler(sampler: Any, taker: str) -> Sampler:
-    """``sampler``, if it can be one."""
+    """``sampler``, unless it is a class, a ``clips_at_*`` function or not callable. ``taker`` is named in the error."""
     if isinstance(sampler, type) or not callable(sampler) or getattr(sampler, "__module__", "") == one_video.__name__:
         raise TypeError(f"{taker} takes a sampler, such as RandomIndexClips(16), but got {sampler!r}")
     return sampler  # type: ignore[no-any-return]
@@ -205,7 +197,7 @@ def resolve(clip: Clip, name: str, timeline: Timeline, height: int, width: int, 
                 canvases, has_views = [copy.copy(canvas) for canvas in canvases for _ in range(num_views)], True
             if clip.lookup is not None:
                 check_alignment(chain)
-            rng = _generator(seed)
+            rng = generator_of(seed)
             for canvas in canvases:
                 for transform in chain:
                     transform.apply(canvas, rng)
@@ -233,7 +225,10 @@ def _by_clip(of_views: list[list[Framing]], num_clips: int, name: str) -> list[l
 
 
 def _select(clip: Clip, timeline: Timeline) -> Selection:
-    if clip.tolerance is not None and (selection := _on_their_frames(clip, clip.tolerance, timeline)):
+    start = clip.start or 0.0
+    if clip.tolerance is not None and (
+        selection := at_exact_times(clip.times, start, clip.end, clip.tolerance, timeline)
+    ):
         return selection
     first, window = 0, timeline
     if clip.start is not None or clip.end is not None:
@@ -246,121 +241,11 @@ def _select(clip: Clip, timeline: Timeline) -> Selection:
     if type(clip.sampler) is SlidingWindow:  # It draws nothing, and a generator would cost more than it does.
         selection = clip.sampler(window)
     elif clip.sampler is not None:
-        selection = _sample(clip.sampler, window, _generator(clip.seed or ()))
+        selection = by_sampler(clip.sampler, window, generator_of(clip.seed or ()))
     elif clip.times is not None:
-        selection = _at_times(clip, timeline, window)
+        selection = at_times(clip.times, start, clip.end, clip.tolerance, timeline, window)
     elif clip.indices is not None:
-        selection = _at_indices(np.array(clip.indices, np.int64, ndmin=1), len(window))
+        selection = at_indices(clip.indices, len(window))
     else:
         selection = Selection(np.arange(len(window)), np.zeros(len(window), np.bool_))
     return Selection(selection.indices + first, selection.is_pad) if first else selection
-
-
-def _sample(sampler: Sampler, window: Timeline, rng: np.random.Generator) -> Selection:
-    chosen = sampler(window, rng)
-    if type(chosen) is Selection and type(sampler) in _OWN_SAMPLERS:
-        return chosen
-    indices = _frame_array("a sampler's result", chosen.indices if isinstance(chosen, Selection) else chosen, np.int64)
-    is_pad = np.asarray(chosen.is_pad, np.bool_) if isinstance(chosen, Selection) else np.zeros(indices.shape, np.bool_)
-    if is_pad.shape != indices.shape:
-        raise ValueError(f"{sampler!r} returned indices of shape {indices.shape} but is_pad of shape {is_pad.shape}")
-    outside = indices.view(np.uint64) >= len(window)  # As unsigned numbers, negative indices are too large.
-    if np.count_nonzero(outside):
-        raise ValueError(f"{sampler!r} chose frame {indices[outside][0]}, but must keep to 0..{len(window) - 1}")
-    return Selection(indices, is_pad)
-
-
-def _at_indices(indices: NDArray[np.int64], length: int) -> Selection:
-    outside = (indices < -length) | (indices >= length)
-    if outside.any():
-        raise SamplingError(f"index {indices[outside][0]} is out of range: there are {length} frames to choose from")
-    return Selection(indices % length, np.zeros(indices.shape, np.bool_))
-
-
-def _on_their_frames(clip: Clip, tolerance: float, timeline: Timeline) -> Selection | None:
-    """``_at_times`` for a few times that each have just one frame within ``tolerance``, well inside the window.
-
-    That is nearly every clip of a robot dataset, and takes a tenth of the time without arrays. None for any other.
-    """
-    times = clip.times if type(clip.times) is tuple else (clip.times,)
-    if len(times) > _FEW_TIMES or type(times[0]) is not float:
-        return None
-    pts, begin, start = timeline.pts, timeline.begin, clip.start or 0.0
-    end = timeline.end - begin if clip.end is None else min(clip.end, timeline.end - begin)
-    latest, indices = end - timeline.slack(end), []
-    for time in times:
-        target = begin + (offset := start + time)
-        index = int(pts.searchsorted(target - tolerance))
-        near = pts[index : index + 2].tolist()
-        is_alone = near and near[0] <= target + tolerance and (len(near) == 1 or near[1] > target + 3 * tolerance)
-        if not (is_alone and time >= 0 and 0 <= offset < latest and start <= near[0] - begin < latest):
-            return None
-        indices.append(index)
-    return Selection(np.array(indices, np.int64), np.zeros(len(indices), np.bool_))
-
-
-def _at_times(clip: Clip, timeline: Timeline, window: Timeline) -> Selection:
-    start = clip.start or 0.0
-    end = timeline.duration if clip.end is None else min(clip.end, timeline.duration)
-    times = np.array(clip.times, np.float64, ndmin=1)
-    offsets = start + times
-    slack = timeline.slack(end)
-    is_early, is_late = offsets < max(start, 0.0) - slack, offsets >= end - slack
-    targets = timeline.begin + offsets
-    indices = window.nearest(targets)
-    if clip.tolerance is not None:
-        # A file that ends before its window does is no excuse.
-        is_outside = is_early | (is_late if clip.end is None else offsets >= clip.end - slack)
-        misses = np.where(is_outside, 0.0, np.abs(window.pts[indices] - targets))
-        if misses.max() > clip.tolerance + timeline.rounding:
-            raise SamplingError(
-                f"the frame nearest to time {times.flat[misses.argmax()]:g} s (from start={start:g}) is "
-                f"{misses.max():.3g} s away, more than tolerance={clip.tolerance:g}; check the times, or raise it"
-            )
-    return Selection(indices, is_early | is_late)
-
-
-def _frame_array(name: str, values: Any, dtype: DTypeLike) -> NDArray[Any]:
-    """Indices or times as an array of ``dtype``, of shape ``[T]`` or ``[V, T]``."""
-    if not isinstance(values, np.ndarray):
-        values = _to_numpy(name, values)
-    if values.size and values.dtype.kind not in ("iu" if dtype is np.int64 else "iuf"):
-        kind = "64-bit integers" if dtype is np.int64 else "numbers"
-        raise TypeError(f"{name} must be a sequence of {kind}, got {reprlib.repr(values.tolist())}")
-    if values.ndim not in (1, 2) or not values.size:
-        raise ValueError(f"{name} must have shape [frames] or [views, frames] and not be empty, got {values.shape}")
-    check_count(values.size, ValueError)
-    if dtype is np.float64 and not np.isfinite(values).all():
-        raise ValueError(f"{name} must be finite, got {reprlib.repr(values.tolist())}")
-    return np.ascontiguousarray(values, dtype)
-
-
-def _to_numpy(name: str, values: Any) -> NDArray[Any]:
-    if isinstance(values, torch.Tensor):
-        return values.numpy(force=True)
-    if isinstance(values, Sequence) and values:
-        # A range, or a list of them, costs nothing until it becomes an array.
-        check_count(len(values) * (len(values[0]) if isinstance(values[0], Sequence) else 1), ValueError)
-    try:
-        return np.asarray(values)
-    except ValueError:
-        raise ValueError(f"every view of {name} must have the same length, got {reprlib.repr(values)}") from None
-
-
-def _as_choice(name: str, values: Any, dtype: DTypeLike) -> Any:
-    """Indices or times as one of Python's numbers, a tuple of them, or a tuple of such tuples."""
-    if isinstance(values, int | float) or getattr(values, "ndim", None) == 0:
-        return _frame_array(name, _to_numpy(name, values).reshape(1), dtype).item()
-    array = _frame_array(name, values, dtype)
-    return tuple(map(tuple, array.tolist()) if array.ndim == 2 else array.tolist())
-
-
-class _HashedSeed(tuple[int, ...], ISeedSequence):
-    """Several times as fast as ``SeedSequence``, which also refuses negative numbers and takes (1, 0) for (1,)."""
-
-    def generate_state(self, n_words: int, dtype: Any = np.uint32) -> NDArray[Any]:
-        return np.frombuffer(hashlib.blake2b(b"%d," * len(self) % self).digest(), dtype, n_words)
-
-
-def _generator(seed: Seed) -> np.random.Generator:
-    return np.random.Generator(np.random.PCG64(_HashedSeed(seed)))

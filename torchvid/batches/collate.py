@@ -60,6 +60,12 @@ def await_own_work(value: Any) -> None:
 
 
 def moved(value: Any, device: Device) -> Any:
-    """``value`` with its tensors complete on ``device``. Only an upload is left for the end of the block to await."""
+    """``value`` with its tensors on ``device``, and complete."""
+
+    def move(tensor: torch.Tensor) -> torch.Tensor:
+        if tensor.device == device.device:  # ``to`` would give up the GIL for nothing.
+            return tensor
+        return tensor.to(device.device, non_blocking=tensor.is_cpu)  # The end of ``aside`` waits only for uploads.
+
     with device.aside():
-        return map_tensors(lambda tensor: tensor.to(device.device, non_blocking=tensor.is_cpu), value)
+        return map_tensors(move, value)

@@ -39,10 +39,12 @@ class ClipField:
         self._spares = spares
         self.sound = SoundField(size, options.ragged)
         self._first_name = ""
-        self._form: object = None  # of the clips that the next three describe
+        # The address, stride and layout are found again only when a clip's form differs from that of the one before.
+        self._form: object = None
         self._address = self._row_bytes = 0
         self._layout: Layout = ((), (), ())
-        # Not the clips: their many small objects would bring on Python's full collections, which stop the trainer.
+        # Only these facts are kept, and not the resolved clips, whose many small objects would set off Python's full
+        # garbage collections. Those stop the trainer.
         self._facts: list[tuple[Any, ...]] = [()] * size
         self._timelines: list[Timeline | None] = [None] * size
         self._example: Resolved | None = None
@@ -161,6 +163,7 @@ def _source_facts(timelines: list[Timeline | None]) -> tuple[NDArray[Any], ...]:
 
 
 def _typical(clip: Clip) -> Resolved:
+    """The clip as it would be in a typical video. If even that fails, one whole frame."""
     chosen = clip.times if clip.indices is None else clip.indices
     indices = None if chosen is None else np.zeros(np.shape(chosen), np.int64)
     typical = replace(clip, indices=indices, times=None, start=None, end=None, tolerance=None)

@@ -18,7 +18,7 @@ Paths = dict[str, tuple[Any, ...]]
 
 _BESIDE_A_CLIP = (*FACTS, *SOURCE_FACTS, *SOUND_FACTS, "seed")
 _MAX_DEPTH = 8  # of the dicts and lists that are searched for clips. One might hold itself.
-_OWN_CHOICES = -1  # in the seed, where a stage has its number
+_OWN_CHOICES = -1  # takes the place of a stage's number in the seed, so that no stage has the same one
 
 
 def take_in(items: Iterable[Any], paths: Paths) -> list[Row]:
@@ -49,7 +49,7 @@ def nested_again(batch: dict[str, Any], paths: Paths) -> dict[str, Any]:
 
 
 def _with_clip(row: Row) -> Row:
-    """A row whose ``video``, if no clip has been sampled at all, stands for all of its frames."""
+    """If a row has no clip at all, its ``video`` becomes a clip of all the frames in the row's window."""
     if not any(isinstance(each, Clip | ClipList) for each in row.values()):
         row, video = as_row(row), row["video"]
         whole = functools.partial(Clip, start=row.get("start"), end=row.get("end"))
@@ -95,6 +95,7 @@ def _hold_clips(values: list[Any], depth: int = _MAX_DEPTH) -> bool:
 
 
 def _lifted(row: Row, paths: Paths) -> Row:
+    """``row`` with the dicts that hold clips flattened into fields with dotted names, which are added to ``paths``."""
     lifted = Row(ticket=row.ticket)
 
     def lift(path: tuple[Any, ...], value: Any) -> None:

@@ -17,7 +17,7 @@ _MOVING_PIXELS = (RandomRotation, RandomAffine, RandAugment, TimmRandAugment)
 
 
 class Device(Protocol):
-    """What is needed of the engine's, which a clip may not import."""
+    """The part of ``engine.Device`` that a table needs. Clips hold tables, and must not depend on the engine."""
 
     device: torch.device
 
@@ -72,7 +72,7 @@ def _shared(dtype: torch.dtype, content: bytes) -> Lookup:
 
 
 def check_alignment(chain: Iterable[Transform]) -> None:
-    """Pixel transforms pass a looked-up frame by. One that moves pixels would part it from its colour frame."""
+    """Refuse transforms that move pixels. They are skipped for a frame with a table, which would then be misaligned."""
     for part in (part for transform in chain for part in transform.parts()):
         if isinstance(part, _MOVING_PIXELS):
             raise ValueError(

@@ -1,7 +1,7 @@
 """The options of ``decode`` and ``decode_clips``."""
 
 import multiprocessing
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, Literal, get_args
 
 import torch
@@ -14,6 +14,7 @@ Axes = Literal["TCHW", "CTHW", "THWC"]
 OnError = Literal["raise", "replace", "mask"]
 Hdr = Literal["tone_map", "keep"]
 
+_AXES, _ON_ERRORS, _HDRS, _ENGINES = map(get_args, (Axes, OnError, Hdr, Engine))
 _DTYPES = (torch.uint8, torch.float32, torch.float16, torch.bfloat16)
 _RUNS_AHEAD_PER_LANE = 8  # enough to keep the engine's queue full while a batch is being finished
 
@@ -49,27 +50,24 @@ class DecodeOptions:
         num_threads: int | None = None,
     ) -> None:
         self.device = torch.get_default_device() if device is None else torch.device(device)
-        self.layout = one_of("layout", layout, get_args(Axes))
+        self.layout = one_of("layout", layout, _AXES)
         self.ragged = bool(ragged)
-        self.on_error = one_of("on_error", on_error, get_args(OnError))
-        self.engine = one_of("engine", engine, get_args(Engine))
+        self.on_error = one_of("on_error", on_error, _ON_ERRORS)
+        self.engine = one_of("engine", engine, _ENGINES)
         self.num_threads = None if num_threads is None else positive_whole("num_threads", num_threads)
         one_of("device", self.device.type, ("cpu", "cuda"))
         if engine == "nvdec" and self.device.type == "cpu":
             raise ValueError("engine='nvdec' decodes into GPU memory, so it needs device='cuda'")
         if one_of("dtype", dtype, _DTYPES) is torch.uint8 and not (mean is None and std is None):
             raise ValueError("mean and std apply to floats in 0..1; pass dtype=torch.float32, float16 or bfloat16")
-        means = tuple(real("mean", value) for value in _per_channel("mean", 0 if mean is None else mean))
-        stds = tuple(positive_real("std", value) for value in _per_channel("std", 1 if std is None else std))
-        for name, values in ("mean", means), ("std", stds):
-            if max(values) > 1:
-                raise ValueError(f"mean and std apply to pixels in 0..1, but {name} is {values}; divide it by 255")
-        self.look = Look(dtype, means, stds, one_of("hdr", hdr, get_args(Hdr)) == "tone_map")
+        means = (0.0, 0.0, 0.0) if mean is None else _per_channel("mean", mean, real)
+        stds = (1.0, 1.0, 1.0) if std is None else _per_channel("std", std, positive_real)
+        self.look = Look(dtype, means, stds, one_of("hdr", hdr, _HDRS) == "tone_map")
         self.cache: PictureCache | None = None
-        """Only a pipeline lasts long enough to have one."""
+        """Set by a pipeline that was given ``cache_bytes``."""
 
     def check_process(self) -> None:
-        """Raise if this process cannot use the device. ``"cuda"`` comes to mean the calling thread's current one."""
+        """Raise if this process cannot use the device, and turn ``"cuda"`` into the calling thread's current GPU."""
         if self.device.type == "cuda" and get_worker_info() is not None and _was_forked():
             raise RuntimeError(
                 "torchvid cannot use CUDA in a forked DataLoader worker. Pass num_workers=0, or use tv.Loader: "
@@ -97,11 +95,14 @@ def one_of(name: str, value: Any, choices: Collection[Any]) -> Any:
     return value
 
 
-def _per_channel(name: str, value: Any) -> list[Any]:
+def _per_channel(name: str, value: Any, check: Callable[[str, Any], float]) -> tuple[float, ...]:
     values = torch.as_tensor(value, dtype=torch.float64).flatten().tolist()
     if len(values) not in (1, 3):
         raise ValueError(f"{name} must be one number, or one for each of R, G and B; got {value!r}")
-    return values * (3 // len(values))
+    channels = tuple(check(name, each) for each in values) * (3 // len(values))
+    if max(channels) > 1:
+        raise ValueError(f"mean and std apply to pixels in 0..1, but {name} is {channels}; divide it by 255")
+    return channels
 
 
 def _was_forked() -> bool:

@@ -50,7 +50,7 @@ class _Opening(_Shared):
 
 
 class _Stake:
-    """One batch's ``Work``. It has a part for each video, which is the shared jobs that serve that video."""
+    """One batch's share of the relay's work. For each of its videos, ``parts`` lists the jobs that it depends on."""
 
     def __init__(self, parts: list[list[_Shared]]) -> None:
         self.parts = parts
@@ -79,6 +79,8 @@ class _Stake:
 
 
 class _Held(NamedTuple):
+    """A slot with frames that have not been submitted yet."""
+
     slot: Slot
     first: int
     stop: int
@@ -95,11 +97,12 @@ class _Trail:
     def __init__(self, source: Source, stats: Stats, bell: Bell | None) -> None:
         self.source = source
         self.failed = threading.Event()
-        """Then later batches open the video anew: it may have changed, or have a better table by now."""
+        """Once set, later batches open the video anew, since it may have changed or have a better table by now."""
         self.opening = _Opening(start_opening([source], stats, bell=bell), self.failed)
         self.held: list[_Held] = []
         self.onward: Onward | None = None
         self.latest: _Shared | None = None
+        """The job that was submitted last. If it keeps its decoder, the next must wait for it."""
 
     def held_in(self, first: int, stop: int) -> list[_Held]:
         return [each for each in self.held if each.first < stop and first < each.stop]
@@ -123,7 +126,10 @@ class Relay:
         return self._opened
 
     def hold(self, wanted: Sequence[tuple[_Trail, Sequence[Slot]]], going_on: list[_Trail], outputs: object) -> _Stake:
-        """Take a batch's slots, and submit what no later window can want. Only the videos ``going_on`` have more."""
+        """Take a batch's slots, and submit the frames that no later window can want.
+
+        The next batch may have more windows of the videos ``going_on``. All slots of other videos are submitted now.
+        """
         stake, trails = _Stake([[] for _ in wanted]), [trail for trail, _ in wanted]
         for trail in self._holding:
             if trail not in trails:
@@ -234,9 +240,9 @@ class RelayedBatch(BatchJob):
             return super()._submit(requests, sources, outputs)
         trails = [self._trails[source_key(source)] for source in sources]
         of_last_row = [
-            trail for trail, group in zip(trails, self._groups, strict=True) if group[-1][0] == self.size - 1
+            trail for trail, group in zip(trails, self._groups, strict=True) if group[-1].position == self.size - 1
         ]
-        wanted = [(trail, request[1]) for trail, request in zip(trails, requests, strict=True)]
+        wanted = [(trail, request.slots) for trail, request in zip(trails, requests, strict=True)]
         self._relay.hurry = self._hurry
         self._stake = self._relay.hold(wanted, of_last_row, outputs)
         return self._stake

@@ -1,4 +1,4 @@
-"""The seeds that a batch offers for the user's own augmentation."""
+"""Seeds: the generators that clips draw from, and the numbers that a batch offers for the user's own augmentation."""
 
 import hashlib
 import itertools
@@ -8,17 +8,34 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.random.bit_generator import ISeedSequence
+from numpy.typing import NDArray
 
 from torchvid.rows import ClipList, Row, Ticket
 
-_USERS_CHOICES = -2  # in the seed, where a stage has its number
+Seed = tuple[int, ...]
+
+_USERS_CHOICES = -2  # takes the place of a stage's number in the seed, so that no stage has the same one
 _calls = itertools.count()
+
+
+class _HashedSeed(tuple[int, ...], ISeedSequence):
+    """Stands in for ``SeedSequence``, which is several times slower, refuses negatives, and takes (1, 0) for (1,)."""
+
+    def generate_state(self, n_words: int, dtype: Any = np.uint32) -> NDArray[Any]:
+        return np.frombuffer(hashlib.blake2b(b"%d," * len(self) % self).digest(), dtype, n_words)
+
+
+def generator_of(seed: Seed) -> np.random.Generator:
+    """A generator whose draws depend on nothing but ``seed``."""
+    return np.random.Generator(np.random.PCG64(_HashedSeed(seed)))
 
 
 def seeds_of(rows: Sequence[Row], key: str) -> Any:
     """A seed for each clip under ``key``: one tensor, or an entry for each row if any holds a list of clips.
 
-    Without a ticket they follow from torch's seed and the count of calls, which leaves torch's generator as it is.
+    For rows from outside a pipeline they follow from torch's seed and the count of calls, so torch's generator is
+    left as it is.
     """
     field = zlib.crc32(ascii(key).encode())
     tickets = [row.ticket for row in rows]

@@ -11,7 +11,7 @@ import torch
 from torchvid.batches.audio import Audio
 from torchvid.batches.clip import Resolved
 from torchvid.batches.outputs import check_output_size
-from torchvid.engine import FrameTable, Route, Stats, Work, get_device
+from torchvid.engine import FrameTable, Request, Route, Stats, Work, get_device
 from torchvid.engine.native import cpu
 from torchvid.engine.sounds import SoundRequest, SoundSlot
 from torchvid.sources import Source
@@ -20,7 +20,7 @@ from torchvid.timeline import Timeline
 SOUND_FACTS = ("audio", "audio_is_pad")
 
 _HOST = torch.device("cpu")
-# A clip's start, its last frame's start and that frame's length may each have been rounded to the millisecond.
+# The most error in a clip's length, which comes from three times that may each be rounded to the millisecond.
 _ROUNDING_SECONDS = 1.5e-3
 _HALF_A_SAMPLE = 0.5001  # a little more, so that float64's errors decide no tie
 
@@ -35,7 +35,7 @@ class _Memory(NamedTuple):
 
 
 WantedSound = tuple[Audio, list[SoundSlot], _Memory]
-"""Slots, with what owns their memory."""
+"""One clip's sound: its format, its slots, and the owner of their memory."""
 
 
 class SoundField:
@@ -129,26 +129,30 @@ def _stretches(
 
 
 class JobWithSound:
-    """The job that decodes some videos' pictures, and one for their sound. A video's part fails if either does."""
+    """The job that decodes some videos' pictures, and one for their sound. A video's part fails if either does.
+
+    ``videos``, ``wanted`` and ``sources`` each have an entry for each part of ``pictures``.
+    """
 
     def __init__(
         self,
         pictures: Work,
-        wanted: Sequence[tuple["cpu.Video", Sequence[WantedSound]]],
+        videos: Sequence[Request],
+        wanted: Sequence[Sequence[WantedSound]],
         sources: Sequence[Source],
         route: Route,
         stats: Stats,
     ) -> None:
         self._pictures = pictures
-        self._parts: list[int] = []  # of the pictures' job, for each of the sound's
+        self._parts: list[int] = []  # for each part of the sound's job, the part of the pictures' job
         requests: list[SoundRequest] = []
-        for part, (video, sounds) in enumerate(wanted):
+        for part, sounds in enumerate(wanted):
             by_form: dict[tuple[int, int], list[SoundSlot]] = defaultdict(list)
             for audio, slots, _ in sounds:
                 by_form[audio.sample_rate, audio.channels] += slots
-            requests += [(cpu.sound_of(video), *form, slots) for form, slots in by_form.items()]
+            requests += [(cpu.sound_of(videos[part].video), *form, slots) for form, slots in by_form.items()]
             self._parts += [part] * len(by_form)
-        outputs = [memory for _, sounds in wanted for _, _, memory in sounds]
+        outputs = [memory for sounds in wanted for _, _, memory in sounds]
         self._sound = route.submit_sounds(requests, [sources[part] for part in self._parts], outputs, stats)
 
     @property

@@ -69,9 +69,10 @@ class AudioDecoder:
     """Decodes any stretch of a sound track, in a video or in a file of its own. Threads may share it.
 
     Args:
-        source: Any that ``VideoDecoder`` takes.
+        source: The file: anything that ``VideoDecoder`` takes.
         stream_index: Counted over all streams of the file. By default, the track that FFmpeg would play.
-        sample_rate: By default, the track's own, like ``num_channels``.
+        sample_rate: Resample to this many samples a second. By default, the track's own rate.
+        num_channels: Mix to this many channels. By default, the track's own number.
 
     Raises:
         NoAudioStreamError: The file has no sound.
@@ -106,7 +107,15 @@ class AudioDecoder:
     def get_samples_played_in_range(
         self, start_seconds: float = 0.0, stop_seconds: float | None = None
     ) -> AudioSamples:
-        """What the track has of ``[start_seconds, stop_seconds)`` on the file's clock, to the nearest samples."""
+        """The sound of a range of time, to the nearest samples. A range that reaches beyond the track is cut to fit.
+
+        Args:
+            start_seconds: The start of the range, on the file's own clock.
+            stop_seconds: Its end, which is not part of it. By default, the end of the track.
+
+        Raises:
+            ValueError: The range runs backwards, or lies wholly outside the track.
+        """
         start = real("start_seconds", start_seconds)
         stop = math.inf if stop_seconds is None else real("stop_seconds", stop_seconds)
         if start > stop:

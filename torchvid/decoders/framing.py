@@ -1,4 +1,4 @@
-"""The one box, size, flip and program that a decoder's transforms come to."""
+"""Reduces a decoder's transforms to the one framing that all its frames get."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -26,14 +26,20 @@ class _TorchDraws(np.random.Generator):
         return torch.randn(size or (), dtype=torch.float64, device="cpu").numpy()[()]
 
 
-def choose_framing(video: Video, transforms: Sequence[object], looks_up: bool = False) -> Framing:
+_TORCH_DRAWS = _TorchDraws(
+    np.random.PCG64(0)
+)  # The transforms call only the methods above, so its state is never used.
+
+
+def choose_framing(video: Video, transforms: Sequence[object], has_lookup: bool) -> Framing:
+    """Random transforms draw here, once. With a lookup table, those that move pixels are refused."""
     if not isinstance(transforms, Sequence):
         raise TypeError(f"transforms must be a list of transforms, got a {type(transforms).__name__}")
     table, chain = video.table, [adopt(transform) for transform in transforms]
-    if looks_up:
+    if has_lookup:
         check_alignment(chain)
     try:
-        framing, *others = fold(chain, *table.upright_shape, len(table), _TorchDraws(np.random.PCG64(0)))
+        framing, *others = fold(chain, *table.upright_shape, len(table), _TORCH_DRAWS)
     except SamplingError as error:
         raise ValueError(printable(f"{video.name}: {error.cause or error.source}")) from None
     except VideoLimitError as error:

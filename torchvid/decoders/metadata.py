@@ -73,7 +73,15 @@ class VideoMetadata:
 
 
 def probe(source: Source, *, stream_index: int | None = None) -> VideoMetadata:
-    """The metadata of a video."""
+    """The metadata of a video, without decoding its frames.
+
+    Args:
+        source: The video: anything that ``VideoDecoder`` takes.
+        stream_index: The stream, counted across all media types. By default the main video.
+
+    Raises:
+        VideoError: The video cannot be read.
+    """
     return metadata_of(Video(source, stream_index).table)
 
 

@@ -4,27 +4,26 @@ import math
 from contextlib import suppress
 from typing import NamedTuple
 
-import numpy as np
 import torch
 
 from torchvid.decoders.fetcher import Fetcher
 from torchvid.engine import Indices, Onward
 from torchvid.errors import VideoError
 
-# Several engines finish more new frames than this sooner than one that merely has a head start.
+# Beyond this many new frames, several engines that start at keyframes finish sooner than one decoder that carries on.
 _MAX_NEW_FRAMES = 128
 _MAX_KEPT_BYTES = 1 << 30
 
 
 class _Kept(NamedTuple):
-    """Frames in a tensor that the reader has never had, and so cannot have changed."""
+    """A private copy of recent frames. The reader may have changed the tensor that it was given."""
 
     frames: range
     data: torch.Tensor
 
 
 class Slices:
-    """Carries on from the second such slice. Any other request is simply fetched."""
+    """From the second slice in a row, decodes only the frames that are new. Any other request is simply fetched."""
 
     def __init__(self, fetcher: Fetcher) -> None:
         self._fetcher = fetcher
@@ -35,7 +34,7 @@ class Slices:
     def fetch(self, indices: Indices, out: torch.Tensor | None) -> torch.Tensor:
         """As ``Fetcher.fetch``."""
         latest, onward, kept = self._latest, self._onward, self._kept
-        self._latest = self._onward = self._kept = None  # so that after an error or Ctrl-C nothing is relied on
+        self._latest = self._onward = self._kept = None  # If this call fails, the next starts afresh.
         frames, data = _as_range(indices, latest.step if latest else 1), None
         if latest and frames and 0 < frames.start - latest.start <= min(len(latest), _MAX_NEW_FRAMES) * latest.step:
             with suppress(VideoError):  # The damage may be in a frame that only a later slice would have wanted.
@@ -46,7 +45,10 @@ class Slices:
         return data
 
     def _to_keep(self, frames: range, latest: range, kept: _Kept | None) -> range | None:
-        """If slices overlap: these frames, and those between them that the next slices will want."""
+        """The frames to keep a copy of: these, and any between them that later slices of the same stride will want.
+
+        None if the slices do not overlap, or the copy would be too large.
+        """
         behind = kept.frames if kept else latest
         step = math.gcd(frames.step, frames.start - latest.start, behind.step)
         wanted = range(frames.start, max(frames[-1], behind[-1]) + 1, step)
@@ -80,6 +82,9 @@ def _as_range(indices: Indices, usual_step: int) -> range | None:
     """Evenly spaced, ascending indices, however they were asked for. A lone index has the usual step."""
     if indices.ndim != 1 or not indices.size:
         return None
-    step = int(indices[1] - indices[0]) if indices.size > 1 else usual_step
-    is_even = step > 0 and (np.diff(indices) == step).all()
-    return range(indices.item(0), indices.item(-1) + 1, step) if is_even else None
+    listed = indices.tolist()
+    step = listed[1] - listed[0] if len(listed) > 1 else usual_step
+    if step <= 0:
+        return None
+    frames = range(listed[0], listed[0] + len(listed) * step, step)
+    return frames if listed == list(frames) else None

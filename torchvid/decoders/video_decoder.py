@@ -1,11 +1,10 @@
 """``VideoDecoder``: TorchCodec's decoder interface, over torchvid's planner, engines and kernel."""
 
 import os
-import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -13,19 +12,16 @@ from numpy.typing import ArrayLike
 
 from torchvid.batches.lookups import Lookup
 from torchvid.batches.options import DecodeOptions, Hdr, one_of
-from torchvid.decoders import lookup
+from torchvid.decoders import indexing
 from torchvid.decoders.fetcher import Fetcher
 from torchvid.decoders.framing import choose_framing
 from torchvid.decoders.metadata import VideoMetadata, metadata_of
-from torchvid.decoders.read_ahead import ReadAhead
-from torchvid.decoders.slices import Slices
-from torchvid.engine import Engine, Indices, Video
+from torchvid.decoders.session import Session
+from torchvid.engine import Engine, Indices, Stats, Video
 from torchvid.frames import Frame, FrameBatch
 from torchvid.sources import Source
 from torchvid.timeline import Timeline
 from torchvid.transforms import Framing
-
-Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -45,18 +41,21 @@ class VideoDecoder:
     """Frames of one video, by index or by time. Any thread may call it; calls take turns.
 
     Args:
-        source: A path, a URL, bytes, a uint8 tensor or a seekable binary file.
+        source: A path, a URL, bytes, a uint8 tensor, a seekable binary file, a ``TarMember`` or an ``ImageSequence``.
         stream_index: The stream, counted across all media types. By default the main video.
-        dimension_order: ``"NCHW"`` or ``"NHWC"``.
+        dimension_order: The order of the axes of frames: ``"NCHW"`` or ``"NHWC"``.
         num_ffmpeg_threads: The most cores that decode. 0 is this process's share of the machine's.
         device: Where frames go. By default torch's default device.
-        seek_mode: ``"exact"`` or ``"approximate"``. Both are exact.
+        seek_mode: ``"exact"`` or ``"approximate"``, as TorchCodec takes. Seeking is exact with either.
         transforms: Applied to every frame. Random ones draw once, here, from torch's generator.
         output_dtype: uint8, a float type for 0..1, or ``"auto"``: float32 for video deeper than 8 bits.
         engine: Who decodes the bitstream for a CUDA device: ``"nvdec"``, ``"cpu"``, or both with ``"auto"``.
         hdr: ``"tone_map"`` turns PQ and HLG video into SDR, and ``"keep"`` leaves its signal as it is.
         lookup: A 1-D table, for depth and masks. Frames then have one channel and the table's dtype, and each pixel is
             the entry for the nearest stored luma code.
+
+    Raises:
+        VideoError: The video cannot be read. The methods that decode raise it too, if they meet damage.
     """
 
     def __init__(
@@ -94,14 +93,12 @@ class VideoDecoder:
 
     def _attach(self, video: Video, options: DecodeOptions, framing: Framing, table: Lookup | None) -> None:
         self._video = video
-        self._fetcher = Fetcher(video, options, framing, lookup=table)
-        self._read_ahead = ReadAhead(self._fetcher)
-        self._slices = Slices(self._fetcher)
+        self._session = Session(Fetcher(video, options, framing, table, Stats()))
         self._metadata: VideoMetadata | None = None
-        self._locks: dict[int, threading.Lock] = {}  # by process: a fork may copy one that is held
 
     def __getstate__(self) -> tuple[Source, int, DecodeOptions, Framing, Lookup | None]:
-        return self._video.source, self.stream_index, self._fetcher.options, self._fetcher.framing, self._fetcher.lookup
+        fetcher = self._fetcher
+        return self._video.source, self.stream_index, fetcher.options, fetcher.framing, fetcher.lookup
 
     def __setstate__(self, state: tuple[Source, int, DecodeOptions, Framing, Lookup | None]) -> None:
         source, stream_index, options, framing, table = state
@@ -131,8 +128,8 @@ class VideoDecoder:
 
     @property
     def cpu_fallback(self) -> CpuFallback:
-        """Whether, and why, the CPU decodes this video for a CUDA device."""
-        refusal = self._fetcher.route.refusal(self._video.table)
+        """Whether the CPU decodes this video for a CUDA device. It is true if so, and its text says why."""
+        refusal = self._own_session().fetcher.route.refusal(self._video.table)
         return CpuFallback(tuple(dict.fromkeys([*filter(None, [refusal]), *self.stats["fallbacks"]])))
 
     def __len__(self) -> int:
@@ -142,73 +139,104 @@ class VideoDecoder:
         return (self[index] for index in range(len(self)))
 
     def __getitem__(self, key: int | np.integer[Any] | slice) -> torch.Tensor:
+        """The pixels of one frame, or of a slice of frames."""
         if isinstance(key, slice):
-            return self._frames(lambda: lookup.in_slice(self._video, key), None).data
+            return self._own_session().frames(indexing.in_slice(self._video, key), None)
         if not isinstance(key, int | np.integer):
             raise TypeError(f"a decoder takes an integer or a slice, got {type(key).__name__}; see get_frames_at")
-        return self._in_turn(lambda: self._read_ahead.frame(lookup.at_index(self._video, key)))
+        return self._own_session().frame(indexing.at_index(self._video, key))
 
     def get_frame_at(self, index: int) -> Frame:
-        """One frame. A negative index counts from the end."""
-        return self._frame(lambda: lookup.at_index(self._video, index))
+        """The frame at ``index``, which counts from the end if negative. Raises ``IndexError`` outside the video."""
+        return self._frame(indexing.at_index(self._video, index))
 
     def get_frames_at(self, indices: ArrayLike, out: torch.Tensor | None = None) -> FrameBatch:
-        """Frames in the order given. Indices may repeat, and count from the end if negative."""
-        return self.get_clips_at(lookup.as_array("indices", indices, ndim=1), out)
+        """Frames by index, in the order given.
+
+        Args:
+            indices: A flat list, array or tensor of integers. They may repeat, and count from the end if negative.
+            out: The tensor to fill in place of a new one. It may be a view, and needs the result's shape, dtype and
+                device.
+
+        Raises:
+            IndexError: An index is outside the video.
+        """
+        return self._frames(indexing.at_indices(self._video, indexing.as_array("indices", indices, ndim=1)), out)
 
     def get_clips_at(self, indices: ArrayLike, out: torch.Tensor | None = None) -> FrameBatch:
-        """As ``get_frames_at``, for indices of any shape, such as ``[clips, frames]``."""
-        return self._frames(lambda: lookup.at_indices(self._video, lookup.as_array("indices", indices)), out)
+        """As ``get_frames_at``, for ``indices`` of any shape, such as ``[clips, frames]``."""
+        return self._frames(indexing.at_indices(self._video, indexing.as_array("indices", indices)), out)
 
     def get_frames_in_range(self, start: int, stop: int, step: int = 1, out: torch.Tensor | None = None) -> FrameBatch:
-        """The frames of ``range(start, stop, step)``, clamped as a slice is."""
-        return self._frames(lambda: lookup.in_slice(self._video, slice(start, stop, step)), out)
+        """The frames of ``decoder[start:stop:step]``, with their times. ``out`` is as in ``get_frames_at``."""
+        return self._frames(indexing.in_slice(self._video, slice(start, stop, step)), out)
 
     def get_frame_played_at(self, seconds: float) -> Frame:
-        """The frame on screen at a time on the file's clock."""
-        time = lookup.as_array("seconds", seconds, ndim=0)
-        return self._frame(lambda: int(lookup.at_times(self._video, time, IndexError)))
+        """The frame on screen at ``seconds`` on the file's own clock. Raises ``IndexError`` outside the video."""
+        (index,) = indexing.at_times(self._video, indexing.as_array("seconds", seconds, ndim=0), IndexError)
+        return self._frame(index)
 
     def get_frames_played_at(self, seconds: ArrayLike, out: torch.Tensor | None = None) -> FrameBatch:
-        """The frame on screen at each time."""
-        times = lookup.as_array("seconds", seconds, ndim=1)
-        return self._frames(lambda: lookup.at_times(self._video, times, RuntimeError), out)
+        """The frame on screen at each time, in the order given.
+
+        Args:
+            seconds: A flat list, array or tensor of times on the file's own clock, which need not start at 0.
+            out: As in ``get_frames_at``.
+
+        Raises:
+            RuntimeError: A time is outside the video.
+        """
+        indices = indexing.at_times(self._video, indexing.as_array("seconds", seconds, ndim=1), RuntimeError)
+        return self._frames(np.array(indices, np.int64), out)
 
     def get_frames_played_in_range(
         self, start_seconds: float, stop_seconds: float, fps: float | None = None, out: torch.Tensor | None = None
     ) -> FrameBatch:
-        """The frames on screen during ``[start_seconds, stop_seconds)``, or one every ``1 / fps`` seconds of it."""
+        """The frames that are on screen during a range of time.
+
+        Args:
+            start_seconds: The start of the range, on the file's own clock.
+            stop_seconds: Its end, which is not part of it.
+            fps: Drop or repeat frames to give one every ``1 / fps`` seconds. Their times are then those of that grid.
+            out: As in ``get_frames_at``.
+
+        Raises:
+            ValueError: The range does not lie within the video.
+        """
         start, stop = float(start_seconds), float(stop_seconds)
         if fps is None:
-            return self._frames(lambda: lookup.in_time_range(self._video, start, stop), out)
-        frames = self._frames(lambda: lookup.on_time_grid(self._video, start, stop, fps), out)
-        frames.pts_seconds = torch.from_numpy(lookup.grid_times(start, len(frames), fps))
+            return self._frames(indexing.in_time_range(self._video, start, stop), out)
+        frames = self._frames(indexing.on_time_grid(self._video, start, stop, fps), out)
+        frames.pts_seconds = torch.from_numpy(indexing.grid_times(start, len(frames), fps))
         frames.duration_seconds.fill_(1 / fps)
         return frames
 
     def get_all_frames(self, fps: float | None = None, out: torch.Tensor | None = None) -> FrameBatch:
-        """Every frame, or one every ``1 / fps`` seconds."""
+        """Every frame, or with ``fps`` one every ``1 / fps`` seconds. ``out`` is as in ``get_frames_at``."""
         if fps is None:
-            return self._frames(lambda: np.arange(len(self)), out)
+            return self._frames(np.arange(len(self)), out)
         return self.get_frames_played_in_range(self.timeline.begin, self.timeline.end, fps, out)
 
-    def _frame(self, choose: Callable[[], int]) -> Frame:
-        def read() -> Frame:
-            index, table = choose(), self._video.table
-            duration = table.durations[index]
-            return Frame(self._read_ahead.frame(index), table.timeline.pts[index], duration, index)
+    @property
+    def _fetcher(self) -> Fetcher:
+        return self._session.fetcher
 
-        return self._in_turn(read)
+    def _own_session(self) -> Session:
+        """This process's session. A forked child starts a new one, on the same open video."""
+        session = self._session
+        if session.pid != os.getpid():
+            parents = session.fetcher
+            parents.options.check_process()
+            fetcher = Fetcher(self._video, parents.options, parents.framing, parents.lookup, parents.stats)
+            session = self._session = Session(fetcher)
+        return session
 
-    def _frames(self, choose: Callable[[], Indices], out: torch.Tensor | None) -> FrameBatch:
-        def read() -> FrameBatch:
-            self._read_ahead.stop()
-            indices, table = choose(), self._video.table
-            facts = table.timeline.pts[indices], table.durations[indices], indices
-            return FrameBatch(self._slices.fetch(indices, out), *map(np.asarray, facts))  # type: ignore[arg-type]
+    def _frame(self, index: int) -> Frame:
+        data, table = self._own_session().frame(index), self._video.table
+        return Frame(data, table.timeline.pts[index], table.durations[index], index)
 
-        return self._in_turn(read)
-
-    def _in_turn(self, read: Callable[[], Result]) -> Result:
-        with self._locks.setdefault(os.getpid(), threading.Lock()):
-            return self._video.with_true_table(read)
+    def _frames(self, indices: Indices, out: torch.Tensor | None) -> FrameBatch:
+        data, table = self._own_session().frames(indices, out), self._video.table
+        facts = table.timeline.pts[indices], table.durations[indices], indices
+        # FrameBatch turns these arrays into tensors when they are first read.
+        return FrameBatch(data, *map(np.asarray, facts))  # type: ignore[arg-type]

@@ -31,9 +31,6 @@ _VARIABLES = (
     "SLURM_CPUS_ON_NODE",
     "SLURM_PTY_PORT",
 )
-_ENCODED_VARIABLES = tuple(map(os.fsencode, _VARIABLES))
-# The dict behind os.environ, whose own look-ups cost four Python calls each.
-_ENVIRONMENT: dict[bytes, bytes] = os.environ._data  # type: ignore[attr-defined]
 _HAS_DISTRIBUTED = dist.is_available()
 
 
@@ -41,16 +38,16 @@ def share_of_cores() -> int:
     """This rank's part of the node's cores, divided among its DataLoader workers. Cheap enough for every request."""
     group = dist.group.WORLD if _HAS_DISTRIBUTED else None
     place = None if group is None else (group.rank(), group.size())
-    part = _part_of_node(os.getpid(), tuple(map(_ENVIRONMENT.get, _ENCODED_VARIABLES)), place)
-    affinity = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else part
+    part = _part_of_node(os.getpid(), tuple(map(os.environ.get, _VARIABLES)), place)
+    affinity = len(os.sched_getaffinity(0))
     worker = get_worker_info()
     return max(1, min(part, affinity) // (worker.num_workers if worker else 1))
 
 
 @lru_cache(1)
-def _part_of_node(pid: int, values: tuple[bytes | None, ...], place: tuple[int, int] | None) -> int:
+def _part_of_node(pid: int, values: tuple[str | None, ...], place: tuple[int, int] | None) -> int:
     """``place`` is the rank and the size of the process group. With ``pid`` in the key, a forked child looks again."""
-    variables = {name: os.fsdecode(value) for name, value in zip(_VARIABLES, values, strict=True) if value}
+    variables = {name: value for name, value in zip(_VARIABLES, values, strict=True) if value}
     declared, tasks = _whole(variables.get("LOCAL_WORLD_SIZE")), _tasks_on_node(variables)
     # SLURM's count comes before the cpuset, which may be one task's own, or the whole node where jobs are not confined.
     cores = _whole(variables.get("SLURM_CPUS_ON_NODE")) or _cpuset_cores() or os.cpu_count() or 1

@@ -42,7 +42,7 @@ def check_driver(built_with: int, driver_runs: int) -> None:
 
 def resolve_cuda_device(device: torch.device) -> torch.device:
     """``device`` with its index, once it is known to work in this process."""
-    if torch.cuda._is_in_bad_fork():
+    if torch.cuda._is_in_bad_fork():  # torch has no public way to ask
         raise RuntimeError(
             "CUDA cannot be used in a forked process once its parent has. Decode in the parent, or start the "
             "process with 'spawn'."
@@ -60,7 +60,8 @@ class CudaDevice(Device):
     def __init__(self, device: torch.device) -> None:
         super().__init__(device)
         self.gpu = cuda_ops().make_gpu(device.index)
-        # torch reuses a stream's freed memory without waiting, so batches come from one that does no work.
+        # torch hands out memory that was freed on a stream even while that stream's work may still use it. The engines
+        # do not wait for any stream, so batches are allocated on one that never does any work.
         self._idle_stream, self._side_stream = (
             torch.cuda.ExternalStream(cuda_ops().make_stream(self.gpu), device) for _ in range(2)
         )
@@ -83,13 +84,13 @@ class CudaDevice(Device):
         cuda_ops().empty_cache(self.gpu)
 
     def allocate(self, shape: Sequence[int], dtype: torch.dtype, spares: Spares | None = None) -> torch.Tensor:
-        # torch keeps spares of its own. In deterministic mode it fills new memory, which must come before the frames.
+        # torch's allocator makes ``spares`` needless. In deterministic mode it fills new memory, which must end first.
         with self._on(self._idle_stream, waits=torch.are_deterministic_algorithms_enabled()):
             return torch.empty(shape, dtype=dtype, device=self.device)
 
     def allocate_for_caller(self, shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
         tensor = torch.empty(shape, dtype=dtype, device=self.device)
-        if self._callers_stream().query():  # nothing is left that could touch it
+        if self._callers_stream().query():  # The stream is idle, so no earlier work can still touch this memory.
             return tensor
         del tensor
         self.hand_over([tensor := self.allocate(shape, dtype)])

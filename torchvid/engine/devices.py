@@ -1,8 +1,6 @@
 """Where batches live. Everything that differs between the CPU and CUDA is behind this interface."""
 
 import math
-import os
-import threading
 from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 
@@ -43,9 +41,12 @@ class Device:
             return torch.empty(shape, dtype=dtype)
         if get_worker_info() is not None:  # as default_collate does, or the batch is copied to be sent
             return torch.empty(0, dtype=dtype).set_(torch.UntypedStorage._new_shared(size)).view(shape)
-        # NumPy asks for huge pages, whose first touch costs a fraction of that of as many small ones.
-        memory = np.empty(size, np.uint8) if spares is None else spares.lend(size)
-        return torch.from_numpy(memory).view(dtype).view(shape)
+        if spares is not None:
+            return torch.from_numpy(spares.lend(size)).view(dtype).view(shape)
+        # NumPy asks for huge pages, whose first touch costs a fraction of that of as many small ones. It also sets the
+        # shape, because torch gives up the GIL to make a view and again to free it.
+        tensor = torch.from_numpy(np.empty(shape, f"u{dtype.itemsize}"))
+        return tensor if tensor.dtype is dtype else tensor.view(dtype)
 
     def allocate_for_caller(self, shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
         """As ``allocate``, and already handed over to the calling thread."""
@@ -60,41 +61,3 @@ class Device:
 
     def hand_over(self, tensors: Iterable[torch.Tensor]) -> None:
         """Keep the tensors' memory from being reused while the calling thread's work may still read it."""
-
-
-def resolve_device(device: str | int | torch.device | None) -> torch.device:
-    """The device meant, with its index. This is when ``"cuda"`` is tied to the calling thread's current device."""
-    resolved = torch.get_default_device() if device is None else torch.device(device)
-    if resolved.type == "cpu":
-        return torch.device("cpu")
-    if resolved.type != "cuda":
-        raise ValueError(f"torchvid decodes to 'cpu' or 'cuda', not to {device!r}")
-    from torchvid.engine.cuda import resolve_cuda_device
-
-    return resolve_cuda_device(resolved)
-
-
-_devices: dict[torch.device, Device] = {}
-_lock = threading.Lock()
-os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
-os.register_at_fork(after_in_child=_devices.clear)  # a child cannot use its parent's GPUs
-
-
-def get_device(device: torch.device) -> Device:
-    """The one instance for a resolved device."""
-    if device not in _devices:
-        from torchvid.engine.cuda import CudaDevice
-
-        with _lock:
-            _devices[device] = _devices.get(device) or (Device if device.type == "cpu" else CudaDevice)(device)
-    return _devices[device]
-
-
-def empty_cache() -> None:
-    """Free the decoders that torchvid keeps between videos, and their memory, on the CPU and on every GPU.
-
-    Those at work stay, and later requests make new ones. Batches are torch's: see ``torch.cuda.empty_cache``.
-    """
-    cpu.free_idle_decoders()
-    for device in list(_devices.values()):
-        device.empty_cache()

@@ -1,9 +1,9 @@
-"""Python's threads that do for the engine what only Python can. csrc/storage/errands.h explains why it asks."""
+"""Threads that do for the engine what needs Python, such as reading a URL. csrc/storage/errands.h explains them."""
 
 import os
 import threading
 import time
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import Any
 
 from torchvid.engine.failures import failure_of
@@ -55,7 +55,8 @@ def _run(taken: "tuple[cpu.Errand, int, list[Any], list[int], bytes, bool] | Non
         with suppress(RuntimeError):  # no thread can be started, so errands take turns
             if was_last_to_wait:
                 _start_thread()
-        _KINDS[kind](errand, numbers, *objects, *[os.fsdecode(name)] * bool(name))
+        names = [os.fsdecode(name)] if name else []
+        _KINDS[kind](errand, numbers, *objects, *names)
     except cpu.Failure as failure:
         cpu.answer_with_failure(errand, failure.args)
     except BaseException as error:
@@ -91,7 +92,8 @@ def _list(errand: "cpu.Errand", numbers: list[int], sequence: ImageSequence) -> 
 def _fetch(errand: "cpu.Errand", numbers: list[int], sequence: ImageSequence, name: str = "") -> None:
     index, may_lack, max_size = numbers
     pieces = []
-    with suppress(*[VideoError] * may_lack), open_source(frame_location(sequence, index, name)) as reader:
+    tolerance = suppress(VideoError) if may_lack else nullcontext()
+    with tolerance, open_source(frame_location(sequence, index, name)) as reader:
         if reader.size > max_size:
             raise VideoLimitError(reader.name, "it is an image file of 1 GiB or more")
         pieces.append(reader.read(0, reader.size))
@@ -102,4 +104,5 @@ def _scan_sound(errand: "cpu.Errand", numbers: list[int], reader: Reader) -> Non
     cpu.answer_with_sound(errand, *scan_sound(reader, numbers[0] if numbers else None))
 
 
+# In the order of Errand::Kind.
 _KINDS: tuple[Any, ...] = _open, _read, _scan, _demux, _list, _fetch, _scan_sound

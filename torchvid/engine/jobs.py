@@ -29,7 +29,10 @@ class Work(Protocol):
 
 
 class Job:
-    """One part for each of ``sources``, which fails alone. Dropping it cancels it, and ends its writing."""
+    """Work with one part for each of ``sources``. A part's failure does not affect the others.
+
+    Dropping a job cancels it, and waits until it can write no more frames.
+    """
 
     def __init__(self, handle: "cpu.Job", sources: Sequence[Source]) -> None:
         self.handle, self._sources = handle, sources
@@ -51,7 +54,7 @@ class Job:
     def finish(self) -> None:
         """Wait, and raise the first part's error."""
         if errors := self.errors():
-            raise errors.pop(min(errors))  # a variable would put it in a cycle with its traceback
+            raise errors.pop(min(errors))  # Held in a variable, it would form a cycle with its traceback.
 
     def cancel(self) -> None:
         """Stop as soon as possible. Any thread may call this."""
@@ -73,7 +76,7 @@ class Bell:
         cpu.ring(self.handle)
 
     def wait(self, gpu: "cpu.Gpu | None" = None) -> None:
-        """Sleep until it rings, or for a nap. Meanwhile ``gpu`` may create the decoders that it needs."""
+        """Sleep until it rings, or for ``NAP_SECONDS``. Meanwhile ``gpu`` may create the decoders that it needs."""
         cpu.listen(self.handle, NAP_SECONDS, gpu)
 
 
@@ -90,7 +93,13 @@ def start_opening(
     distrusts_index: bool = False,
     bell: Bell | None = None,
 ) -> Job:
-    """Open videos and find their frame tables. ``briefly`` means for one request each. ``bell`` rings when it ends."""
+    """Start opening videos and finding their frame tables. ``FrameTable.each_from`` takes the result.
+
+    Args:
+        briefly: Each will serve only one request, so its file may be closed meanwhile, or read whole if it is small.
+        distrusts_index: Learn the tables from the packets, as after a ``TableMismatch``.
+        bell: Rings when the job ends.
+    """
     errands.attend()
     rules = opening_rules(stream_index, briefly, distrusts_index)
     return Job(cpu.open(list(map(locate, sources)), rules, stats.counters, bell.handle if bell else None), sources)

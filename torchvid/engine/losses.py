@@ -1,4 +1,8 @@
-"""Which packets of a demuxed stream lack data, from the seams that csrc/parse/audit.h finds in its container."""
+"""Finds the packets of a demuxed stream that lack data.
+
+FFmpeg's demuxers skip what they cannot read, often without a word. csrc/parse/audit.h walks the container's framing
+and reports each break in it as a seam. This module matches the seams to packets.
+"""
 
 from enum import IntEnum
 from typing import NamedTuple
@@ -21,6 +25,8 @@ _SLIP = 3  # packets between a seam and the jump that it causes, where one unit 
 
 
 class _Kind(IntEnum):
+    """Of a seam. It mirrors csrc/parse/audit.h, which explains them."""
+
     LOSS = 0
     DOUBT = 1
     CUT = 2
@@ -50,19 +56,22 @@ class Losses:
         self._stated_frames = stream.frames if stream.frames <= MAX_VIDEO_FRAMES else 0
 
     def reach(self, position: int) -> None:
-        """The demuxer has given a packet from here."""
+        """Audit the file up to ``position``, which the demuxer has reached, while those bytes are still cached."""
         while self._audited < min(position, self._file.size):
             assert self._audit
             self._audited = cpu.audit(self._audit, self._file.peek(self._audited, _WINDOW))
 
     def stumble(self, position: int) -> None:
-        """The demuxer has failed after the packet from here."""
+        """Note that the demuxer has failed after the packet at ``position``."""
         self._seams.append((position + 1, _Kind.DOUBT))
 
     def locate(
         self, positions: NDArray[np.int64], times: NDArray[np.int64], is_marked: NDArray[np.bool_]
     ) -> tuple[NDArray[np.bool_], Shortfall]:
-        """The packets in or after which data is missing. ``times`` are in decoding order; FFmpeg made the marks."""
+        """Whether data is missing in or after each packet, and what the file lacks at its ends.
+
+        ``times`` are decoding times, and ``is_marked`` says which packets FFmpeg has called corrupt.
+        """
         self.reach(self._file.size)
         seams = self._seams + (cpu.seams(self._audit) if self._audit else [])
         # A broadcast may be joined anywhere. FFmpeg's marks in it fall beside the incomplete packet, and on joins too.
@@ -70,6 +79,7 @@ class Losses:
         is_lossy = np.zeros_like(is_marked) if is_broadcast else is_marked.copy()
         lacks_start, stated_end = False, self._stated_end()
         has_jump = self._jumps(times, stated_end) if seams else is_lossy
+        # A doubtful seam is a loss only if the times jump near it. A stray jump is one with no seam near it.
         is_stray, doubts = has_jump[:-1].copy(), []
         for offset, kind in seams:
             stop = int(positions.searchsorted(offset))
@@ -90,10 +100,28 @@ class Losses:
         lacks_end = bool(is_lossy[-1]) or _Kind.CUT in kinds
         return is_lossy, Shortfall(lacks_start, lacks_end, lacks_end or _Kind.SHORT in kinds, stated_end)
 
-    def restamp(self, positions: NDArray[np.int64], times: NDArray[np.int64], first_loss: int) -> NDArray[np.int64]:
-        """AVI's true times. Its demuxer only counts the packets that it finds, while its index lists the lost ones.
+    def true_times(
+        self,
+        positions: NDArray[np.int64],
+        times: NDArray[np.int64],
+        durations: NDArray[np.int64],
+        is_lossy: NDArray[np.bool_],
+        shortfall: Shortfall,
+    ) -> NDArray[np.int64]:
+        """``times``, corrected where the demuxer has counted on as if nothing were lost. ``locate`` gives the rest."""
+        if self._container == "avi" and (is_lossy[:-1].any() or shortfall.lacks_start):
+            first_loss = 0 if shortfall.lacks_start else int(is_lossy.argmax()) + 1
+            return self._avi_times(positions, times, len(times) if shortfall.lacks_end else first_loss)
+        if self._container == "ogg":  # Only the first packet after a loss is wrong, so the second gives its time.
+            resumed = np.flatnonzero(is_lossy[:-2] & (times[2:] != NO_TIME)) + 1
+            times = times.copy()
+            times[resumed] = times[resumed + 1] - durations[resumed]
+        return times
 
-        Without a usable index, the header's count of frames goes to the packets from ``first_loss`` on.
+    def _avi_times(self, positions: NDArray[np.int64], times: NDArray[np.int64], first_loss: int) -> NDArray[np.int64]:
+        """AVI's demuxer only counts the packets that it finds, while the file's index also lists the lost ones.
+
+        Without a usable index, the packets from ``first_loss`` on are moved to end where the header says.
         """
         entries = self._stream.index_entries
         listed = np.array([(entries[n].pos, entries[n].timestamp) for n in range(self._indexed)], np.int64)

@@ -3,7 +3,7 @@
 import os
 
 import av
-import av._core
+import av.packet
 import torch  # noqa: F401  The library is linked against torch's, which must be loaded first.
 
 try:
@@ -11,7 +11,8 @@ try:
 except ImportError as error:
     raise ImportError("torchvid's native library is missing; in its checkout, run: pip install -e .") from error
 
-if not cpu.adopt_ffmpeg(os.fsencode(av._core.__file__)):
+# FFmpeg's functions are looked up through one of PyAV's extension modules, which is linked against its libraries.
+if not cpu.adopt_ffmpeg(os.fsencode(av.packet.__file__)):
     raise ImportError(f"torchvid cannot drive the FFmpeg of PyAV {av.__version__}; run: pip install 'av>=19.2,<20'")
 
 __all__ = ["cpu"]

@@ -8,7 +8,11 @@ from torchvid.engine.video import FrameTable
 
 
 class Onward:
-    """Whole groups go to any engines. A piece that ends inside a group keeps its decoder, for the next to carry on."""
+    """Makes the requests for one piece after another.
+
+    Whole groups of pictures may go to any engine. A piece that ends inside a group keeps its decoder, and the next
+    piece carries on with it.
+    """
 
     def __init__(self, table: FrameTable, first: int) -> None:
         self.table = table
@@ -32,15 +36,19 @@ class Onward:
         )
 
     def advance(self, stop: int, slots_in: Callable[[int, int], Sequence[Slot]]) -> list[Request]:
-        """Requests, to submit together, for the frames up to ``stop``. ``slots_in(first, stop)`` are those with any."""
+        """The requests for the frames from ``passed`` up to ``stop``, which must be submitted together.
+
+        ``slots_in(first, stop)`` gives the slots that want any of the frames in that range.
+        """
         requests: list[Request] = []
 
         def ask(end: int, bookmark: "cpu.Bookmark | None", is_new: bool = False) -> bool:
             first, self.passed = self.passed, end
             if slots := slots_in(first, end):
-                requests.append((self.table.handle, slots, 1, bookmark, is_new, (first, end)))
+                requests.append(Request(self.table.handle, slots, 1, bookmark, is_new, (first, end)))
             return bool(slots)
 
+        # Up to three: the rest of the group that was begun, whole groups, and the start of another.
         if self._bookmark is not None and self.passed < stop:
             end = self.group_of(self.passed).stop
             ask(min(stop, end), self._bookmark)

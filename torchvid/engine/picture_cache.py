@@ -22,7 +22,7 @@ class PictureCache:
         return cpu.cache_usage(self.handle)[0]
 
     def warn_of_sources_passed_over(self) -> None:
-        """Once, if there have been any."""
+        """Log one warning if the cache has met a video that it cannot keep."""
         if not self._has_warned and cpu.cache_usage(self.handle)[1]:
             self._has_warned = True
             logging.getLogger("torchvid").warning(

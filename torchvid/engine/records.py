@@ -107,13 +107,13 @@ class Description(NamedTuple):
     file_size: int
     """For an ``ImageSequence``, an estimate from its first file."""
     is_claimed: bool
-    """Whether the table is the container's word, which is confirmed as packets are read."""
+    """Whether the table comes from the container's index. Packets are then checked against it as they are read."""
     is_demuxed: bool
     """Whether FFmpeg's demuxer had to find the packets."""
     is_irregular: bool
     """Whether packets and pictures fail to pair up, so that only FFmpeg knows how to decode them."""
     packets_decoded: int
-    """To find out their order."""
+    """How many packets had to be decoded to find the order of the pictures."""
     holds_images: bool
     """Whether it is a still image, or a sequence of them."""
 

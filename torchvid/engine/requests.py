@@ -1,9 +1,7 @@
-"""How Python says what is wanted. These mirror the structs of csrc/plan/ and csrc/engine/scheduler.h.
-
-Those that are made for each clip are plain tuples, which cost less to make than named ones.
-"""
+"""How Python tells the engine which frames it wants. These mirror the structs of csrc/plan/ and csrc/engine/."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -34,16 +32,30 @@ Layout: TypeAlias = tuple[Sequence[int], Sequence[int], Sequence[int]]
 """The lengths and strides of the axes that count frames, and the strides of the channels, rows and columns."""
 
 Slot: TypeAlias = tuple[NDArray[np.int64], Sequence[Framing], int, Layout]
-"""Frame indices, a framing for each view, and the address and layout of the memory that they fill."""
+"""Frame indices, a framing for each view, and the address and layout of the memory that they fill.
 
-Request: TypeAlias = "tuple[cpu.Video, Sequence[Slot], int, cpu.Bookmark | None, bool, tuple[int, int] | None]"
-"""Slots to fill from one video, and the fewest runs to make of them. With a bookmark, it may carry on from that
-reader's last request, and says whether the next will be for the frames that follow. With a first and a stop frame, it
-leaves the slots' other frames to other requests."""
+One is made for each clip, so it is a plain tuple, which costs less to make than a named one.
+"""
 
 
-def layout_of(shape: Sequence[int], strides: Sequence[int], axes: str) -> Layout:
-    """``axes`` names the last axes, of which all but C, H and W count frames, as do any before them."""
+class Request(NamedTuple):
+    """The frames that are wanted of one video."""
+
+    video: "cpu.Video"
+    slots: Sequence[Slot]
+    min_runs: int = 1
+    """Short groups of pictures are joined into longer runs, but not into fewer than this many."""
+    bookmark: "cpu.Bookmark | None" = None
+    """Lets the request carry on with the decoder that the last request with this bookmark has left."""
+    reads_on: bool = False
+    """Promises that the bookmark's next request is for the frames that follow, so the decoder is kept at once."""
+    only: tuple[int, int] | None = None
+    """The first and the stop frame to write. The slots' other frames are left to other requests."""
+
+
+@lru_cache
+def layout_of(shape: tuple[int, ...], strides: tuple[int, ...], axes: str) -> Layout:
+    """The layout of a tensor whose last axes are named by ``axes``. All but C, H and W count frames."""
     names = axes.rjust(len(shape))
     counting = [axis for axis, name in enumerate(names) if name not in "CHW"]
     channels, rows, columns = strides[names.index("C")], strides[names.index("H")], strides[names.index("W")]

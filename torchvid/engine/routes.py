@@ -8,10 +8,10 @@ from typing import Literal
 import torch
 
 from torchvid.engine import errands
-from torchvid.engine.devices import get_device
 from torchvid.engine.jobs import Job
 from torchvid.engine.native import cpu
 from torchvid.engine.picture_cache import PictureCache
+from torchvid.engine.registry import get_device
 from torchvid.engine.requests import Look, Request
 from torchvid.engine.sounds import SoundRequest
 from torchvid.engine.stats import Stats
@@ -31,7 +31,8 @@ class Route:
         self._uses_nvdec = device.type == "cuda" and engine != "cpu"
         if self._uses_nvdec:
             self.device.start_nvdec(is_required=engine == "nvdec")
-        # The trainer's launches queue behind NVDEC's threads for the driver, so neither may wait for a core.
+        # A quarter of the cores stays free. The trainer and NVDEC's threads share the driver's lock, so training slows
+        # down whenever either of them has to wait for a core.
         self._helpers = 3 * cores // 4 if engine == "auto" and cores > 2 else 0
         self._handle = cpu.make_route((self.device.gpu, self._uses_nvdec, cores, self._helpers))
 

@@ -88,7 +88,10 @@ def _decode_first_frame(name: str, context: av.VideoCodecContext, packets: _Pack
 def _survey_packets(
     survey: "cpu.Survey", file: BlockFile, stream: av.VideoStream, packets: _Packets, losses: Losses
 ) -> tuple[NDArray[np.int64], NDArray[np.int64] | ScatteredPackets, Shortfall]:
-    """The container's marks on each packet, where the packets are, and what the file lacks at its ends."""
+    """The container's marks on each packet, where the packets are, and what the file lacks at its ends.
+
+    A packet's marks are its time, its duration, and whether it is a keyframe, is cut by an edit, and lacks data.
+    """
     uses_dts = stream.container.format.name == "avi"  # which stores no presentation times; FFmpeg's are guesses
     may_have_palette, may_have_record = cpu.side_data_wanted(survey)  # asking a packet is slow
     rows, is_contiguous, position = array("q"), True, 0
@@ -113,12 +116,7 @@ def _survey_packets(
     (positions, skips, sizes, checksums, dts_column), marks = columns[:, :5].T, columns[:, 5:].copy()
     furthest = np.maximum.accumulate(positions)
     marks[:, -1], shortfall = losses.locate(furthest, dts_column, marks[:, -1] != 0)
-    if uses_dts and (marks[:-1, -1].any() or shortfall.lacks_start):
-        first_loss = 0 if shortfall.lacks_start else int(marks[:, -1].argmax()) + 1
-        marks[:, 0] = losses.restamp(positions, marks[:, 0], len(marks) if shortfall.lacks_end else first_loss)
-    if stream.container.format.name == "ogg":  # Its demuxer times the packet after a loss as if there had been none.
-        resumed = np.flatnonzero(marks[:-2, -1] & (marks[2:, 0] != NO_TIME)) + 1
-        marks[resumed, 0] = marks[resumed + 1, 0] - marks[resumed, 1]
+    marks[:, 0] = losses.true_times(positions, marks[:, 0], marks[:, 1], marks[:, -1] != 0, shortfall)
     if is_contiguous:
         return marks, np.column_stack([positions + skips, sizes]), shortfall
     return marks, ScatteredPackets(stream.index, furthest, sizes.copy(), checksums.copy()), shortfall

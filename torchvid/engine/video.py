@@ -66,8 +66,8 @@ class FrameTable:
     def durations(self) -> NDArray[np.float64]:
         """The seconds for which each frame is shown."""
         if self._durations is None:
-            stated = np.frombuffer(cpu.arrays(self.handle)[0])
-            self._durations = stated if stated.size else np.diff(self.timeline.pts, append=self.timeline.end)
+            stated, pts = np.frombuffer(cpu.arrays(self.handle)[0]), self.timeline.pts
+            self._durations = stated if stated.size else np.concatenate((pts[1:], [self.timeline.end])) - pts
         return self._durations
 
 

@@ -1,7 +1,8 @@
-"""From a caller's indices and times to frame numbers. The kinds of error are TorchCodec's."""
+"""Turns a caller's indices and times into frame numbers, and raises the kinds of error that TorchCodec does."""
 
 import math
 import operator
+from bisect import bisect_right
 from typing import Any
 
 import numpy as np
@@ -29,11 +30,11 @@ def at_index(video: Video, index: Any) -> int:
 
 
 def at_indices(video: Video, indices: NDArray[Any]) -> Indices:
-    if indices.size:
+    if listed := indices.ravel().tolist():
         if indices.dtype.kind not in "iu":
             raise RuntimeError(f"indices must be integers, got {indices.dtype}; for times, use get_frames_played_at")
-        at_index(video, indices.min())
-        at_index(video, indices.max())
+        at_index(video, min(listed))
+        at_index(video, max(listed))
     return np.asarray(indices.astype(np.int64) % len(video.table))
 
 
@@ -44,16 +45,19 @@ def in_slice(video: Video, frames: slice) -> Indices:
     return np.arange(start, stop, step)
 
 
-def at_times(video: Video, seconds: NDArray[Any], error: type[Exception]) -> Indices:
-    timeline, times = video.table.timeline, seconds.astype(np.float64)
-    # A float32 stands for any time that rounds to it, so that 0.7 is not taken for a moment before 0.7.
-    latest = times + np.abs(np.spacing(seconds), dtype=np.float64) / 2 if seconds.dtype == np.float32 else times
-    outside = times[~((latest >= timeline.begin - timeline.rounding) & (times < timeline.end))]
-    if outside.size:
-        raise error(
-            f"{printable(video.name)}: {outside[0]} s is outside its [{timeline.begin}, {timeline.end}) seconds"
-        )
-    return timeline.playing_at(latest)
+def at_times(video: Video, seconds: NDArray[Any], error: type[Exception]) -> list[int]:
+    """The frame on screen at each time. A time outside the video raises ``error``."""
+    times = latest = seconds.astype(np.float64).ravel().tolist()
+    if seconds.dtype == np.float32:
+        # A float32 stands for any time that rounds to it, so that 0.7 is not taken for a moment before 0.7.
+        latest = (np.abs(np.spacing(seconds.ravel()), dtype=np.float64) / 2 + times).tolist()
+    timeline = video.table.timeline
+    pts, rounding = timeline.pts.data, timeline.rounding
+    for time, last in zip(times, latest, strict=True):
+        if not (last >= pts[0] - rounding and time < timeline.end):
+            raise error(f"{printable(video.name)}: {time} s is outside its [{pts[0]}, {timeline.end}) seconds")
+    # NumPy's search gives up the GIL, and among many threads getting it back costs more than all the rest of a call.
+    return [bisect_right(pts, last + rounding, 1) - 1 for last in latest]
 
 
 def in_time_range(video: Video, start: float, stop: float) -> Indices:
