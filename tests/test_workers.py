@@ -125,3 +125,12 @@ def test_sharing_by_file_names_lends_nothing_again(video, file_system_sharing):
     assert not SharedSpares.are_possible()
     (batch,) = DataLoader(pipeline(video, 2), batch_size=None, num_workers=1)
     assert frame_numbers(batch["video"]) == batch["video_indices"].tolist()
+
+
+def test_a_worker_fills_the_memory_of_dropped_batches_again(video):
+    files = set()
+    for batch in DataLoader(pipeline(video), batch_size=None, num_workers=1):
+        start = f"{batch['video'].data_ptr():x}-"
+        (mapping,) = [line for line in Path("/proc/self/maps").read_text().splitlines() if line.startswith(start)]
+        files.add(mapping.split()[4])
+    assert len(files) < 20  # for 40 batches

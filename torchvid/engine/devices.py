@@ -9,7 +9,7 @@ import torch
 from torch.utils.data import get_worker_info
 
 from torchvid.engine.native import cpu
-from torchvid.engine.spares import Spares
+from torchvid.engine.spares import SharedSpares, Spares
 
 
 class Device:
@@ -40,7 +40,8 @@ class Device:
         if not size:
             return torch.empty(shape, dtype=dtype)
         if get_worker_info() is not None:  # as default_collate does, or the batch is copied to be sent
-            return torch.empty(0, dtype=dtype).set_(torch.UntypedStorage._new_shared(size)).view(shape)
+            lend = spares.lend_shared if isinstance(spares, SharedSpares) else torch.UntypedStorage._new_shared
+            return torch.empty(0, dtype=dtype).set_(lend(size)).view(shape)
         if spares is not None:
             return torch.from_numpy(spares.lend(size)).view(dtype).view(shape)
         # NumPy asks for huge pages, whose first touch costs a fraction of that of as many small ones. It also sets the
