@@ -14,7 +14,7 @@ from benchmarks import frames, ours, peers
 from benchmarks.checking import Sample, shrink
 from benchmarks.timing import Outcome, Tally, clock, total
 from benchmarks.training import Trainer, in_background
-from benchmarks.videos import describe, unopened
+from benchmarks.videos import CORES, describe, unopened
 from benchmarks.workers import Batches
 from benchmarks.workloads import MEAN, STD, Bucketed, Job, Request, pixels_decoded
 
@@ -53,7 +53,7 @@ def measure(contender: str, job: Job, runs: int, seconds: float) -> Outcome:
             alone = _step_seconds(steps, seconds)
         count = shortest = job.workload.shortest_run(job.device)
         while len(outcome.runs) < runs:
-            run = _timed_pass(batches, job, count, lambda: {**ours.PICTURES, **steps()})
+            run = _timed_pass(contender, batches, job, count, lambda: {**ours.PICTURES, **steps()})
             if run["seconds"] >= 0.75 * seconds:
                 outcome.runs.append(run)
             else:
@@ -77,12 +77,14 @@ def _warm_up(batches: Batches, job: Job) -> list[Sample]:
         return [Sample(r.path, r.indices, r.box, shrink(levels_of(clip))) for n, (r, clip) in numbered if n in checked]
 
 
-def _timed_pass(batches: Batches, job: Job, count: int, counters: Callable[[], Tally]) -> Tally:
+def _timed_pass(contender: str, batches: Batches, job: Job, count: int, counters: Callable[[], Tally]) -> Tally:
     requests = job.workload.requests(job.videos, count)
     # The last clips go longest first. Workers then finish together, and a short pass runs at an endless one's rate.
     if not isinstance(job.workload, Bucketed):  # whose order is the pipeline's
         tail = slice(-job.workload.shortest_run(job.device), None)
         requests[tail] = sorted(requests[tail], key=lambda request: -pixels_decoded(request, describe(request.path)))
+        if contender == "torchvid-dataloader" and job.device == "cpu":  # Its workers take whole batches, not clips.
+            requests[tail] = [request for worker in range(CORES) for request in requests[tail][worker::CORES]]
     with _on_unopened_files(requests, job) as fresh:
         time.sleep(0.3 * job.workload.training)  # Until the end of the step that making the copies has slowed.
         with clock(job.device, counters) as tally:

@@ -16,7 +16,7 @@ from torch.utils.data import DataLoader, IterableDataset
 
 import torchvid as tv
 from benchmarks.videos import CORES, describe
-from benchmarks.workers import Batches, frame_reader, in_threads, normalized
+from benchmarks.workers import Batches, frame_reader, in_threads, in_threads_with_out, normalized
 from benchmarks.workloads import (
     FRAME_TEMPLATE,
     MEAN,
@@ -92,12 +92,14 @@ def decode(job: Job) -> AbstractContextManager[Batches]:
 
 
 def video_decoder(job: Job) -> AbstractContextManager[Batches]:
-    """``tv.VideoDecoder`` in threads, as a program written for TorchCodec would have it."""
+    """``tv.VideoDecoder`` in threads. On the CPU it fills a ring of batches, as the peer's processes do."""
 
     def open_decoder(request: Request) -> tv.VideoDecoder:
         return tv.VideoDecoder(_source(request), device=job.device, transforms=_transforms(request))
 
     frames_of = frame_reader(open_decoder, job)
+    if job.device == "cpu":
+        return in_threads_with_out(frames_of, job)
     return in_threads(lambda request: normalized(frames_of(request)), job)
 
 

@@ -8,8 +8,8 @@ import signal
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor
-from contextlib import contextmanager
+from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
+from contextlib import AbstractContextManager, contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
@@ -38,18 +38,18 @@ class PerThread(threading.local):
         self.decoders: dict[Path | None, Any] = {}
 
 
-def frame_reader(open_decoder: Callable[[Request], Any], job: Job) -> Read:
+def frame_reader(open_decoder: Callable[[Request], Any], job: Job) -> Callable[..., torch.Tensor]:
     """Reads a request's frames with torchvid's ``VideoDecoder`` or TorchCodec's. Cameras' decoders stay open."""
     kept = PerThread()
 
-    def read(request: Request) -> torch.Tensor:
+    def read(request: Request, **options: Any) -> torch.Tensor:
         decoder = kept.decoders.get(request.path)
         if decoder is None:
             decoder = open_decoder(request)
             if job.workload.cameras:
                 kept.decoders[request.path] = decoder
-        batch = decoder.get_frames_played_at(request.times) if request.times else decoder.get_frames_at(request.indices)
-        frames: torch.Tensor = batch.data
+        get = decoder.get_frames_played_at if request.times else decoder.get_frames_at
+        frames: torch.Tensor = get(request.times or request.indices, **options).data
         return frames
 
     return read
@@ -94,21 +94,42 @@ def in_threads(read: Read, job: Job) -> Iterator[Batches]:
         pool.shutdown(cancel_futures=True)
 
 
-@contextmanager
-def in_processes(read: Read, job: Job) -> Iterator[Batches]:
+def in_processes(read: Read, job: Job) -> AbstractContextManager[Batches]:
     """Reads in one process per core. They write straight into shared batches, so no clip is pickled or collated."""
+    ring = _make_ring(job)
+    pool = ProcessPoolExecutor(CORES, multiprocessing.get_context("fork"), _start_process, (read, ring))
+    return _from_ring(ring, pool, _read_into_ring, job)
+
+
+def in_threads_with_out(read: Callable[..., torch.Tensor], job: Job) -> AbstractContextManager[Batches]:
+    """Reads in one thread per core, into the same batches as ``in_processes``. ``read`` must take ``out=``."""
+    ring = _make_ring(job)
+
+    def fill(batch: int, slot: int, request: Request) -> None:
+        read(request, out=_clips_in(ring[batch], request)[slot])
+
+    return _from_ring(ring, ThreadPoolExecutor(CORES), fill, job)
+
+
+def _make_ring(job: Job) -> torch.Tensor:
     depth = _batches_ahead(job)
-    ring = torch.frombuffer(mmap.mmap(-1, depth * job.workload.batch_bytes), dtype=torch.uint8).view(depth, -1)
+    return torch.frombuffer(mmap.mmap(-1, depth * job.workload.batch_bytes), dtype=torch.uint8).view(depth, -1)
+
+
+@contextmanager
+def _from_ring(
+    ring: torch.Tensor, pool: Executor, fill: Callable[[int, int, Request], None], job: Job
+) -> Iterator[Batches]:
+    depth = len(ring)
 
     def submit(step: int, slot: int, request: Request) -> Future[None]:
-        return pool.submit(_read_into_ring, step % depth, slot, request)
+        return pool.submit(fill, step % depth, slot, request)
 
     def batches(requests: Sequence[Request]) -> Iterator[torch.Tensor]:
         steps = job.workload.batches(requests)
         for step, done in enumerate(_in_order(steps, job, submit)):
             yield _clips_in(ring[step % depth], steps[step][0])[: len(done)]
 
-    pool = ProcessPoolExecutor(CORES, multiprocessing.get_context("fork"), _start_process, (read, ring))
     try:
         yield batches
     finally:
