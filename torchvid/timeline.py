@@ -110,7 +110,7 @@ class _Part(Timeline):
         end = float(whole.pts[stop]) if stop < len(whole) else whole.end
         vars(self).update(pts=whole.pts[start:stop], end=end, _whole=whole, _start=start)
 
-    @property  # not cached_property, whose lock a fork can leave held on Python 3.11
+    @property
     def keyframes(self) -> NDArray[np.int64]:
         first, stop = self._whole.keyframes.searchsorted([self._start, self._start + len(self)])
         return self._whole.keyframes[first:stop] - self._start

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from torchvid.cached import cached_property
 from torchvid.engine import errands
 from torchvid.engine.failures import TableMismatch
 from torchvid.engine.jobs import Job, opening_rules, start_opening
@@ -34,7 +35,6 @@ class PacketArrays(NamedTuple):
 class FrameTable:
     """One video stream. It keeps its file open."""
 
-    _description: Description | None = None
     _durations: NDArray[np.float64] | None = None
 
     def __init__(self, opened: tuple[Any, ...]) -> None:
@@ -52,11 +52,9 @@ class FrameTable:
     def __len__(self) -> int:
         return len(self.timeline.pts)
 
-    @property  # not cached_property, whose lock a fork can leave held on Python 3.11
+    @cached_property
     def description(self) -> Description:
-        if self._description is None:
-            self._description = Description.from_native(cpu.describe(self.handle))
-        return self._description
+        return Description.from_native(cpu.describe(self.handle))
 
     @property
     def packets(self) -> PacketArrays:

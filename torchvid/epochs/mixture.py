@@ -10,7 +10,7 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 
 from torchvid.arguments import positive_whole
-from torchvid.epochs.cached import cached_property
+from torchvid.cached import cached_property
 from torchvid.epochs.fingerprint import digest
 
 MAX_SAMPLES = 1_000_000_000

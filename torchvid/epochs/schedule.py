@@ -11,7 +11,7 @@ import torch.distributed as dist
 from numpy.typing import NDArray
 from torch.utils.data import get_worker_info
 
-from torchvid.epochs.cached import cached_property
+from torchvid.cached import cached_property
 from torchvid.epochs.mixture import Epoch, Mixture, Numbers
 from torchvid.epochs.stretches import Cuts, place_of, recut
 from torchvid.rows import Ticket

@@ -1,7 +1,6 @@
 """``read_lerobot``: a row for each frame of a robot dataset."""
 
 from collections.abc import Iterable, Mapping
-from functools import cached_property
 from typing import Any
 
 from torchvid.annotations.lerobot.columns import (
@@ -15,6 +14,7 @@ from torchvid.annotations.lerobot.columns import (
 from torchvid.annotations.lerobot.meta import Statistics
 from torchvid.annotations.lerobot.recording import TOLERANCE, Recording
 from torchvid.arguments import real
+from torchvid.cached import cached_property
 from torchvid.datasets import Rows
 from torchvid.datasets.columns import Column
 from torchvid.sources.kinds import Location
