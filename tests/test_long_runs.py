@@ -1,6 +1,7 @@
 """A job may run for weeks and be interrupted at any moment."""
 
 import gc
+import mmap
 import os
 import resource
 import subprocess
@@ -52,6 +53,15 @@ def test_tables_descriptors_and_threads_stay_bounded(tmp_path, device):
     assert cpu.count_cached_tables() < len(paths)
     assert counts[1][0] <= counts[0][0] + 32  # CUDA opens some for each new thread
     assert counts[1][1] <= counts[0][1] + 32
+
+
+def test_the_pixels_and_sound_of_a_pass_are_not_on_mallocs_heap(tmp_path):
+    """There, each pass's threads would keep their freed batches."""
+    pipe = tv.videos([write_video(tmp_path / "a.mp4", 60)]).sample_audio(48_000).batch(1).decode_clips()
+    (batch,) = pipe
+    addresses = [batch[key].data_ptr() for key in ("video", "video_audio")]
+    assert [address % mmap.PAGESIZE for address in addresses] == [0, 0]  # malloc puts a header before each block
+    assert min(batch[key].nbytes for key in ("video", "video_audio")) > 256 << 10
 
 
 def test_a_batch_with_a_bad_row_is_freed_without_the_garbage_collector(tmp_path):

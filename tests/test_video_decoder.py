@@ -300,9 +300,11 @@ def test_spares_lend_a_block_again_only_once_it_is_dropped():
     assert spares.lend(100).base is block is not second.base
 
 
-def test_spares_let_go_of_blocks_of_another_size_and_of_a_surplus():
+def test_spares_keep_blocks_of_several_sizes_and_let_go_of_a_surplus():
     spares = Spares(limit=8)
     other = weakref.ref(spares.lend(100).base)
+    spares.lend(200)
+    assert spares.lend(100).base is other()
     loans = [spares.lend(100 << 20) for _ in range(6)]
     blocks = [weakref.ref(loan.base) for loan in loans]
     loans.clear()

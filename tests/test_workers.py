@@ -79,7 +79,7 @@ def test_a_block_stays_lent_while_a_forked_child_has_it():
     assert borrow(spares).eq(7).all()
 
 
-def test_blocks_of_another_size_and_beyond_the_limit_are_let_go():
+def test_blocks_beyond_the_limit_are_let_go():
     gc.collect()
     before, spares = blocks(), SharedSpares(limit=3)
     loans = [borrow(spares).fill_(number) for number in range(5)]
@@ -87,7 +87,7 @@ def test_blocks_of_another_size_and_beyond_the_limit_are_let_go():
     loans.clear()
     assert blocks() == before + 3
     borrow(spares, SIZE + 1)
-    assert blocks() == before + 1
+    assert blocks() == before + 3
     del spares
     assert blocks() == before
 

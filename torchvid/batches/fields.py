@@ -37,7 +37,7 @@ class ClipField:
         """One for each row if they are ragged, and otherwise the one that they share."""
         self._options, self._device, self._is_callers = options, get_device(options.device), out is not None
         self._spares = spares
-        self.sound = SoundField(size, options.ragged)
+        self.sound = SoundField(size, options.ragged, spares)
         self._first_name = ""
         # The address, stride and layout are found again only when a clip's form differs from that of the one before.
         self._form: object = None

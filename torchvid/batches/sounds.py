@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ import torch
 from torchvid.batches.audio import Audio
 from torchvid.batches.clip import Resolved
 from torchvid.batches.outputs import check_output_size
-from torchvid.engine import FrameTable, Request, Route, Stats, Work, get_device
+from torchvid.engine import FrameTable, Request, Route, Spares, Stats, Work, get_device
 from torchvid.engine.native import cpu
 from torchvid.engine.sounds import SoundRequest, SoundSlot
 from torchvid.sources import Source
@@ -41,8 +42,8 @@ WantedSound = tuple[Audio, list[SoundSlot], _Memory]
 class SoundField:
     """The sound of one clip field, in the host's memory. The first row to be placed sets the shape."""
 
-    def __init__(self, size: int, is_ragged: bool) -> None:
-        self._size, self._is_ragged = size, is_ragged
+    def __init__(self, size: int, is_ragged: bool, spares: Spares | None) -> None:
+        self._size, self._is_ragged, self._spares = size, is_ragged, spares
         self._memories: dict[int, _Memory] = {}
         """By position if the clips are ragged. Otherwise they share the one at 0."""
         self._rates: dict[int, int] = {}
@@ -90,7 +91,7 @@ class SoundField:
         memory = self._memories.get(place)
         if memory is None or (rows == 1 and memory.shape != shape):
             check_output_size(name, (rows, *shape), torch.float32)
-            allocate = get_device(_HOST).allocate
+            allocate = partial(get_device(_HOST).allocate, spares=self._spares)
             tensors = allocate((rows, *shape), torch.float32), allocate((rows, *shape[:-2], shape[-1]), torch.bool)
             memory = self._memories[place] = _Memory(*tensors, shape, name)
         if memory.shape != shape:

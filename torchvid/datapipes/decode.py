@@ -29,8 +29,8 @@ from torchvid.engine.spares import SharedSpares
 from torchvid.epochs.schedule import Start
 from torchvid.rows import Row, Ticket, as_row
 
-# On a CPU, the memory of this many of the latest batches is used again once they have been dropped.
-_WATCHED_BATCHES = 32
+# The host memory of this many of a field's latest tensors, of pixels or sound, is used again once they are dropped.
+_WATCHED_TENSORS = 64
 
 # The prefetcher of each stage's latest pass, by the stage's id. The stage cannot hold it, as it must stay picklable.
 _latest_prefetcher: "weakref.WeakValueDictionary[int, Prefetcher]" = weakref.WeakValueDictionary()
@@ -122,7 +122,7 @@ class DecodeClips(BatchStage):
 
     def _prefetcher(self, start: Start, options: DecodeOptions, substitutes: Substitutes | None) -> Prefetcher:
         kind = SharedSpares if self._may_share_spares and SharedSpares.are_possible() else Spares
-        spares: dict[str, Spares] = defaultdict(lambda: kind(_WATCHED_BATCHES))
+        spares: dict[str, Spares] = defaultdict(lambda: kind(_WATCHED_TENSORS))
         in_stretches = (schedule := self.schedule(start)) is not None and schedule.in_stretches
         device = self._device_at_work(options)
         finish = FailurePolicy(options, self.stats, substitutes, in_stretches).finish

@@ -1,9 +1,13 @@
 """Keeps the host memory of dropped frames for the next ones, since the system must clear all that it gives anew."""
 
 import fcntl
+import mmap
 import os
 import threading
 import weakref
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -15,25 +19,35 @@ Memory = NDArray[np.uint8]
 _MAX_FREE_BYTES = 256 << 20  # beyond the block that is lent next
 # When a program reads a page of a file that is in memory, Linux maps this much around it. A write maps one page.
 _MAPPED_BY_A_READ = 64 << 10
+_MIN_MAPPED_BYTES = 256 << 10  # A process may have only so many mappings, so smaller blocks come from malloc.
 
 
-class Spares:
-    """Watches the last ``limit`` loans of one size. Nothing on loan keeps this object, or any other block, alive."""
+class _Block:
+    """Private memory, which goes back to the system when this object and its loan have been dropped.
 
-    def __init__(self, limit: int) -> None:
-        # No finalizers: Python drops a Ctrl-C that lands in one.
-        self._loans: list[tuple[weakref.ref[Memory], Memory]] = []
-        self._limit, self._lock = limit, threading.Lock()
+    malloc would keep freed blocks of up to 32 MB for the thread that asked for them. Each pass has new threads, so
+    the process would grow by the batches of one pass after another.
+    """
 
-    def lend(self, size: int) -> Memory:
-        """An array whose memory is lent again once no tensor shares it."""
-        with self._lock:
-            loans = [(earlier() is None, (earlier, block)) for earlier, block in self._loans if block.size == size]
-            free, lent = ([each for is_free, each in loans if is_free == wanted] for wanted in (True, False))
-            block = free.pop()[1] if free else np.empty(size, np.uint8)
-            loan = block.view()
-            self._loans = [*free[: _MAX_FREE_BYTES // size], *lent, (weakref.ref(loan), block)][-self._limit :]
-            return loan
+    def __init__(self, size: int) -> None:
+        self.size = size
+        # No finalizer marks the loan's end, because Python drops a Ctrl-C that lands in one.
+        self._loan: Callable[[], Memory | None] = lambda: None
+        if size < _MIN_MAPPED_BYTES:
+            self._memory = np.empty(size, np.uint8)
+        else:
+            mapping = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
+            with suppress(OSError):  # The kernel may lack huge pages, whose first touch costs less than small ones'.
+                mapping.madvise(mmap.MADV_HUGEPAGE)
+            self._memory = np.frombuffer(mapping, np.uint8)
+
+    def is_on_loan(self) -> bool:
+        return self._loan() is not None
+
+    def lend(self) -> Memory:
+        loan = self._memory.view()
+        self._loan = weakref.ref(loan)
+        return loan
 
 
 class _File:
@@ -51,6 +65,36 @@ class _File:
             return True
         fcntl.flock(self.descriptor, fcntl.LOCK_UN)
         return False
+
+
+_B = TypeVar("_B", _Block, _File)
+
+
+def _choose(blocks: list[_B], size: int, make: Callable[[int], _B], limit: int) -> _B:
+    """A free block of this size, or else a new one. It becomes the last of ``blocks``, and the oldest may leave."""
+    chosen, kept, free_bytes = None, [], 0
+    for block in reversed(blocks):
+        if block.is_on_loan():
+            kept.append(block)
+        elif chosen is None and block.size == size:
+            chosen = block
+        elif (free_bytes := free_bytes + block.size) <= _MAX_FREE_BYTES:
+            kept.append(block)
+    blocks[:] = [*reversed(kept), chosen or make(size)][-limit:]
+    return blocks[-1]
+
+
+class Spares:
+    """Watches the last ``limit`` loans. Nothing on loan keeps this object, or any other block, alive."""
+
+    def __init__(self, limit: int) -> None:
+        self._blocks: list[_Block] = []
+        self._limit, self._lock = limit, threading.Lock()
+
+    def lend(self, size: int) -> Memory:
+        """An array whose memory is lent again once no tensor shares it."""
+        with self._lock:
+            return _choose(self._blocks, size, _Block, self._limit).lend()
 
 
 class SharedSpares(Spares):
@@ -74,13 +118,7 @@ class SharedSpares(Spares):
     def lend_shared(self, size: int) -> torch.UntypedStorage:
         """A storage that torch sends without a copy. Its memory is lent again once no process has a tensor in it."""
         with self._lock:
-            free: list[_File] = []
-            lent: list[_File] = []
-            for file in self._files:
-                if file.size == size:
-                    (lent if file.is_on_loan() else free).append(file)
-            block = free.pop() if free else _File(size)
-            self._files = [*free[: _MAX_FREE_BYTES // size], *lent, block][-self._limit :]
+            block = _choose(self._files, size, _File, self._limit)
             with open(f"/proc/self/fd/{block.descriptor}", "r+b", buffering=0) as loan:
                 fcntl.flock(loan, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 # torch has no public way to map a descriptor. tests/test_workers.py fails if this one changes.
