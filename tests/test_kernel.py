@@ -94,6 +94,23 @@ def test_every_variant_is_within_a_level_of_the_reference(tmp_path, device, code
         assert error <= (1e-4 if dtype == torch.float32 else ONE_LEVEL), f"seed {seed}"
 
 
+@pytest.mark.parametrize("layout", ["TCHW", "THWC"])
+@pytest.mark.parametrize("mode", ["bilinear", "bicubic"])
+def test_every_reduction_of_a_wide_picture(tmp_path, device, layout, mode):
+    """The CPU lays a filter out in its vectors by how much a row shrinks, and stores contiguous rows directly."""
+    path = write_video(tmp_path / "a.mkv", images=[noise(8, 640)], codec="ffv1")
+    (frame,) = decode_sequentially(path)
+    for width in (1400, 700, 640, 500, 331, 224, 150, 97, 70, 40, 17, 3):
+        resize = Resize((8, width), interpolation=mode)
+        clips = [tv.Clip(path, [0]).with_transforms([resize, RandomHorizontalFlip(p)], ()) for p in (0, 1)]
+        expected = reference.convert(frame, size=(8, width), bicubic=mode == "bicubic" and width != 640)
+        for dtype, peak, tolerance in ((torch.uint8, 255, 0.52 * ONE_LEVEL), (torch.float32, 1, 1e-4)):
+            video = tv.decode(clips, device=device, dtype=dtype, layout=layout)["video"].cpu()
+            plain, flipped = video[:, 0].movedim(layout.index("C"), 1)
+            assert np.abs(plain.numpy() / peak - expected).max() <= tolerance, width
+            assert torch.equal(flipped, plain.flip(-1)), width
+
+
 @pytest.mark.parametrize(
     ("params", "tags"),
     [

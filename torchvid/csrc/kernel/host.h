@@ -4,7 +4,7 @@
 
 namespace torchvid {
 
-// The kernel on the CPU.
+// The kernel on the CPU. It takes only planar pictures: U and V are interleaved only by NVDEC.
 class HostConverter : public Converter {
  public:
   // It uses the widest vectors that the processor has, up to this limit.
