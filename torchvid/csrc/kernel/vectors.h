@@ -1,4 +1,4 @@
-// The same code, compiled once for each of the CPU's instruction sets.
+// Compiles the same code once for each of the CPU's instruction sets, and chooses among them.
 #pragma once
 
 #define TORCHVID_INLINE_LAMBDA __attribute__((always_inline))

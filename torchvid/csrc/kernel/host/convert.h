@@ -19,15 +19,17 @@ struct BandRow {
   TORCHVID_INLINE std::array<Yuv<Cpu>, 1> operator()(int64_t x) const {
     return {{{Cpu::load(y + x), Cpu::load(u + x), Cpu::load(v + x)}}};
   }
-
-  // Replaces Y, U and V with R, G and B in 0..1.
-  static void map_tones(const View view, int64_t count, float* __restrict a, float* __restrict b, float* __restrict c) {
-    for (int64_t x = 0; x < count; ++x) {
-      const Rgb rgb = tone_map(view, to_rgb(view, a[x], b[x], c[x]), kTabulatedCurves);
-      a[x] = rgb.r, b[x] = rgb.g, c[x] = rgb.b;
-    }
-  }
 };
+
+// Replaces Y, U and V with R, G and B in 0..1. The compiler uses vectors here only if the transfer is a constant.
+template <typename Cpu, Transfer kTransfer>
+void map_tones(View view, int64_t count, float* __restrict a, float* __restrict b, float* __restrict c) {
+  view.transfer = kTransfer;
+  for (int64_t x = 0; x < count; ++x) {
+    const Rgb rgb = tone_map(view, to_rgb(view, a[x], b[x], c[x]), kTabulatedCurves);
+    a[x] = rgb.r, b[x] = rgb.g, c[x] = rgb.b;
+  }
+}
 
 // A band of a few rows stays in the cache from one step to the next.
 template <typename Cpu, typename Sample, typename As>
@@ -48,7 +50,10 @@ void convert_in_bands(const Conversion& conversion, const PictureFilters& filter
         std::fill_n(bands[index], rows * pitch, kNeutralChroma);
       }
     }
-    if (view.transfer != Transfer::kAsStored) BandRow<Cpu>::map_tones(view, rows * pitch, bands[0], bands[1], bands[2]);
+    if (view.transfer != Transfer::kAsStored) {
+      const auto map = view.transfer == Transfer::kPq ? map_tones<Cpu, Transfer::kPq> : map_tones<Cpu, Transfer::kHlg>;
+      map(view, rows * pitch, bands[0], bands[1], bands[2]);
+    }
     for (int row = 0; row < rows; ++row) {
       writer.write(top + row, BandRow<Cpu>{bands[0] + row * pitch, bands[1] + row * pitch, bands[2] + row * pitch});
     }

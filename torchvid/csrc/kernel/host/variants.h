@@ -1,4 +1,4 @@
-// The conversion of a picture, once for each instruction set, and what the variants share.
+// Declares the conversion's variant for each instruction set, and holds the code that is the same for all of them.
 #pragma once
 
 #include <algorithm>
