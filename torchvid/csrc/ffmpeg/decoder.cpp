@@ -9,8 +9,9 @@ namespace {
 
 using libav::api;
 
-constexpr int64_t kUsualReordering = 4, kMostHeldBack = 16;
+constexpr int64_t kUsualReordering = 4, kMostHeldBack = 16;  // pictures
 
+// Whether the decoder needs what the container says of the stream. The other codecs describe themselves in packets.
 bool takes_container_settings(Codec codec) { return !has_parameter_sets(codec) && codec != Codec::kAv1; }
 
 void set_extradata(libav::Context* context, Bytes extradata) {
@@ -24,7 +25,9 @@ void set_extradata(libav::Context* context, Bytes extradata) {
 
 }  // namespace
 
-// H.264 and MPEG-4 mark a picture as damaged when its thread ends, by when another may have given it out.
+// FFmpeg's H.264 and MPEG-4 decoders mark a picture as damaged only when the thread that decodes it has finished, and
+// another thread may have given the picture out by then. So MPEG-4 gets one thread. H.264 can be told to hold pictures
+// back until their threads have finished, but no more than kMostHeldBack of them.
 int64_t usable_threads(Codec codec, int64_t threads) {
   if (codec == Codec::kMpeg4) return 1;
   return codec == Codec::kH264 ? std::min(threads, kMostHeldBack - kUsualReordering) : threads;
@@ -41,7 +44,7 @@ DecoderOptions decoder_options(const Stream& stream, int64_t width, int64_t heig
   if (stream.codec == Codec::kH264) {
     // Hold pictures back for as long as the level allows, or FFmpeg guesses the delay and drops those that beat it.
     options["strict"] = "1";
-    // And until their threads have ended.
+    // Hold them back until their threads have finished, too.
     if (threads > 1) options["has_b_frames"] = std::to_string(threads + kUsualReordering);
   }
   // These two report damage in no other way.

@@ -1,4 +1,4 @@
-// Sets up FFmpeg's decoders so that they report damage, and their packets.
+// Opens FFmpeg's decoders with settings that make them report damage, and makes their packets.
 #pragma once
 
 #include <map>
@@ -16,7 +16,7 @@ int64_t usable_threads(Codec codec, int64_t threads);
 DecoderOptions decoder_options(const Stream& stream, int64_t width, int64_t height, int64_t threads,
                                const Limits& limits);
 
-// None where the headers go before the first packet instead.
+// The container's setup data for the decoder. It is empty for codecs whose headers go before the first packet instead.
 Bytes extradata_of(const Stream& stream);
 
 // A decoder that has seen no other file, or null if FFmpeg refuses the settings.

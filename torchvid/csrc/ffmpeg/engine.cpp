@@ -10,8 +10,9 @@
 namespace torchvid {
 namespace {
 
-// Decoders between runs, with their pictures' memory, which costs more to touch for the first time than to decode into.
-// One serves again only a stream with the very same headers and settings, so nothing that it remembers can matter.
+// Keeps decoders between runs, because a new one allocates new pictures, and touching that memory for the first time
+// costs more than decoding into it. A decoder is used again only for a stream with the very same headers and settings,
+// so nothing that it remembers can change a picture.
 class IdleDecoders {
  public:
   libav::Owned<libav::Context> take(const std::string& key) {
@@ -96,17 +97,17 @@ void decode_on_cpu(const Run& run, Converter& converter, Counters& counters, con
   const bool may_fail = std::ranges::any_of(run.packets, &RunPacket::may_fail);
   const int64_t threads = usable_threads(table.stream.codec, may_fail ? 1 : run.threads);
   const DecoderOptions options = decoder_options(table.stream, picture.width, picture.height, threads, table.limits);
-  const bool is_plain =
+  const bool may_reuse =
       writes_or_reports(table.stream.codec) && !table.is_irregular && threads == 1 && !may_fail && !onward;
-  const std::string key = is_plain ? key_of(run, options) : "";
-  auto decoder = is_plain ? lasting<IdleDecoders>.take(key) : nullptr;
+  const std::string key = may_reuse ? key_of(run, options) : "";
+  auto decoder = may_reuse ? lasting<IdleDecoders>.take(key) : nullptr;
   if (!decoder && !(decoder = open_decoder(table.stream, options))) {
     throw Failure{Failure::kDamaged, "FFmpeg cannot set up a decoder for it"};
   }
   const auto feed = std::make_shared<Feed>(std::move(decoder), threads, run);
   if (onward) onward->on_cpu = feed;
   feed_and_count(*feed, run, converter, counters, abandoned);
-  if (is_plain && run.keeps_headers) {
+  if (may_reuse && run.keeps_headers) {
     lasting<IdleDecoders>.put(key, picture.width * picture.height, feed->release_decoder());
   }
 }

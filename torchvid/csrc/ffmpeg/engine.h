@@ -1,4 +1,4 @@
-// The CPU engine. It takes every codec, and is the judge of damage.
+// The CPU engine. It takes every codec. What NVDEC fails on is decoded again here, before it is called damaged.
 #pragma once
 
 #include "counters.h"
@@ -7,7 +7,7 @@
 
 namespace torchvid {
 
-// Gives the converter the run's wanted pictures, on this thread.
+// Decodes a run, and returns once the converter has been given all its wanted pictures.
 void decode_on_cpu(const Run& run, Converter& converter, Counters& counters, const Abandoned& abandoned);
 
 void free_idle_cpu_decoders();
