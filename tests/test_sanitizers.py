@@ -51,7 +51,8 @@ def build(tmp_path_factory):
 
     @functools.cache
     def compiled(sanitizer, source):
-        level = "-O1" if source.parent.name == "kernel" else "-O0"  # elsewhere, optimising takes longer than it saves
+        is_kernel = source.is_relative_to(SOURCES / "kernel")
+        level = "-O1" if is_kernel else "-O0"  # elsewhere, optimising takes longer than it saves
         return run_compiler(sanitizer, f"{sanitizer}_{source.parent.name}_{source.stem}.o", level, "-c", source)
 
     def linked(driver, sanitizer):
@@ -116,6 +117,10 @@ def test_mutated_videos_under_sanitizers(build, libavfilter, tmp_path):
         *("decoding succeeded", "decoding damaged", "decoding wrong table", "kept a decoder", "split"),
         "ran programs on the GPU",
     }
+
+
+def test_every_variant_of_the_kernel_under_sanitizers(build, libavfilter, tmp_path):
+    assert run_driver(build("check_kernel", "address"), libavfilter, tmp_path, "1500") == {"converted"}
 
 
 @pytest.mark.parametrize("sanitizer", SANITIZERS)

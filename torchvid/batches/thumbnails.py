@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from torchvid.arguments import positive_whole
-from torchvid.engine import FrameTable, Indices, Job, Look, Route, Stats
+from torchvid.engine import FrameTable, Indices, Job, Look, Request, Route, Stats
 from torchvid.samplers import Selection
 from torchvid.sources import Source
 from torchvid.timeline import Timeline
@@ -92,7 +92,7 @@ class ThumbnailFinder:
     def _start(self, start: int, stop: int) -> tuple[Job, torch.Tensor]:
         histograms = self._device.allocate((stop - start, _BINS), torch.int32)
         slot = np.arange(start, stop), [_WHOLE], histograms.data_ptr(), ([stop - start], [_BINS], (0, 0, 0))
-        request = self._table.handle, [slot], 1, None, False, None
+        request = Request(self._table.handle, [slot])
         return self._route.submit([request], [self._source], Look(torch.int32), histograms, self._stats), histograms
 
 
