@@ -1,14 +1,10 @@
 """Both engines give the pictures of a sequential decode, bit for bit, while dropping what they can."""
 
-import os
-import subprocess
-from pathlib import Path
-
 import numpy as np
 import pytest
 import reference
 import torch
-from videos import decode_sequentially, frame_numbers, write_video
+from videos import decode_sequentially, frame_numbers, made_by_ffmpeg, write_video
 
 import torchvid as tv
 from torchvid.engine import Look, Stats, Video, get_route, layout_of, resolve_device
@@ -36,16 +32,10 @@ MADE_BY_FFMPEG = {"vp9_hidden.webm": "yuv420p", "vp9_10.mp4": "yuv420p10le"}
 
 @pytest.fixture(scope="module", params=[*STREAMS, *MADE_BY_FFMPEG])
 def stream(request, tmp_path_factory):
-    """A GPU machine without the program can be given its files in the folder TORCHVID_STREAMS."""
     name, folder = request.param, tmp_path_factory.mktemp("engines")
     if name in STREAMS:
         return write_video(folder / name, **SIZE | STREAMS[name])
-    folder = Path(os.environ.get("TORCHVID_STREAMS", folder))
-    if not (folder / name).exists():
-        command = [request.getfixturevalue("ffmpeg"), "-v", "error", "-y", *DEEP_VP9.split(), MADE_BY_FFMPEG[name]]
-        for number in "12":
-            subprocess.run([*command, "-pass", number, name], cwd=folder, check=True)
-    return folder / name
+    return made_by_ffmpeg(request, folder / name, *(f"{DEEP_VP9} {MADE_BY_FFMPEG[name]} -pass {n}" for n in (1, 2)))
 
 
 def decode_samples(path, frames, device):
@@ -62,20 +52,25 @@ def decode_samples(path, frames, device):
     return out.cpu().double().numpy(), stats.snapshot()
 
 
+def samples_of(frame):
+    """What decode_samples must give for one of PyAV's frames."""
+    planes = []
+    for plane in reference.planes_of(frame):
+        # Doubling chroma takes quarters and halves of whole numbers, which float32 holds exactly.
+        rows, columns = (
+            reference.weights(n, round(full / n), site, 0, full, 0, full, full, reference.triangle)
+            for n, full, site in zip(plane.shape, (frame.height, frame.width), (0.5, 0), strict=True)
+        )
+        planes.append(rows @ plane @ columns.T)
+    return np.stack(planes) / 2 ** frame.format.components[0].bits
+
+
 def test_decoded_samples_equal_a_sequential_decode(stream, device):
-    truth = decode_sequentially(stream)
+    truth = np.stack([samples_of(frame) for frame in decode_sequentially(stream)[:60]])
     for frames in (np.arange(3, 60, 4), np.array([59, 14, 15, 16, 31, 14]), np.arange(60)):
         samples, stats = decode_samples(stream, frames, device)
         assert stats["nvdec_share"] == (device == "cuda"), stats["fallbacks"]
-        for index, got in zip(frames, samples, strict=True):
-            frame = truth[index]
-            for plane, actual in zip(reference.planes_of(frame), got, strict=True):
-                # Doubling chroma takes quarters and halves of whole numbers, which float32 holds exactly.
-                rows, columns = (
-                    reference.weights(n, round(full / n), site, 0, full, 0, full, full, reference.triangle)
-                    for n, full, site in zip(plane.shape, actual.shape, (0.5, 0), strict=True)
-                )
-                assert np.array_equal(actual * 2 ** frame.format.components[0].bits, rows @ plane @ columns.T)
+        assert np.array_equal(samples, truth[frames])
 
 
 def test_unwanted_b_frames_are_not_decoded(tmp_path, device):

@@ -1,6 +1,7 @@
 """Test videos whose frames show their own number, and the plain decode that results are checked against."""
 
 import os
+import subprocess
 from fractions import Fraction
 from pathlib import Path
 
@@ -89,6 +90,18 @@ def write_video(
     # As root, SVT-AV1 leaves this thread real-time, which starves all others.
     if hasattr(os, "sched_getscheduler") and os.sched_getscheduler(0) == os.SCHED_FIFO:
         os.sched_setscheduler(0, os.SCHED_OTHER, os.sched_param(0))
+    return path
+
+
+def made_by_ffmpeg(request, path, *passes):
+    """Run FFmpeg's program with each string of options. The folder TORCHVID_STREAMS keeps the result, if it is set.
+
+    A GPU machine without the program can be given that folder.
+    """
+    path = Path(os.environ.get("TORCHVID_STREAMS", path.parent)) / path.name
+    for options in () if path.exists() else passes:
+        command = [request.getfixturevalue("ffmpeg"), "-v", "error", "-y", *options.split(), path.name]
+        subprocess.run(command, cwd=path.parent, check=True)
     return path
 
 

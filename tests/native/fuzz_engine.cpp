@@ -283,6 +283,10 @@ void check_split(const Video& video, const Wanted& wanted) try {
   Counters counters;
   for (const Reading& reading : lay_out(video, wanted, 1, 1)) {
     for (const Run& run : read_runs(video, reading, counters, never)) {
+      for (const RunPacket& packet : run.packets) {
+        require(packet.offset >= 0 && packet.offset + packet.size <= std::ssize(*run.payload),
+                "a packet has its bytes");
+      }
       const int64_t count = between(1, 8);
       const std::vector<Run> parts = split(run, count);
       require(!parts.empty() && std::ssize(parts) <= count, "there are no more parts than asked for");

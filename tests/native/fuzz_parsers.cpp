@@ -17,6 +17,7 @@
 #include "parse/inspector.h"
 #include "parse/listing.h"
 #include "parse/mp4.h"
+#include "parse/tiles.h"
 
 namespace {
 
@@ -128,6 +129,13 @@ void parse_image(Bytes file) {
   starts_stream(*image, file);
 }
 
+void check_frames(const CodedFrames& frames, int64_t packet_size) {
+  for (int64_t end = 0; const CodedFrame& frame : frames) {
+    require(frame.bytes.offset >= end && frame.bytes.size > 0, "a packet's frames follow each other");
+    require((end = frame.bytes.offset + frame.bytes.size) <= packet_size, "a frame lies within its packet");
+  }
+}
+
 void inspect_packets(const Input& input) {
   Configuration configuration{input.length_size, input.pieces[0], {}};
   if (input.codec == Codec::kH264 || input.codec == Codec::kHevc) {
@@ -136,9 +144,12 @@ void inspect_packets(const Input& input) {
     require(!format || (format->width > 0 && format->height > 0 && format->chroma_format <= 3), "a format is usable");
   }
   auto inspector = make_inspector(input.codec, configuration.length_size, configuration.headers);
-  Buffer payload;
+  const auto tiles = make_tile_checker(input.codec, read_configuration(input.codec, input.pieces[0]).headers);
   for (const Buffer& packet : std::span(input.pieces).subspan(1)) {
+    Buffer payload;
     require(inspector->inspect(packet, payload).flags >= 0, "flags are not negative");
+    check_frames(inspector->frames, payload.size());
+    if (tiles) tiles->is_plausible(packet), check_frames(tiles->frames, packet.size());
     if (below(8) == 0) inspector = make_inspector(input.codec, configuration.length_size, inspector->headers());
   }
 }

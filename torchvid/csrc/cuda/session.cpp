@@ -76,8 +76,11 @@ void Session::feed(const RunPacket& packet) {
   pictures_shown_ = 0;
   Bytes bytes = run_->bytes_of(packet);
   if (bytes.empty()) return;
-  Buffer with_headers;
-  if (std::exchange(is_new_, false)) append(with_headers = run_->setup->headers, bytes), bytes = with_headers;
+  if (std::exchange(is_new_, false)) unsent_ = run_->setup->headers;
+  // An AV1 temporal unit must show a frame, so hidden ones whose own has been dropped wait for the next.
+  if (kind_.codec == nvcuvid::CodecId::kAv1 && !packet.is_shown) return append(unsent_, bytes);
+  Buffer joined = std::exchange(unsent_, {});
+  if (!joined.empty()) append(joined, bytes), bytes = joined;
   nvcuvid::Packet data{.flags = nvcuvid::kEndOfPicture, .size = bytes.size(), .data = bytes.data()};
   const nvcuvid::Result result = api().parse(parser_, &data);
   if (failure_) std::rethrow_exception(failure_);

@@ -48,6 +48,7 @@ class Session {
   nvcuvid::Rectangle<int> shown_area_{};
   std::vector<int64_t> packet_on_surface_;
   bool is_new_ = true, is_trusted_ = true;
+  Buffer unsent_;  // goes before the next packet
 
   const Run* run_ = nullptr;
   const std::atomic<bool>* can_dawdle_ = nullptr;

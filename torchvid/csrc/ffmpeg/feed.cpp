@@ -58,7 +58,7 @@ void Feed::send(const RunPacket& packet) {
   if (packet.may_fail) may_fail_.insert(packet.number);
   if (!packet.may_fail && packet.is_shown) awaited_.insert(packet.number);
   if (packet.size == 0) return;  // which FFmpeg would take for the end
-  ++pictures;
+  pictures += run_->pictures_in(packet);
   const Setup& setup = run_->table->setup_at(packet.number);
   const Bytes headers = is_new_ ? run_->setup->headers : Bytes();
   const Bytes palette = std::exchange(is_new_, false) || setup.first_packet == packet.number ? setup.palette : Bytes();

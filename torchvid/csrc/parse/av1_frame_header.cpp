@@ -64,7 +64,7 @@ class FrameParser {
     if (!is_intra()) skip_global_motion();
     if (sequence_.has_film_grain && (is_shown_ || frame_.is_showable) && bits_.flag()) skip_film_grain();
     store(refreshed);
-    return {is_shown_, tiling};
+    return {is_shown_, type_ == kKey && is_shown_, reads_, refreshed, tiling};
   }
 
  private:
@@ -88,12 +88,14 @@ class FrameParser {
   }
 
   FrameHeader show_earlier_frame() {
-    frame_ = slots_[bits_.bits(3)];
+    const int slot = bits_.bits(3);
+    frame_ = slots_[slot];
     bits_.require(frame_.is_showable);
     bits_.bits(sequence_.presentation_time_bits + sequence_.frame_id_bits);
     frame_.is_showable = false;
-    if (frame_.is_key) store(kAllSlots);
-    return {.is_shown = true, .tiling = {}};
+    const SlotMask refreshed = frame_.is_key ? kAllSlots : 0;
+    store(refreshed);
+    return {.is_shown = true, .reads = 1u << slot, .writes = refreshed, .tiling = {}};
   }
 
   void read_type() {
@@ -116,6 +118,7 @@ class FrameParser {
     const uint32_t refreshed = starts_afresh() ? kAllSlots : bits_.bits(8);
     bits_.require(type_ != kIntraOnly || refreshed != kAllSlots);
     if (is_resilient_ && sequence_.order_hint_bits > 0 && (!is_intra() || refreshed != kAllSlots)) {
+      reads_ = kAllSlots;  // it states the order hint of each, and a decoder discards those that differ
       for (Frame& slot : slots_) {
         const int expected = bits_.bits(sequence_.order_hint_bits);
         if (slot.order_hint != expected) slot = {.size = {}, .order_hint = expected};  // its frame was lost
@@ -141,6 +144,7 @@ class FrameParser {
     if (are_implied) read_implied_references();
     for (int& slot : references_) {
       if (!are_implied) slot = bits_.bits(3);
+      reads_ |= are_implied ? kAllSlots : 1 << slot;  // which are implied depends on what every slot holds
       bits_.bits(sequence_.frame_id_delta_bits);
     }
     const Frame* like = nullptr;
@@ -320,6 +324,7 @@ class FrameParser {
   bool copies_blocks_ = false;  // allow_intrabc
   int coded_width_ = 0;         // before super-resolution
   std::array<int, kReferences> references_ = {};
+  SlotMask reads_ = 0;
   int primary_ = kReferences;  // the reference whose settings carry on, if it is below kReferences
 };
 

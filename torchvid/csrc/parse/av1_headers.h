@@ -1,9 +1,10 @@
-// Reads AV1's headers, and keeps of them only what decides where later fields lie.
+// Reads AV1's headers, and keeps of them only the references and what decides where later fields lie.
 #pragma once
 
 #include <array>
 
 #include "parse/av1_obus.h"
+#include "parse/coded_frames.h"
 #include "parse/tile_syntax.h"
 
 namespace torchvid::av1 {
@@ -13,6 +14,7 @@ struct Sequence {
   enum Choice { kOff, kOn, kEachFrame };
 
   bool is_reduced = false;  // a still picture with short headers
+  bool has_layers = false;  // a decoder may be meant to skip some of its units
   int presentation_time_bits = 0, removal_time_bits = 0;
   std::vector<uint32_t> timed_layers;  // operating_point_idc of each point that has a decoder model
   int width_bits = 0, height_bits = 0;
@@ -42,6 +44,8 @@ struct Tiling {
 
 struct FrameHeader {
   bool is_shown = false;
+  bool is_entry = false;  // a key frame that is shown at once
+  SlotMask reads = 0, writes = 0;
   Tiling tiling;
 };
 

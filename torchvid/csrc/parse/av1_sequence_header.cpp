@@ -27,6 +27,7 @@ void read_operating_points(HeaderReader& bits, Sequence& sequence) {
   const bool has_display_delays = bits.flag();
   for (int points = bits.bits(5) + 1; points > 0; --points) {
     const uint32_t layers = bits.bits(12), level = bits.bits(5);
+    sequence.has_layers |= layers != 0;
     if (level > 7) bits.flag();  // tier
     if (delay_bits > 0 && bits.flag()) {
       bits.bits(2 * delay_bits + 1);

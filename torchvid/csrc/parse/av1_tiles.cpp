@@ -22,13 +22,42 @@ class Av1TileChecker : public TileChecker {
   }
 
   bool is_plausible(Bytes packet) override {
-    tiling_ = {}, next_tile_ = 0, shows_frame_ = false;
+    tiling_ = {}, next_tile_ = 0, current_ = {}, frames.clear();
     bool plausible = true;
-    const bool fits = for_each_obu(packet, [&](const Obu& obu) { plausible = plausible && take(obu); });
-    return fits && plausible && shows_frame_ && !awaits_tiles();
+    const bool fits = for_each_obu(packet, [&](const Obu& obu) {
+      plausible = plausible && take(obu);
+      if (plausible) locate(obu, obu.body.data() + obu.body.size() - packet.data());
+    });
+    plausible = plausible && fits && current_.shown_frames > 0 && !awaits_tiles();
+    knows_slots_ = plausible && (knows_slots_ || current_.is_entry);
+    if (!knows_slots_ || !may_lose_frames()) frames.clear();
+    return plausible;
   }
 
  private:
+  struct Packet {
+    int shown_frames = 0;
+    bool ends_with_shown_frame = false, is_entry = false, has_sequence_header = false;
+    int64_t next_frame = 0;  // the offset from which units belong to the next frame
+  };
+
+  // Extends the latest frame over a unit that ends at this offset. Other units go with the frame that follows them,
+  // except for a temporal delimiter, which would be out of place once packets are joined. MP4 leaves those out too.
+  void locate(const Obu& obu, int64_t end) {
+    const bool is_of_frame = obu.type == Obu::kFrameHeader || obu.type == Obu::kFrame || obu.type == Obu::kTileGroup;
+    if (is_of_frame) frames.back().bytes.size = end - frames.back().bytes.offset;
+    if (is_of_frame || (obu.type == Obu::kTemporalDelimiter && frames.empty() && !current_.has_sequence_header))
+      current_.next_frame = end;
+  }
+
+  // Whether the stream stays valid without some of this packet's frames, or with hidden ones put before them. Frame ids
+  // must advance in small steps (6.8.2), and a sequence header must come first in its temporal unit (7.5).
+  bool may_lose_frames() const {
+    return !sequence_->has_layers && sequence_->frame_id_bits == 0 && current_.shown_frames == 1 &&
+           current_.ends_with_shown_frame &&
+           (!current_.has_sequence_header || (current_.is_entry && frames.size() == 1));
+  }
+
   bool awaits_tiles() const { return next_tile_ < tiling_.count; }
 
   // This and the functions below return whether the unit is plausible.
@@ -36,6 +65,7 @@ class Av1TileChecker : public TileChecker {
     if (obu.sets_reserved_bits) return false;
     switch (obu.type) {
       case Obu::kSequenceHeader:
+        current_.has_sequence_header = true;
         return take_sequence_header(obu);
       case Obu::kTemporalDelimiter:
         return obu.body.empty();
@@ -63,7 +93,9 @@ class Av1TileChecker : public TileChecker {
     HeaderReader bits(obu.body);
     const FrameHeader header = read_frame_header(bits, obu, *sequence_, slots_);
     tiling_ = header.tiling, next_tile_ = 0;
-    shows_frame_ |= header.is_shown;
+    current_.shown_frames += header.is_shown, current_.ends_with_shown_frame = header.is_shown;
+    current_.is_entry |= header.is_entry;
+    frames.push_back({{current_.next_frame, 0}, header.reads, header.writes, header.is_entry});
     return obu.type == Obu::kFrame ? take_tile_group(bits.finish()) : has_trailing_bits(bits);
   }
 
@@ -89,7 +121,8 @@ class Av1TileChecker : public TileChecker {
   Slots slots_;
   Tiling tiling_;  // of the packet's latest frame
   int next_tile_ = 0;
-  bool shows_frame_ = false;
+  Packet current_;
+  bool knows_slots_ = false;  // every packet since the last entry has been plausible
 };
 
 }  // namespace

@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "codec.h"
+#include "parse/coded_frames.h"
 #include "parse/messages.h"
 #include "parse/parameter_sets.h"
 
@@ -53,6 +54,9 @@ class Inspector {
 
   // What the messages of the last packet said.
   Messages messages;
+
+  // The last packet's picture in HEVC, once an entry has been seen. For AV1, see TileChecker.
+  CodedFrames frames;
 };
 
 std::unique_ptr<Inspector> make_inspector(Codec codec, size_t length_size, Bytes headers);

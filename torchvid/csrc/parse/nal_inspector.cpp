@@ -74,7 +74,8 @@ class NalInspector : public Inspector {
   }
 
   PacketFacts inspect(Bytes packet, Buffer& payload) override {
-    current_ = {}, messages = {};
+    current_ = {}, messages = {}, frames.clear();
+    const int64_t start = payload.size();
     if (!for_each_unit(packet, length_size_, [&](Bytes bytes) { take(bytes, payload); })) {
       current_.facts.flags |= kDamaged;
     }
@@ -85,6 +86,10 @@ class NalInspector : public Inspector {
     if (current_.is_wiped) flags |= kDamaged;
     if (current_.pictures > 1 || flags & kDamaged) h264_references_.forget(), hevc_references_.forget();
     if (current_.must_be_fed || flags & (kIrregular | kLacksReference)) flags &= ~kDroppable;
+    if (current_.frame && !(flags & (kDamaged | kIrregular))) {
+      CodedFrame& frame = frames.emplace_back(*current_.frame);
+      frame.bytes = {0, std::ssize(payload) - start}, frame.is_pinned |= current_.must_be_fed;
+    }
     if (flags & kAnyEntry)
       flags |= messages.transfer.value_or(current_.has_new_sequence * kUnannounced) << kDigestShift;
     if (flags & kAnyEntry && std::exchange(headers_changed_, false)) flags |= kNewHeaders;
@@ -109,6 +114,7 @@ class NalInspector : public Inspector {
  private:
   struct Packet {
     PacketFacts facts;
+    std::optional<CodedFrame> frame;
     int pictures = 0;
     int units = 0, notes = 0;
     bool must_be_fed = false, is_wiped = false;
@@ -245,7 +251,9 @@ class NalInspector : public Inspector {
     if (is_idr) restart_order();
     const bool is_anchor = unit.is_reference && unit.temporal_layer == 0 && (is_entry || unit.type < kHevcFirstLeading);
     count_order(is_idr ? 0 : bits.bits(sequence->order_bits), sequence->order_bits, is_anchor);
-    if (hevc_references_.lacks_any(current_.facts.order, is_entry, is_idr, *sequence, bits)) flags |= kLacksReference;
+    const auto found = hevc_references_.take({current_.facts.order, is_entry, is_idr, is_anchor}, *sequence, bits);
+    if (found.lacks_reference) flags |= kLacksReference;
+    current_.frame = found.frame;
     return true;
   }
 

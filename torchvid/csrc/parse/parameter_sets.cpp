@@ -169,7 +169,8 @@ void read_hevc_sequence(BitReader& bits, SequenceSet& set) {
   for (uint32_t sets = bits.golomb(64); sets > 0; --sets) {
     set.reference_sets.push_back(read_reference_set(bits, set.reference_sets, false));
   }
-  if (bits.flag()) bits.bits(bits.golomb(32) * (set.order_bits + 1));  // long-term pictures
+  set.has_long_term_pictures = bits.flag();
+  if (set.has_long_term_pictures) bits.bits(bits.golomb(32) * (set.order_bits + 1));
   bits.bits(2);
   if (bits.flag()) read_signal_description(bits, format);
 }

@@ -48,6 +48,7 @@ struct SequenceSet {
   // HEVC
   uint32_t top_temporal_layer = 0;
   std::vector<ReferenceSet> reference_sets;
+  bool has_long_term_pictures = false;
 };
 
 struct PictureSet {

@@ -61,24 +61,36 @@ bool H264References::follows_loss(const Slice& slice, const SequenceSet& sequenc
   return has_gap && !sequence.allows_gaps;
 }
 
-bool HevcReferences::lacks_any(int64_t order, bool is_entry, bool is_idr, const SequenceSet& sequence, BitReader rest) {
-  if (held_.empty() && !is_entry) return false;
+HevcReferences::Findings HevcReferences::take(const Slice& slice, const SequenceSet& sequence, BitReader rest) {
+  constexpr SlotMask kAnchorSlot = 1;  // stands for the order count of the last anchor
+  if (held_.empty() && !slice.is_entry) return {};
   const auto& shared = sequence.reference_sets;
   ReferenceSet listed;
-  if (!is_idr && !rest.flag()) {
+  if (!slice.is_idr && !rest.flag()) {
     listed = read_reference_set(rest, shared, true);
-  } else if (!is_idr && !shared.empty()) {
+  } else if (!slice.is_idr && !shared.empty()) {
     listed = shared[std::min<size_t>(rest.bits(std::bit_width(shared.size() - 1)), shared.size() - 1)];
   }
-  std::vector<int64_t> kept{order};
-  bool lacks = false;
+  Findings findings;
+  std::vector<Held> kept;
+  // A picture counts as reading even those that it lists only for the sake of later ones. The standard lets them be
+  // absent, but FFmpeg refuses the picture then.
+  SlotMask taken = kAnchorSlot;
   for (const auto& [distance, is_used] : listed) {
-    const bool is_held = std::ranges::count(held_, order + distance);
-    if (is_held) kept.push_back(order + distance);
-    lacks |= is_used && !is_held;
+    const auto held = std::ranges::find(held_, slice.order + distance, &Held::order);
+    if (held != held_.end()) kept.push_back(*held), taken |= held->slot;
+    findings.lacks_reference |= is_used && held == held_.end() && !slice.is_entry;
   }
+  const SlotMask own = ~taken & (taken + 1);  // zero if none is free
+  kept.push_back({slice.order, own});
   held_ = std::move(kept);
-  return lacks && !is_entry;
+  // Long-term pictures are listed further on in the header, which is not read.
+  if (own && rest.ok() && !sequence.has_long_term_pictures) {
+    findings.frame = {.reads = slice.is_idr ? 0 : taken,
+                      .writes = own | (slice.is_anchor ? kAnchorSlot : 0),
+                      .is_pinned = slice.is_entry};
+  }
+  return findings;
 }
 
 }  // namespace torchvid

@@ -1,7 +1,8 @@
-// Notices from slice headers that a reference picture has been lost. FFmpeg's H.264 decoder and NVDEC both put another
-// picture in its place without a word.
+// Follows reference pictures through slice headers, above all to notice that one has been lost. FFmpeg's H.264 decoder
+// and NVDEC both put another picture in its place without reporting it.
 #pragma once
 
+#include "parse/coded_frames.h"
 #include "parse/parameter_sets.h"
 
 namespace torchvid {
@@ -25,12 +26,29 @@ class H264References {
 // Each picture lists all those that a decoder must hold (ITU-T H.265, 8.3.2).
 class HevcReferences {
  public:
+  struct Slice {
+    int64_t order;
+    bool is_entry, is_idr;
+    bool is_anchor;  // the order counts of the pictures after it are derived from its own (8.3.1)
+  };
+
+  struct Findings {
+    bool lacks_reference = false;
+    std::optional<CodedFrame> frame;  // without its bytes
+  };
+
   // `rest` is the slice's header from just after slice_pic_order_cnt_lsb.
-  bool lacks_any(int64_t order, bool is_entry, bool is_idr, const SequenceSet& sequence, BitReader rest);
+  Findings take(const Slice& slice, const SequenceSet& sequence, BitReader rest);
   void forget() { held_.clear(); }
 
  private:
-  std::vector<int64_t> held_;  // their order counts; none until an entry has been seen
+  // HEVC names pictures by their order counts, so the slots are our own. Each picture takes the lowest free one.
+  struct Held {
+    int64_t order;
+    SlotMask slot;
+  };
+
+  std::vector<Held> held_;  // empty until an entry has been seen
 };
 
 }  // namespace torchvid

@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "codec.h"
+#include "parse/coded_frames.h"
 #include "parse/readers.h"
 
 namespace torchvid {
@@ -16,6 +17,9 @@ class TileChecker {
   // Takes whole packets in decoding order, starting at a keyframe, and may jump to a later keyframe. False is only a
   // suspicion, for a decoder to judge. After it, the answers mean nothing until the next keyframe.
   virtual bool is_plausible(Bytes packet) = 0;
+
+  // Those of the last packet in AV1, whose headers the check has to read in full anyway.
+  CodedFrames frames;
 };
 
 std::unique_ptr<TileChecker> make_vp9_tile_checker();

@@ -1,4 +1,4 @@
-// Finds what is wrong with a packet that only the packets before it, back to its entry, can show.
+// Finds out about a packet what only the packets before it, back to its entry, can show.
 #pragma once
 
 #include "index/table.h"
@@ -9,6 +9,11 @@ namespace torchvid {
 
 class Lookout {
  public:
+  struct Finding {
+    int64_t flags = 0;   // kLacksReference, kSuspect or neither
+    CodedFrames frames;  // in AV1
+  };
+
   // One that `carries_on` serves several requests, whose packets overlap. Their own inspectors start in the middle of a
   // group of pictures, so it has one too.
   Lookout(const Stream& stream, Bytes headers, bool carries_on)
@@ -17,21 +22,21 @@ class Lookout {
       inspector_ = make_inspector(stream.codec, stream.length_size, headers);
   }
 
-  // kLacksReference, kSuspect or neither, for the packet that is so many after its entry.
-  int64_t see(size_t position, Bytes packet) {
+  // `position` counts the packets since the entry.
+  Finding see(size_t position, Bytes packet) {
     if (position < findings_.size()) return findings_[position];
-    Buffer payload;
-    const int64_t flags = inspector_ ? inspector_->inspect(packet, payload).flags & kLacksReference
-                                     : (tiles_ && !tiles_->is_plausible(packet)) * kSuspect;
-    if (carries_on_) findings_.push_back(flags);
-    return flags;
+    Finding finding;
+    if (Buffer payload; inspector_) finding.flags = inspector_->inspect(packet, payload).flags & kLacksReference;
+    if (tiles_) finding = {tiles_->is_plausible(packet) ? 0 : int64_t{kSuspect}, tiles_->frames};
+    if (carries_on_) findings_.push_back(finding);
+    return finding;
   }
 
  private:
   std::unique_ptr<TileChecker> tiles_;
   std::unique_ptr<Inspector> inspector_;
   bool carries_on_;
-  Numbers findings_;
+  std::vector<Finding> findings_;
 };
 
 }  // namespace torchvid

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "parse/av1_obus.h"
+
 namespace torchvid {
 namespace {
 
@@ -10,6 +12,16 @@ namespace {
 constexpr double kWriteCost = 0.3, kMinSharedCost = 12;
 
 }  // namespace
+
+int64_t Run::pictures_in(const RunPacket& packet) const {
+  if (table->stream.codec != Codec::kAv1) return 1;
+  int64_t count = 0;
+  for_each_obu(bytes_of(packet), [&](const Obu& obu) {
+    const bool shows_earlier_frame = !obu.body.empty() && obu.body[0] >> 7;
+    count += obu.type == Obu::kFrame || (obu.type == Obu::kFrameHeader && !shows_earlier_frame);
+  });
+  return count;
+}
 
 Target Run::in_colour(Target target, const Colour& colour) const {
   PictureFormat format = setup->format;

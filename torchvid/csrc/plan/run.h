@@ -25,6 +25,8 @@ using Chore = std::function<void(const Abandoned&)>;
 
 struct Run {
   Bytes bytes_of(const RunPacket& packet) const { return Bytes(*payload).subspan(packet.offset, packet.size); }
+  // How many pictures a decoder makes of it. An AV1 packet may code several, or only show an earlier one.
+  int64_t pictures_in(const RunPacket& packet) const;
   Target target_of(const Write& write) const { return {&(*views)[write.view], write.address}; }
   // The same target, for a picture that turns out to have this colour.
   Target in_colour(Target target, const Colour& colour) const;

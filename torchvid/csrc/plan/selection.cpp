@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "index/heads.h"
+#include "plan/thinning.h"
 
 namespace torchvid {
 namespace {
@@ -27,7 +28,7 @@ class Witness {
 class Selector {
  public:
   Selector(const Table& table, Inspector& inspector, Lookout& lookout, std::span<const int64_t> wanted, bool carries_on)
-      : table_(table), inspector_(inspector), lookout_(lookout), wanted_(wanted), looks_ahead_(carries_on) {
+      : table_(table), inspector_(inspector), lookout_(lookout), wanted_(wanted), carries_on_(carries_on) {
     for (const int64_t packet : wanted) last_wanted_rank_ = std::max(last_wanted_rank_, table.ranks[packet]);
   }
 
@@ -37,10 +38,13 @@ class Selector {
     const int64_t first_rank = table_.first_rank_from(stretch.entry);
     KeptPackets& kept = selection.stretches.emplace_back();
     Witness witness;
+    std::vector<Candidate> candidates;
     for (int64_t number = stretch.first; const Bytes bytes : packets) {
       const int64_t offset = selection.payload.size(), rank = table_.ranks[number];
       PacketFacts facts = inspector_.inspect(bytes, selection.payload);
-      facts.flags |= lookout_.see(number - stretch.entry, bytes);
+      auto [more_flags, frames] = lookout_.see(number - stretch.entry, bytes);
+      facts.flags |= more_flags;
+      if (frames.empty()) frames = inspector_.frames;
       // What is missing may be a reference of the frames that follow, even if this packet is none.
       const bool lacks_data = std::ranges::binary_search(table_.corrupt_packets, number) && number >= table_.entries[0];
       if (lacks_data) facts.flags = (facts.flags | kDamaged) & ~(kDroppable | kDroppableIfLeading);
@@ -57,19 +61,30 @@ class Selector {
                              .is_shown = rank != kNoPicture,
                              .may_fail = !lacks_data && (rank == kNoPicture ? hidden_may_fail : is_leading),
                              .is_droppable = facts.flags & kDroppable && number != stretch.entry};
-      keeps(packet, rank, facts.flags, stretch.stop) ? kept.packets.push_back(packet)
-                                                     : selection.payload.resize(offset);
+      if (keeps(packet, rank, facts.flags, stretch.stop)) {
+        // What a frame refers to is in doubt after damage, and where packets and pictures fail to pair up.
+        if (facts.flags & kDamaged || table_.is_irregular) frames.clear();
+        // A later request may want any later frame, and may feed any packet that this one only looks ahead to.
+        const bool may_be_wanted = carries_on_ && (rank > last_wanted_rank_ || number >= stretch.stop);
+        candidates.push_back({packet, std::move(frames), may_be_wanted || is_wanted(number)});
+      } else {
+        selection.payload.resize(offset);
+      }
       ++number;
     }
+    kept.packets = thin_out(std::move(candidates), carries_on_, selection.payload);
   }
 
   PacketChoice selection;
   std::optional<Failure> damage;  // of the first needed packet that has any
 
  private:
+  bool is_wanted(int64_t packet) const { return std::ranges::binary_search(wanted_, packet); }
+
+  // Judges a packet by itself. Of those that pass, thin_out drops the ones that only dropped frames refer to.
   bool keeps(const RunPacket& packet, int64_t rank, int64_t flags, int64_t stop) {
     const bool is_damaged = flags & (kDamaged | kLacksReference);
-    if (packet.number < stop && (!packet.is_droppable || std::ranges::binary_search(wanted_, packet.number))) {
+    if (packet.number < stop && (!packet.is_droppable || is_wanted(packet.number))) {
       if (is_damaged && !packet.may_fail && !damage) {
         damage = table_.damage(packet.number, flags & kDamaged ? "" : "a picture that it refers to is missing");
       }
@@ -85,7 +100,8 @@ class Selector {
   Lookout& lookout_;
   std::span<const int64_t> wanted_;
   int64_t last_wanted_rank_ = kNoPicture;
-  bool looks_ahead_;
+  const bool carries_on_;
+  bool looks_ahead_ = carries_on_;
 };
 
 // Whether an entry with these flags describes its picture otherwise.
