@@ -26,7 +26,7 @@ ORIGINALS = [
     *("fragments.mp4", "preview.mp4", "new_size.mp4", "interlaced.mp4", "no_ctts.mp4", "hdr10.mp4", "matrix_5.mp4"),
     *("h264.mkv", "at_cra.mkv", "av1.mkv", "vp9.webm", "live_vp8.webm", "h264.avi", "packed.avi", "mjpeg.avi"),
     *("h264.ts", "late_hevc.ts", "mpeg2.mpg", "h264.flv", "h264.h264", "hevc.hevc", "animated.gif", "wmv2.wmv"),
-    "mpeg4.avi",
+    *("mpeg4.avi", "hevc_layers.mp4"),
 ]
 
 

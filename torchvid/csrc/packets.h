@@ -18,9 +18,9 @@ struct Range {
 struct RunPacket {
   int64_t number;        // in the stream
   int64_t offset, size;  // in the run's payload
-  int64_t is_shown;
-  int64_t may_fail;  // it may refer to pictures before the run, and nothing wanted refers to it
-  int64_t is_droppable;
+  int64_t is_shown;      // the decoder will give a picture for it
+  int64_t may_fail;      // it may refer to pictures before the run, and no wanted picture refers to it
+  int64_t is_droppable;  // no other packet of the run needs it
 };
 
 inline constexpr int64_t kNoPicture = -1;  // the rank of a packet that shows none

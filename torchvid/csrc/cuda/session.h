@@ -23,7 +23,7 @@ class Session {
  private:
   struct InFlight {
     int surface;
-    int surface_without_grain;  // the other that it is written to, or else the same
+    int surface_without_grain;  // AV1 with film grain writes a second surface; otherwise the same
     bool may_fail;
     std::vector<Target> targets;
   };
@@ -41,7 +41,8 @@ class Session {
 
   DecoderShelf& shelf_;
   const DecoderKind kind_;
-  // H.264 and HEVC packets show the picture that they code, much later. The others may show another, and do so at once.
+  // An H.264 or HEVC packet shows the picture that it codes, but the parser reports that much later, so the picture is
+  // taken as soon as it is decoded. A VP9 or AV1 packet may show another picture, which the parser reports at once.
   const bool shows_what_it_codes_;
   nvcuvid::ParserHandle parser_ = nullptr;
   std::unique_ptr<Decoder> decoder_;
@@ -57,7 +58,7 @@ class Session {
   std::vector<Target> targets_;        // those of its picture
   int pictures_shown_ = 0;             // by it
   std::deque<InFlight> in_flight_;
-  std::exception_ptr failure_;  // cannot cross the driver's frames
+  std::exception_ptr failure_;  // from a callback, since exceptions must not unwind through the driver
 };
 
 }  // namespace torchvid

@@ -22,11 +22,11 @@ void Feed::decode(const Run& run, Converter& converter, const Abandoned& abandon
   run_ = &run, conversions_ = &conversions, pictures = 0;
   for (const Write& write : run.writes) targets_[write.packet].push_back(run.target_of(write));
   last_wanted_ = run.filling ? run.filling->packets.back() : run.writes.back().packet;
-  answer(abandoned);
+  feed_packets(abandoned);
   conversions.finish();
 }
 
-void Feed::answer(const Abandoned& abandoned) {
+void Feed::feed_packets(const Abandoned& abandoned) {
   Continuation* const onward = run_->continuation.get();
   for (auto& frame : std::exchange(early_, {})) receive(std::move(frame));
   for (const RunPacket& packet : run_->packets) {
@@ -42,9 +42,9 @@ void Feed::answer(const Abandoned& abandoned) {
   if (const auto packet = first_unsettled()) throw run_->table->damage(*packet, "the decoder gave no picture for it");
 }
 
-// Draining gives out pictures while their threads may still be finding damage in them. Each packet sent waits for the
-// oldest thread, so first send as many that hold no picture. Their errors mean nothing; H.264 also
-// marks or withholds a damaged picture.
+// When it is drained, FFmpeg's H.264 decoder gives out pictures whose threads may still find damage in them. Sending a
+// packet waits for the oldest thread, so one packet without a picture is first sent for each thread. Errors that come
+// back for those can be ignored, because the decoder also marks or withholds any damaged picture.
 void Feed::drain() {
   constexpr uint8_t kH264Delimiter[] = {0, 0, 1, 0x09, 0xf0};
   constexpr int64_t kFiller = -1;

@@ -25,7 +25,7 @@ class Feed {
   bool is_drained = false;
 
  private:
-  void answer(const Abandoned& abandoned);
+  void feed_packets(const Abandoned& abandoned);
   void drain();
   void send(const RunPacket& packet);
   void send(const libav::Packet* packet, int64_t number);
@@ -35,7 +35,7 @@ class Feed {
 
   libav::Owned<libav::Context> decoder_;
   const int64_t threads_;
-  const int64_t racing_threads_;  // those of an H.264 decoder that has several
+  const int64_t racing_threads_;  // H.264's threads if it has several, or else zero; see drain()
   PictureReader reader_;
   bool is_new_ = true;
   std::set<int64_t> may_fail_;

@@ -52,7 +52,8 @@ std::optional<Bytes> format_bytes(Codec codec, Bytes keyframe) {
   return keyframe.first(kVpxHeader).subspan(codec == Codec::kVp8 ? kVp8Tag : 0);
 }
 
-// A keyframe costs as much as a dozen other pictures, so files whose headers are the same share one glimpse.
+// The format is found by decoding a keyframe, which costs as much as a dozen other pictures. So the result is kept for
+// other files with the same headers.
 std::optional<Glimpse> shared_glimpse(const Survey& survey, ListedTrack track, Bytes keyframe) {
   constexpr size_t kMaxGlimpses = 1024, kMaxKeySize = 1280;
   auto& known = lasting<std::unordered_map<std::string, Glimpse>>;

@@ -75,13 +75,13 @@ int64_t bit_rate(const TrackHeader& header) {
   return std::min<__int128>(rate, INT64_MAX);
 }
 
-// A track's claim to be the film. The greatest wins, much as in FFmpeg's own choice.
+// Ranks the video tracks of a file. The greatest is taken as the main one, much as FFmpeg would choose.
 auto candidacy(const Track& track) {
   const TrackHeader& header = track.header;
   return std::tuple(header.is_enabled, header.sample_count > 1, bit_rate(header), header.width * header.height);
 }
 
-// Takes the timestamps at their word. Fails if two samples share a time, or the first frame may not be decodable.
+// Orders the samples by their timestamps. Fails if two samples share a time, or the first frame may not be decodable.
 bool order_samples(const Track& track, Table& table) {
   const std::vector<Sample>& samples = track.samples;
   const auto time_of = [&](int64_t packet) { return samples[packet].pts; };

@@ -97,7 +97,8 @@ std::optional<Numbers> after_lead_in(const Numbers& shown, int64_t first, int64_
   return decoded == filtered(rest, [&](int64_t packet) { return packet < stop; }) ? std::optional(rest) : std::nullopt;
 }
 
-// Gives each spoilt packet a place, whose true order is unknown. So is that of the pictures held back before it.
+// Inserts the spoilt packets into `shown` by decoding order, since their true places are unknown, and marks them as
+// doubtful. So are the pictures just before, which reordering could have put after a spoilt one.
 void set_aside(Ordering& ordering, const Numbers& spoilt) {
   const Numbers intact = std::move(ordering.shown);
   const int64_t held_back = std::min(longest_move(intact), kLongestReordering);
@@ -117,7 +118,7 @@ void set_aside(Ordering& ordering, const Numbers& spoilt) {
   shown.insert(shown.end(), intact.begin() + copied, intact.end());
 }
 
-// Nothing unless every packet from the first entry on is sure to give the picture that its headers announce.
+// The order that the headers give, provided that each packet from the first entry on is sure to show what they say.
 std::optional<Ordering> from_bitstream(const Survey& survey, int64_t leading_packets, const Trial& trial) {
   const auto has = [&](int64_t flag) {
     return [&, flag](int64_t packet) { return (survey.flags(packet) & flag) != 0; };

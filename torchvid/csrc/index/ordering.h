@@ -16,13 +16,13 @@ struct Ordering {
   Numbers shown;  // the packets that give pictures, in showing order
   Numbers entries;
   bool is_irregular = false;
-  std::vector<Range> doubtful = {};  // stretches of `shown` whose pictures cannot be given
+  std::vector<Range> doubtful = {};  // stretches of `shown` that damage has spoilt or left without a sure order
 };
 
 // Decodes that many of the stream's first packets.
 using Trial = std::function<std::vector<Outcome>(int64_t count)>;
 
-// Decodes no more than it takes to be sure.
+// Reads the order from the packets' headers where they settle it, and otherwise calls `trial`.
 Ordering find_order(const Survey& survey, int64_t leading_packets, const Trial& trial);
 
 // The positions 0 to `count` - 1, in the order of their keys.

@@ -23,7 +23,8 @@ Numbers flag_losses(Survey& survey) {
     const bool precedes_loss =
         survey.store.scattered.held && packet + 1 < survey.size() && survey.flags(packet + 1) & kLacksReference;
     if (!marks.is_corrupt && !(flags & kLacksReference) && !precedes_loss) continue;
-    // What the demuxer makes of the remains has no time. If it was a picture after all, the times around it will say.
+    // The demuxer gives no time to a packet that it makes of leftover bytes, so that counts as no picture. If it was
+    // one, the gap in the times around it gives the lost frame its index later.
     const bool is_remnant = marks.is_corrupt && marks.ticks == kNoTicks && survey.marks[0].ticks != kNoTicks;
     flags = kDamaged | (is_remnant ? kHidden : flags);
     packets.push_back(packet);

@@ -1,4 +1,4 @@
-// A pass over all packets of a stream, with the bitstream's word on each, and the frame table that follows from it.
+// A pass over all packets of a stream that records what their headers say, and the frame table that follows from it.
 #pragma once
 
 #include <map>
@@ -14,15 +14,15 @@ inline constexpr int64_t kNoTicks = INT64_MIN;
 struct PacketMarks {
   int64_t ticks = kNoTicks;
   int64_t duration = 0;
-  int64_t is_key = 0;      // which is often wrong
+  int64_t is_key = 0;      // containers often get this wrong
   int64_t is_cut = 0;      // hidden by an edit list
   int64_t is_corrupt = 0;  // data is missing in it, or just after it
 };
 
 // What the container's framing shows to be missing at its ends. Mirrored by torchvid.engine.losses.
 struct Shortfall {
-  bool lacks_start = false, lacks_end = false;  // packets
-  bool is_short = false;                        // the file is, whether or not that has cost packets
+  bool lacks_start = false, lacks_end = false;  // packets are missing there
+  bool is_short = false;                        // the file is cut short, whether or not that has cost packets
   std::optional<double> stated_end;             // seconds
 };
 
@@ -55,7 +55,7 @@ class Survey {
   const Limits limits;
   std::vector<PacketFacts> facts;
   int64_t total_bytes = 0;
-  Messages first_messages;                      // the record's, and those of the first entry over them
+  Messages first_messages;                      // the record's, overridden by those of the first entry
   std::map<int64_t, Buffer> headers, palettes;  // by the packet from which each is in force
 
   // Whoever finds the packets fills these in.

@@ -70,7 +70,8 @@ int64_t Table::entry_for(int64_t packet) const {
 }
 
 int64_t Table::stop_after(int64_t packet) const {
-  // Not so in MPEG-4, where FFmpeg would give the picture the number of a placeholder that follows it.
+  // A packet without a picture may hold the second field of the one before. In MPEG-4 it is a placeholder instead, and
+  // must not be fed, since FFmpeg would label the wanted picture with the placeholder's number.
   const bool may_be_half = is_irregular && stream.codec != Codec::kMpeg4 && packet + 1 < packet_count();
   return may_be_half && ranks[packet + 1] == kNoPicture ? packet + 2 : packet + 1;
 }

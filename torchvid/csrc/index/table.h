@@ -1,4 +1,11 @@
-// The frame table, which is the only authority on what frame i is.
+// The frame table, which is the only authority on what frame i is. These words recur in index/ and plan/:
+//
+//   packet   One unit of the container's video stream. Packets are numbered in decoding order.
+//   picture  What a decoder makes of a packet.
+//   rank     A picture's place in the order of showing.
+//   frame    A picture as users count them. Pictures that an edit list hides have a rank, but are no frames.
+//   entry    A packet at which decoding can start. Its group of pictures is all that must be decoded from there.
+//   leading  Of a picture: decoded after an entry but shown before it, so it may need the group before.
 #pragma once
 
 #include <atomic>
@@ -34,7 +41,7 @@ struct Setup {
   int64_t digest = 0;  // what the flags of its entries hold from kDigestShift up
 };
 
-// What the container says, which nothing relies on. Mirrored by torchvid.engine.records.
+// What the container says of the stream, which may be wrong. Mirrored by torchvid.engine.records.
 struct Claims {
   int64_t stream_index = 0;
   Ratio time_base;
@@ -45,7 +52,7 @@ struct Claims {
   bool has_audio = false;
 };
 
-// Something wrong with the file, and the frames, if any, that keep their indices but cannot be given for it.
+// Something wrong with the file. Its frames, which may be none, keep their indices, and asking for one raises it.
 struct Fault {
   Range frames;
   Failure failure;
@@ -70,11 +77,12 @@ struct Store {
   std::shared_ptr<const ImageFiles> images = {};  // null if the video's own file is the only one
 };
 
-// Refuses an index that points at the same bytes again and again, far more often than any list of edits does.
+// Refuses packets that add up to many times the file's size. A malicious index can point at the same bytes again and
+// again; a real edit list repeats them only a few times.
 void check_expansion(int64_t packet_bytes, int64_t file_size, const Limits& limits);
 void check_frame_count(int64_t count, const Limits& limits);
 
-// One video stream. Packets are numbered in decoding order, and frames in the order in which they are shown.
+// One video stream.
 struct Table {
   int64_t packet_count() const { return ranks.size(); }
 
@@ -87,7 +95,8 @@ struct Table {
   std::array<int64_t, 2> cropped_size() const;
   // Pictures shown before this rank do not decode from `entry`.
   int64_t first_rank_from(int64_t entry) const;
-  // For a damaged packet. Without `evidence`, the damage is what the container or the packet's headers show.
+  // The error to raise for a damaged packet. `evidence` is the decoder's complaint, or empty if the damage was seen in
+  // the container or in the packet's headers.
   Failure damage(int64_t packet, std::string evidence = "") const;
 
   Stream stream;
@@ -99,9 +108,9 @@ struct Table {
   Ratio pixel_aspect;
   Store store;
 
-  Numbers ranks;  // each packet's place in showing order, or kNoPicture; pictures that an edit list hides have one
+  Numbers ranks;  // of each packet's picture, or kNoPicture
   Numbers packet_of_frame;
-  Numbers entries;             // the packets at which decoding can start; no frame comes from a packet before the first
+  Numbers entries;             // in ascending order; no frame comes from a packet before the first
   int64_t intact_packets = 0;  // how many lie within the file
   Numbers corrupt_packets;     // those in, before or after which data is missing
   std::vector<Fault> faults;
@@ -112,13 +121,14 @@ struct Table {
   Numbers keyframes;
   std::vector<double> durations;  // each frame's, or none if the container does not give them all
 
-  bool is_claimed = false;           // this is the container's word, which must be confirmed as packets are read
+  bool is_claimed = false;           // built from an MP4's index alone, so packets are checked against it when read
   bool is_irregular = false;         // packets and pictures fail to pair up, so only FFmpeg knows how to decode them
   bool may_hide_reordering = false;  // the container shows pictures in decoding order although the codec need not
   bool is_demuxed = false;           // by FFmpeg, and not by torchvid
-  int64_t packets_decoded = 0;       // to find out their order
+  int64_t packets_decoded = 0;       // how many had to be decoded to find out their order
 
-  mutable std::atomic<int64_t> plain_entries = 1;  // how many of the first are known to keep the first setup
+  // How many entries, from the first on, are known not to replace the container's parameter sets.
+  mutable std::atomic<int64_t> plain_entries = 1;
 };
 
 }  // namespace torchvid

@@ -1,4 +1,4 @@
-// Decoding whose pixels do not matter, to learn what the headers leave open.
+// Trial decoding, to learn what the headers leave open. The pixels are not used, so filters are switched off.
 #pragma once
 
 #include "index/table.h"

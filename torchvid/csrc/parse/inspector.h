@@ -12,7 +12,7 @@ namespace torchvid {
 
 enum PacketFlag : int64_t {
   kClosedEntry = 1 << 0,  // decoding can start here, and nothing later refers to anything earlier
-  kOpenEntry = 1 << 1,    // the same, but for the pictures that are shown before this one
+  kOpenEntry = 1 << 1,    // the same, except that pictures shown before this one may refer further back
   kDroppable = 1 << 2,    // nothing refers to it
   kHidden = 1 << 3,       // it shows no picture
   kDamaged = 1 << 4,
@@ -28,9 +28,10 @@ enum PacketFlag : int64_t {
   kAnyEntry = kClosedEntry | kOpenEntry,
 };
 
-// The flags of an entry hold from this bit up what describes its picture outside parameter sets, or zero if nothing
-// does. In H.264 and HEVC that is the code of the transfer function that a message announces, or kUnannounced once a
-// new sequence has none. Elsewhere it is a digest of the headers, and entries with equal digests have equal formats.
+// From this bit up, an entry's flags hold a number that changes when the picture's format does, or zero if the entry
+// says nothing of it. In most codecs it is a digest of the headers. H.264 and HEVC keep the format in parameter sets,
+// except for a transfer function that an SEI message announces. So there it is that function's code, or kUnannounced
+// for a new sequence without such a message.
 constexpr int kDigestShift = 32;
 constexpr int64_t kUnannounced = 2;
 
@@ -43,16 +44,17 @@ class Inspector {
  public:
   virtual ~Inspector() = default;
 
-  // Takes packets in decoding order, and appends each to `payload` in the form that every engine takes.
+  // Takes packets in decoding order, and appends each to `payload` in the form that every engine takes. For H.264
+  // and HEVC that has start codes, and only the units that decoding needs.
   virtual PacketFacts inspect(Bytes packet, Buffer& payload) = 0;
 
   // What a new decoder must be given first to carry on from here, with start codes.
   virtual Buffer headers() const { return {}; }
 
-  // Lets another inspector, made with this and with headers(), carry on from here.
+  // The order count that later ones are derived from. Copy it to an inspector that is to carry on from here.
   int64_t last_order = 0;
 
-  // What the messages of the last packet said.
+  // What the SEI messages of the last packet said.
   Messages messages;
 
   // The last packet's picture in HEVC, once an entry has been seen. For AV1, see TileChecker.

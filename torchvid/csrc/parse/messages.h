@@ -17,8 +17,11 @@ struct Messages {
     if (later.turn) turn = later.turn;
   }
 
-  bool recovers = false;            // H.264: every picture shown from this one on decodes exactly
-  std::optional<int64_t> transfer;  // outranks the parameter set's, which is there for receivers that lack it
+  // H.264: decoding can start here, and gives exact pictures at once. A recovery point that promises them only some
+  // frames later, as with intra refresh, does not count: x264 sets exact_match_flag on all of those, yet after some the
+  // pixels stay a few levels off, and no header tells which.
+  bool recovers = false;
+  std::optional<int64_t> transfer;  // overrides the parameter set's, which is a fallback for older players
   std::optional<Turn> turn;
 };
 

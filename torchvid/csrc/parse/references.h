@@ -7,7 +7,7 @@
 
 namespace torchvid {
 
-// Reference pictures are numbered in turn (ITU-T H.264, 7.4.3).
+// Reference pictures are numbered in turn, so a gap in the numbers shows a loss (ITU-T H.264, 7.4.3).
 class H264References {
  public:
   struct Slice {

@@ -18,7 +18,7 @@ class TileChecker {
   // suspicion, for a decoder to judge. After it, the answers mean nothing until the next keyframe.
   virtual bool is_plausible(Bytes packet) = 0;
 
-  // Those of the last packet in AV1, whose headers the check has to read in full anyway.
+  // The last packet's frames, in AV1. They come from here because the check must read every header in full anyway.
   CodedFrames frames;
 };
 

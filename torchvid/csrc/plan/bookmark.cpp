@@ -9,11 +9,12 @@
 namespace torchvid {
 namespace {
 
-// Several engines finish more frames than this sooner than one that merely has a head start.
+// Above this many frames, spreading a request over several decoders beats the head start of the one that is kept.
 constexpr int64_t kMaxCarriedFrames = 128;
 
-// Freeing a CPU decoder waits for its threads. A forked child lacks them. Elsewhere they may be waiting for the GIL, in
-// PyAV's log callback, while the last owner holds it, so another thread does the freeing.
+// Freeing a CPU decoder waits for its threads, which can hang in two ways. A forked child does not have those threads,
+// so it leaks the decoder instead. And they may be waiting for the GIL, in PyAV's log callback, while the decoder's
+// last owner holds it, so a new thread does the freeing.
 struct FreeUnlessInherited : Birth {
   void operator()(Continuation* continuation) const {
     if (is_inherited()) return;

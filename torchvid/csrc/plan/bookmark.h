@@ -11,8 +11,9 @@ class Bookmark : public std::enable_shared_from_this<Bookmark> {
   // Each holds a decoder, and a dataset may keep hundreds of videos open.
   static constexpr size_t kMaxContinuations = 32;
 
-  // What to decode `count` frames within `frames` with, if they lie ahead of the last request in one group of
-  // pictures. `reads_on` promises that the next request will be for the following ones.
+  // The decoder for a request of `count` frames within `frames`, or null if the request should be planned afresh. There
+  // is one only if they lie ahead of the last request, in one group of pictures. `reads_on` promises that the next
+  // request will be for the frames that follow, so a decoder is worth keeping even without an earlier request.
   std::shared_ptr<Continuation> follow(const std::shared_ptr<const Table>& table, Range frames, int64_t count,
                                        bool reads_on);
 

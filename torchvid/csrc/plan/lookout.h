@@ -14,8 +14,8 @@ class Lookout {
     CodedFrames frames;  // in AV1
   };
 
-  // One that `carries_on` serves several requests, whose packets overlap. Their own inspectors start in the middle of a
-  // group of pictures, so it has one too.
+  // One that `carries_on` serves a series of requests. It remembers its findings, since their packets overlap. It also
+  // has an inspector, since theirs start in the middle of a group of pictures and cannot see that a reference is lost.
   Lookout(const Stream& stream, Bytes headers, bool carries_on)
       : tiles_(make_tile_checker(stream.codec, headers)), carries_on_(carries_on) {
     if (carries_on && has_parameter_sets(stream.codec))

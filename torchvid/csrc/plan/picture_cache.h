@@ -39,7 +39,7 @@ class PictureCache : public std::enable_shared_from_this<PictureCache> {
   // With what has been set aside for the groups that are being decoded.
   int64_t held_bytes() const;
 
-  // Whether it was asked for a source in which no change would show, and which it therefore cannot keep.
+  // Whether it was asked for a source without an identity. It keeps none, since it could not notice a change.
   std::atomic<bool> has_met_nameless = false;
 
  private:
@@ -61,7 +61,7 @@ class Filling {
   void keep(int64_t packet, const Picture& picture, const Colour& colour);
   // Once the whole run has decoded without damage.
   void publish();
-  // So that nobody tries again.
+  // Marks the group as damaged, so that no later request tries to cache it.
   void condemn() { is_condemned_ = true; }
 
   const Numbers packets;  // those that show the group's frames, in ascending order

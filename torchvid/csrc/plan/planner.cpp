@@ -16,7 +16,7 @@ namespace {
 constexpr int64_t kMaxJoinedPackets = 96, kMinJoinedPackets = 4;
 // A read has a fixed cost too, so the packets of several short runs are fetched from a local file together.
 constexpr int64_t kMaxPacketsPerRead = 192, kBytesPerRead = 3 << 19;
-// Reordering that a container hides shows within a few packets of a picture that it affects.
+// An MP4 may list reordered pictures as if they were in order. Reading this many packets past the wanted ones shows it.
 constexpr int64_t kReorderingWitnesses = 4;
 // FFmpeg holds a picture back for at most 16 later ones, and for one more for each thread.
 constexpr int64_t kOnwardLookahead = 40;
@@ -107,7 +107,7 @@ std::vector<Reading> lay_out(const Video& video, const Wanted& wanted, int64_t c
   const int64_t packet_bytes = video.size() / table.packet_count() + 1;
   const int64_t affordable = video.is_remote() ? 0 : std::min(kBytesPerRead / packet_bytes, kMaxPacketsPerRead);
   const auto placements = placements_for_images(table, wanted);
-  // So that large or remote files are fetched side by side.
+  // Each image is a file, and a run reads its files in turn. Short runs fetch large or remote ones in parallel.
   if (table.store.image_kind) per_run = std::clamp<int64_t>(affordable, 1, per_run);
   std::vector<Reading> readings;
   for (Group& group : groups) {

@@ -35,10 +35,10 @@ struct Wanted {
   std::vector<Placement> placements;
   std::vector<std::shared_ptr<const Program>> programs;  // those of the placements; they must outlast the views
   Look look;
-  Range frames;  // the least that holds them all
+  Range frames;  // the shortest range that holds every wanted frame
 };
 
-// The writes that share an entry, and the end of the packets that they need.
+// The writes whose pictures decode from one entry. They need the packets from `entry` up to, but without, `stop`.
 struct Group {
   int64_t size() const { return stop - entry; }
 
@@ -60,16 +60,18 @@ struct Reading {
   std::shared_ptr<const std::vector<Placement>> placements = {};  // for images, which may need views of their own
 };
 
-// Needs only the table. `cores` is how many the request has to itself, and `min_runs` how many engines it should keep
-// busy. With a continuation, the frames must be of its entry, and later than any that it has given.
+// Groups the writes into reads and runs, without touching the file. `cores` is how many the request has to itself, and
+// `min_runs` how many engines it should keep busy. With a continuation, the frames must be of its entry, and later than
+// any that it has given.
 std::vector<Reading> lay_out(const Video& video, const Wanted& wanted, int64_t cores, int64_t min_runs,
                              std::shared_ptr<Continuation> continuation = {});
 
-// Takes from `wanted` what the cache holds, and the groups that it has room for.
 struct CachePlan {
-  std::vector<Run> recalls;
-  std::vector<Reading> fillings;
+  std::vector<Run> recalls;       // convert pictures that the cache holds
+  std::vector<Reading> fillings;  // decode whole groups that it has room for
 };
+
+// Moves out of `wanted` the writes that the cache serves. The rest are left to lay_out.
 CachePlan consult(PictureCache& cache, const Video& video, Wanted& wanted);
 
 // Reads the packets, checks them against the table, and keeps those that are needed.

@@ -8,7 +8,7 @@
 namespace torchvid {
 namespace {
 
-// In pictures decoded.
+// What a write costs, and the least work that is worth a part of its own. The unit is the decoding of one picture.
 constexpr double kWriteCost = 0.3, kMinSharedCost = 12;
 
 }  // namespace

@@ -10,13 +10,14 @@
 
 namespace torchvid {
 
-// A decoder that outlives its run, so that a request for later frames carries on from there. One run at a time has it.
+// A decoder that outlives its run, so that a request for later frames carries on from there. Only one run at a time may
+// use it.
 struct Continuation {
   int64_t entry;
   int64_t next_packet;  // the first that the decoder has not been given; engines move it
   Buffer headers;       // those in force there
   Lookout lookout;
-  std::shared_ptr<void> on_cpu = {}, on_nvdec = {};  // the engine's own, from the first run on
+  std::shared_ptr<void> on_cpu = {}, on_nvdec = {};  // the decoder, of whichever engine took the first run
   std::atomic<bool> is_usable = false;               // set by an engine when a run has ended well
 };
 
@@ -38,22 +39,23 @@ struct Run {
   std::shared_ptr<const Buffer> payload;
   std::vector<RunPacket> packets;  // in decoding order
   std::shared_ptr<const std::vector<View>> views;
-  Look look;                   // that they were made for
+  Look look;                   // that the views were made for
   std::vector<Write> writes;   // in the order of their packets
   int64_t threads = 1;         // how many cores it may use, if a CPU decodes it
   bool keeps_headers = false;  // its packets change none of the setup's
   bool is_suspect = false;     // of damage that NVDEC would not report
   std::shared_ptr<Continuation> continuation = {};
-  std::shared_ptr<Filling> filling = {};                                    // that keeps its pictures
-  std::vector<std::shared_ptr<const KeptPicture>> recalled = {};            // one for each write, in place of packets
+  std::shared_ptr<Filling> filling = {};                                    // where the cache wants its pictures
+  std::vector<std::shared_ptr<const KeptPicture>> recalled = {};            // from the cache, one for each write
   mutable std::map<std::pair<const View*, Colour>, View> other_views = {};  // those that in_colour has made
   Chore chore = {};  // if it has one, a core does that instead, and no other field applies
 };
 
-// Makes the run what it would have been without its filling.
+// Gives up caching the run's pictures, and leaves out the packets that were there only for the cache.
 void drop_filling(Run& run);
 
-// At most `count` runs that end sooner side by side. Each decodes the references and a share of the rest.
+// Splits a run among at most `count` engines, so that it ends sooner. Each part decodes all the reference pictures up
+// to its last write, and its share of the droppable ones.
 std::vector<Run> split(Run run, int64_t count);
 
 }  // namespace torchvid

@@ -8,7 +8,8 @@
 namespace torchvid {
 namespace {
 
-// Compares what a stretch's packets say of themselves with what the container claimed.
+// Checks a table that was built from an MP4's index against the packets' own headers: their order, their entries and
+// their format.
 class Witness {
  public:
   bool contradicts(const PacketFacts& facts, int64_t rank, bool is_entry) {
@@ -90,7 +91,8 @@ class Selector {
       }
       return true;
     }
-    // No later request would check a packet that this one's decoder had taken.
+    // Looking ahead stops at damage. If the decoder took the damaged packet now, a later request would start after it
+    // and never raise.
     looks_ahead_ &= !is_damaged || packet.number < stop;
     return looks_ahead_ && !is_damaged && (!packet.is_droppable || rank > last_wanted_rank_);
   }

@@ -9,8 +9,8 @@ namespace torchvid {
 struct Stretch {
   int64_t entry;  // where their decoder started, or will
   int64_t first;
-  int64_t stop;  // one past the last that the wanted frames need
-  int64_t lookahead_stop;
+  int64_t stop;            // one past the last that the wanted frames need
+  int64_t lookahead_stop;  // one past the last that is read, to check the order or to make a decoder give up pictures
 };
 
 struct KeptPackets {
