@@ -250,7 +250,8 @@ Framing any_framing(const Table& table, std::array<int64_t, 2> size) {
   if (one_in(2)) framing.bounds = framing.box;
   if (one_in(3)) {
     const int64_t top = below(size[0]), left = below(size[1]);
-    framing.border = Border{{top, left, below(size[0] - top), below(size[1] - left)}, {0, 1, 255}};
+    const int64_t bottom = below(size[0] - top), right = below(size[1] - left);
+    framing.border = Border{{top, left, bottom, right}, {0, 1, 255}};
   }
   return framing;
 }
