@@ -10,6 +10,7 @@ from servers import http_server
 os.environ.setdefault("SVT_LOG", "1")  # the AV1 encoder prints its settings otherwise
 # gcsfs would otherwise ask Google for a bucket's type. It reads this when it is imported, which datasets does too.
 os.environ["GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT"] = "false"
+torch.set_num_threads(1)  # its threads spin while they wait for one another, which is slow beside other test workers
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job starts with Ctrl-C ignored
 
 

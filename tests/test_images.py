@@ -256,6 +256,12 @@ def test_damage_within_an_image_raises(name):
         tv.decode([data[:middle] + b"\xff\0" * 50 + data[middle + 100 :]])
 
 
+def test_a_png_that_lacks_its_last_chunk_of_pixels_raises():
+    data = saved("PNG", pixels=np.random.default_rng(0).integers(0, 256, (300, 300, 3), np.uint8))
+    with pytest.raises(tv.DamagedVideoError, match="the image is damaged"):
+        tv.decode([data[: data.rindex(b"IDAT") - 4] + data[data.rindex(b"IEND") - 4 :]])
+
+
 def huge_png():
     header = b"IHDR" + struct.pack(">II5B", 2**31 - 1, 2**31 - 1, 8, 2, 0, 0, 0)
     return saved("PNG")[:12] + header + struct.pack(">I", zlib.crc32(header)) + saved("PNG")[33:]

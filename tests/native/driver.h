@@ -11,7 +11,7 @@
 
 #include "engine/scheduler.h"
 #include "ffmpeg/engine.h"
-#include "ffmpeg/libav.h"
+#include "libav/libav.h"
 #include "kernel/host_programs.h"
 #include "mutate.h"
 #include "storage/errands.h"

@@ -5,8 +5,8 @@
 #include <future>
 #include <vector>
 
-#include "ffmpeg/libav.h"
 #include "kernel/converter.h"
+#include "libav/libav.h"
 
 namespace torchvid {
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <list>
 
-#include "ffmpeg/decoder.h"
 #include "ffmpeg/feed.h"
+#include "index/decoder.h"
 #include "process.h"
 
 namespace torchvid {

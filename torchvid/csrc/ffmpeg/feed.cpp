@@ -5,7 +5,7 @@
 #include <stdexcept>
 #include <utility>
 
-#include "ffmpeg/decoder.h"
+#include "index/decoder.h"
 
 namespace torchvid {
 

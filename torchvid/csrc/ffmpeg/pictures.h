@@ -1,7 +1,7 @@
 #pragma once
 
-#include "ffmpeg/libav.h"
 #include "kernel/records.h"
+#include "libav/libav.h"
 
 namespace torchvid {
 

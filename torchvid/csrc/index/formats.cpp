@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "failure.h"
-#include "ffmpeg/libav.h"
+#include "libav/libav.h"
 
 namespace torchvid {
 namespace {

@@ -2,10 +2,10 @@
 #include <numeric>
 #include <unordered_map>
 
-#include "ffmpeg/libav.h"
 #include "index/losses.h"
 #include "index/opening.h"
 #include "index/trials.h"
+#include "libav/libav.h"
 #include "parse/listing.h"
 #include "parse/units.h"
 #include "process.h"

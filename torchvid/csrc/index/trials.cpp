@@ -3,7 +3,7 @@
 #include <cstring>
 #include <utility>
 
-#include "ffmpeg/decoder.h"
+#include "index/decoder.h"
 #include "parse/inspector.h"
 
 namespace torchvid {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "ffmpeg/libav.h"
+#include "libav/libav.h"
 #include "process.h"
 
 namespace torchvid {

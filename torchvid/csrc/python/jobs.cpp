@@ -2,7 +2,7 @@
 #include "python/functions.h"
 
 #include "ffmpeg/engine.h"
-#include "ffmpeg/libav.h"
+#include "libav/libav.h"
 
 namespace torchvid::binding {
 namespace {

@@ -1,7 +1,7 @@
 // What Python may know of an open video, and its runs, for the tools that decode them with PyAV.
 #include "python/functions.h"
 
-#include "ffmpeg/decoder.h"
+#include "index/decoder.h"
 #include "storage/sequence.h"
 
 namespace torchvid::binding {

@@ -3,7 +3,7 @@
 #include <cerrno>
 
 #include "failure.h"
-#include "ffmpeg/decoder.h"
+#include "index/decoder.h"
 
 namespace torchvid {
 namespace {

@@ -1,7 +1,7 @@
 // FFmpeg's decoders and resampler for sound.
 #pragma once
 
-#include "ffmpeg/libav.h"
+#include "libav/libav.h"
 #include "sound/format.h"
 
 namespace torchvid {

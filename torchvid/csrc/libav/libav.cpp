@@ -1,4 +1,4 @@
-#include "ffmpeg/libav.h"
+#include "libav/libav.h"
 
 #include "symbols.h"
 

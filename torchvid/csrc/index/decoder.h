@@ -3,8 +3,8 @@
 
 #include <map>
 
-#include "ffmpeg/libav.h"
 #include "index/table.h"
+#include "libav/libav.h"
 
 namespace torchvid {
 
