@@ -13,6 +13,7 @@ import torch
 from videos import frame_numbers, write_video
 
 import torchvid as tv
+from benchmarks.resources import usage
 from torchvid.engine.native import cpu
 
 INTERRUPTED_READER = """
@@ -62,6 +63,18 @@ def test_the_pixels_and_sound_of_a_pass_are_not_on_mallocs_heap(tmp_path):
     addresses = [batch[key].data_ptr() for key in ("video", "video_audio")]
     assert [address % mmap.PAGESIZE for address in addresses] == [0, 0]  # malloc puts a header before each block
     assert min(batch[key].nbytes for key in ("video", "video_audio")) > 256 << 10
+
+
+def test_a_large_output_is_used_again_only_once_it_is_dropped_and_until_the_cache_is_emptied(tmp_path):
+    decoder = tv.VideoDecoder(write_video(tmp_path / "a.mp4", 3), transforms=[tv.transforms.Resize((1024, 1024))])
+    kept = decoder.get_frames_at([0] * 11).data[5]
+    expected, dropped = kept.clone(), decoder.get_frames_at([1] * 11).data.data_ptr()
+    assert decoder.get_frames_at([2] * 11).data.data_ptr() == dropped
+    assert torch.equal(kept, expected)
+    del kept
+    before = usage("cpu")["host_megabytes"]
+    tv.empty_cache()
+    assert usage("cpu")["host_megabytes"] < before - 30
 
 
 def test_a_batch_with_a_bad_row_is_freed_without_the_garbage_collector(tmp_path):

@@ -11,6 +11,10 @@ from torch.utils.data import get_worker_info
 from torchvid.engine.native import cpu
 from torchvid.engine.spares import SharedSpares, Spares
 
+# Outside a pipeline, the memory of the last two outputs of these sizes is used again. malloc does that for smaller
+# ones, and larger ones would be too much to keep. It spares the system the clearing of new pages.
+_KEPT_SIZES, _KEPT_OUTPUTS = range(32 << 20, 256 << 20), 2
+
 
 class Device:
     """The CPU, and the base of other devices."""
@@ -19,6 +23,7 @@ class Device:
 
     def __init__(self, device: torch.device) -> None:
         self.device = device
+        self._spares = Spares(_KEPT_OUTPUTS)
 
     def start_nvdec(self, is_required: bool) -> None:
         """Get the decoding engines ready. If they are of no use here, raise or else leave all runs to the CPU."""
@@ -33,6 +38,7 @@ class Device:
 
     def empty_cache(self) -> None:
         """Free the decoders and the memory that are kept between runs."""
+        self._spares = Spares(_KEPT_OUTPUTS)
 
     def allocate(self, shape: Sequence[int], dtype: torch.dtype, spares: Spares | None = None) -> torch.Tensor:
         """Memory that an engine may write at once. With ``spares``, it comes from there and goes back there."""
@@ -42,8 +48,8 @@ class Device:
         if get_worker_info() is not None:  # as default_collate does, or the batch is copied to be sent
             lend = spares.lend_shared if isinstance(spares, SharedSpares) else torch.UntypedStorage._new_shared
             return torch.empty(0, dtype=dtype).set_(lend(size)).view(shape)
-        if spares is not None:
-            return torch.from_numpy(spares.lend(size)).view(dtype).view(shape)
+        if spares is not None or size in _KEPT_SIZES:
+            return torch.from_numpy((spares or self._spares).lend(size)).view(dtype).view(shape)
         # NumPy asks for huge pages, whose first touch costs a fraction of that of as many small ones. It also sets the
         # shape, because torch gives up the GIL to make a view and again to free it.
         tensor = torch.from_numpy(np.empty(shape, f"u{dtype.itemsize}"))

@@ -37,7 +37,8 @@ def get_device(device: torch.device) -> Device:
 def empty_cache() -> None:
     """Free the decoders that torchvid keeps between videos, and their memory, on the CPU and on every GPU.
 
-    Decoders that are at work stay, and later requests make new ones. The memory of batches belongs to torch: see
+    Decoders that are at work stay, and later requests make new ones. It also frees the host memory that is kept from
+    the last two large outputs, which is under 512 MiB. The memory of batches on a GPU belongs to torch: see
     ``torch.cuda.empty_cache``.
     """
     cpu.free_idle_decoders()
