@@ -401,6 +401,27 @@ def test_a_copy_without_a_note_is_replaced_only_by_an_equal_one(tmp_path, name):
     assert counts(tv.prepare(source / name, target)) == (0, 1, 0)
 
 
+@pytest.mark.parametrize("name", ["", "all.txt"], ids=["folder", "list"])
+def test_a_target_of_the_first_release_resumes_despite_bad_videos_and_new_rows(tmp_path, name):
+    source, target = dataset(tmp_path / "source", "a.avi"), tmp_path / "target"
+    (source / "bad.avi").touch()
+    listed(source / "all.txt", "a.avi 0\nbad.avi 1\n")
+    tv.prepare(source / name, target, quality=13)
+    as_the_first_release_left_it(target)
+    listed(dataset(source, "b.avi") / "all.txt", "a.avi 0\nbad.avi 1\nb.avi 2\n")
+    assert counts(tv.prepare(source / name, target)) == (1, 1, 1)
+    assert (target / "all.txt").read_text() == "a.mp4 0\nb.mp4 2\n"
+
+
+def test_a_file_that_the_user_put_in_a_copys_place_is_kept(tmp_path):
+    source, target = listed(dataset(tmp_path / "source", "a.avi") / "all.txt", "a.avi 0\n"), tmp_path / "target"
+    tv.prepare(source, target)
+    (target / "all.txt").write_text("my own notes\n")
+    with pytest.raises(FileExistsError):
+        tv.prepare(source, target)
+    assert (target / "all.txt").read_text() == "my own notes\n"
+
+
 def test_a_longer_list_does_not_replace_a_part_of_it(tmp_path):
     root, target = dataset(tmp_path / "videos", "a.mp4", "b.mp4"), tmp_path / "target"
     tv.prepare(listed(tmp_path / "small/train.txt", "a.mp4 0\n"), target, root=root)

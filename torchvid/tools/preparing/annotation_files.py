@@ -50,7 +50,8 @@ class ListCopy:
 
     Two datasets may have lists of one name, even for the same videos, and a list has no room to say where it came
     from. So a hidden note beside the copy holds a digest of the list's path and one of its content. As with a video, a
-    later run may replace the copy if either is the same, so the list may be edited or moved between two runs.
+    later run may replace the copy if either is the same, so the list may be edited or moved between two runs. A
+    copy without a note may be replaced only if it has exactly this list's rows for the videos in the target.
 
     Args:
         path: The list.
@@ -64,16 +65,17 @@ class ListCopy:
         self.path, self.name, self.start, self.videos = path, name, start, videos
         self.content = self._rewritten(names)
         """The copy, if no video turns out to be bad."""
+        self._names = names
+        self._earlier: bytes | None = None  # the earlier copy that was found when the run began
         self._origin, self._sha256 = digest(source_name(canonical(path))), hashlib.sha256(self.content).hexdigest()
 
     def require_replaceable(self, target: Path) -> None:
         """Raise if writing the copy would replace anything but an earlier copy of this list."""
-        if not (copy := target / self.name).exists() or copy.read_bytes() == self.content:
+        if not (copy := target / self.name).exists() or (found := copy.read_bytes()) in (self.content, self._earlier):
             return
-        with suppress(FileNotFoundError, ValueError, TypeError, KeyError):
-            note = json.loads(_note_of(copy).read_bytes())
-            if note["version"] == _NOTE_VERSION and (note["origin"] == self._origin or note["sha256"] == self._sha256):
-                return
+        if self._is_noted(copy, target) if _note_of(copy).exists() else found == self._of_videos_in(target):
+            self._earlier = found
+            return
         remedy = "delete it if it is an old copy, or else choose another target or give this list another name"
         raise _in_the_way(copy, f"may be another dataset's list, and not a copy of {source_name(self.path)}", remedy)
 
@@ -85,6 +87,20 @@ class ListCopy:
             draft.write_text(json.dumps({"version": _NOTE_VERSION, "origin": self._origin, "sha256": self._sha256}))
         with whole_file(target / self.name) as draft:
             draft.write_bytes(self._rewritten(kept))
+
+    def _is_noted(self, copy: Path, target: Path) -> bool:
+        """Whether the note is this list's, and the file beside it is still a list of prepared videos."""
+        with suppress(ValueError, TypeError, KeyError, AnnotationError):
+            note = json.loads(_note_of(copy).read_bytes())
+            if note["version"] == _NOTE_VERSION and (note["origin"] == self._origin or note["sha256"] == self._sha256):
+                return any(read_record(target / self.start / video) for video in written_videos(str(copy)))
+        return False
+
+    def _of_videos_in(self, target: Path) -> bytes:
+        """The copy with only the rows whose videos have already been prepared into the target."""
+        records = {video: read_record(target / name) for video, name in self._names.items()}
+        done = [video for video, record in records.items() if record and record.origin == digest(video)]
+        return self._rewritten({video: self._names[video] for video in done})
 
     def _rewritten(self, names: Mapping[str, str]) -> bytes:
         paths = [require_no_backslash(_relative(names[v], self.start)) if v in names else None for v in self.videos]
