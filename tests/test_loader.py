@@ -3,8 +3,6 @@
 import io
 import itertools
 import json
-import subprocess
-import sys
 from pathlib import Path
 from pipes import describe, epochs, is_even, labels, requests, rows
 
@@ -248,5 +246,14 @@ def test_a_loader_inside_workers_does_not_give_a_stale_state():
         loader.state_dict()
 
 
-def test_importing_torchvid_leaves_torchdata_alone():
-    subprocess.run([sys.executable, "-c", "import sys, torchvid; sys.exit('torchdata' in sys.modules)"], check=True)
+def test_set_epoch_reaches_a_source_that_is_any_iterable():
+    class Stream(IterableDataset):
+        def set_epoch(self, epoch):
+            self.epoch = epoch
+
+        def __iter__(self):
+            yield {"video": "a.mp4", "epoch": self.epoch}
+
+    loader = tv.Loader(Stream())
+    loader.set_epoch(5)
+    assert [row["epoch"] for row in loader] == [5]

@@ -88,10 +88,10 @@ class Stage(IterDataPipe[Any]):
         for pipe in upstream(self):
             if isinstance(pipe, Origin):
                 pipe.cursor.set_epoch(epoch)
-            elif not isinstance(pipe, Stage):
-                for part in [pipe, *_samplers_of(pipe)]:
-                    if hasattr(part, "set_epoch"):
-                        part.set_epoch(epoch)
+            # An origin's source may be any iterable, which `upstream` does not reach.
+            for part in [pipe.datapipe] if isinstance(pipe, Origin) else [pipe, *_samplers_of(pipe)]:
+                if hasattr(part, "set_epoch") and not isinstance(part, Stage):
+                    part.set_epoch(epoch)
 
     def set_seed(self, seed: int) -> Self:
         """DataLoader calls this before each pass. Its seed is ignored, since ``tv.videos(seed=...)`` decides."""
