@@ -300,9 +300,17 @@ def test_spares_lend_a_block_again_only_once_it_is_dropped():
     assert spares.lend(100).base is block is not second.base
 
 
+def test_spares_keep_no_blocks_of_sizes_that_never_recur():
+    spares = Spares(limit=8)
+    blocks = [weakref.ref(spares.lend(size).base) for size in range(100, 108)]
+    assert sum(block() is not None for block in blocks) == 1
+
+
 def test_spares_keep_blocks_of_several_sizes_and_let_go_of_a_surplus():
     spares = Spares(limit=8)
-    other = weakref.ref(spares.lend(100).base)
+    loans = [spares.lend(100), spares.lend(200)]
+    other = weakref.ref(loans[0].base)
+    loans.clear()
     spares.lend(200)
     assert spares.lend(100).base is other()
     loans = [spares.lend(100 << 20) for _ in range(6)]

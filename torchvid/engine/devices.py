@@ -13,7 +13,7 @@ from torchvid.engine.spares import SharedSpares, Spares
 
 # Outside a pipeline, the memory of the last two outputs of these sizes is used again. malloc does that for smaller
 # ones, and larger ones would be too much to keep. It spares the system the clearing of new pages.
-_KEPT_SIZES, _KEPT_OUTPUTS = range(32 << 20, 256 << 20), 2
+_MIN_KEPT_BYTES, _MAX_KEPT_BYTES, _KEPT_OUTPUTS = 32 << 20, 256 << 20, 2
 
 
 class Device:
@@ -48,7 +48,7 @@ class Device:
         if get_worker_info() is not None:  # as default_collate does, or the batch is copied to be sent
             lend = spares.lend_shared if isinstance(spares, SharedSpares) else torch.UntypedStorage._new_shared
             return torch.empty(0, dtype=dtype).set_(lend(size)).view(shape)
-        if spares is not None or size in _KEPT_SIZES:
+        if spares is not None or _MIN_KEPT_BYTES <= size < _MAX_KEPT_BYTES:
             return torch.from_numpy((spares or self._spares).lend(size)).view(dtype).view(shape)
         # NumPy asks for huge pages, whose first touch costs a fraction of that of as many small ones. It also sets the
         # shape, because torch gives up the GIL to make a view and again to free it.

@@ -7,6 +7,9 @@ import threading
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
+from io import FileIO
+from itertools import accumulate
 from typing import TypeVar
 
 import numpy as np
@@ -66,22 +69,39 @@ class _File:
         fcntl.flock(self.descriptor, fcntl.LOCK_UN)
         return False
 
+    def lend(self) -> FileIO:
+        """The file, opened anew and locked."""
+        loan = FileIO(f"/proc/self/fd/{self.descriptor}", "r+")
+        fcntl.flock(loan, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        return loan
+
+
+@cache
+def _locks_show_loans() -> bool:
+    """Whether a file that is opened anew has a lock of its own. It does on Linux, but a sandbox may differ."""
+    with suppress(OSError, AttributeError):  # There may be no /proc, or no memfd_create.
+        file = _File(1)
+        with file.lend():
+            return file.is_on_loan()
+    return False
+
 
 _B = TypeVar("_B", _Block, _File)
 
 
 def _choose(blocks: list[_B], size: int, make: Callable[[int], _B], limit: int) -> _B:
-    """A free block of this size, or else a new one. It becomes the last of ``blocks``, and the oldest may leave."""
-    chosen, kept, free_bytes = None, [], 0
-    for block in reversed(blocks):
-        if block.is_on_loan():
-            kept.append(block)
-        elif chosen is None and block.size == size:
-            chosen = block
-        elif (free_bytes := free_bytes + block.size) <= _MAX_FREE_BYTES:
-            kept.append(block)
-    blocks[:] = [*reversed(kept), chosen or make(size)][-limit:]
-    return blocks[-1]
+    """A free block of this size, which becomes the last of ``blocks``.
+
+    If there is none, a new one takes the place of the oldest free block, so sizes that never recur do not pile up.
+    """
+    free = [block for block in blocks if not block.is_on_loan()]
+    fitting = [block for block in free if block.size == size]
+    chosen, leaving = (fitting[-1], fitting[-1:]) if fitting else (make(size), free[:1])
+    others = [block for block in reversed(free) if block not in leaving]
+    totals = accumulate(block.size for block in others)
+    leaving += [block for block, total in zip(others, totals, strict=True) if total > _MAX_FREE_BYTES]
+    blocks[:] = [*(block for block in blocks if block not in leaving), chosen][-limit:]
+    return chosen
 
 
 class Spares:
@@ -111,16 +131,14 @@ class SharedSpares(Spares):
 
     @staticmethod
     def are_possible() -> bool:
-        """Whether this system can open a nameless file again, and torch sends tensors as descriptors."""
-        sends_descriptors = torch.multiprocessing.get_sharing_strategy() == "file_descriptor"
-        return sends_descriptors and hasattr(os, "memfd_create") and os.path.isdir("/proc/self/fd")
+        """Whether torch sends tensors as descriptors, and this system's locks show which blocks are on loan."""
+        return torch.multiprocessing.get_sharing_strategy() == "file_descriptor" and _locks_show_loans()
 
     def lend_shared(self, size: int) -> torch.UntypedStorage:
         """A storage that torch sends without a copy. Its memory is lent again once no process has a tensor in it."""
         with self._lock:
             block = _choose(self._files, size, _File, self._limit)
-            with open(f"/proc/self/fd/{block.descriptor}", "r+b", buffering=0) as loan:
-                fcntl.flock(loan, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            with block.lend() as loan:
                 # torch has no public way to map a descriptor. tests/test_workers.py fails if this one changes.
                 map_file = torch.UntypedStorage._new_shared_fd_cpu  # type: ignore[attr-defined]
                 storage: torch.UntypedStorage = map_file(loan.fileno(), size)
