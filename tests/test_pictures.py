@@ -1,7 +1,6 @@
 """What a file says about its pictures counts in every container alike, whoever finds the packets."""
 
 import struct
-import subprocess
 from fractions import Fraction
 from itertools import product
 
@@ -12,7 +11,7 @@ import surgery
 import torch
 from kinds import AV1, FRAGMENTS, FRAMES, HEVC, MPEG4, VP9, encode
 from sequential import check_access, check_pixels, shown_frames, to_rgb
-from videos import frame_numbers, remux
+from videos import frame_numbers, made_by_ffmpeg, remux
 
 import torchvid as tv
 from torchvid.transforms import Resize
@@ -71,7 +70,7 @@ def test_shallow_rgb_reaches_white(tmp_path, device, pixel_format):
     assert pixel_format not in ("rgb555le", "rgb565le") or (frames[0] == 255).all()
 
 
-@pytest.mark.parametrize(("codec", "container"), product(CODECS, CONTAINERS))
+@pytest.mark.parametrize(("codec", "container"), list(product(CODECS, CONTAINERS)))
 def test_hlg_that_only_a_message_announces(tmp_path, device, codec, container):
     def tagged(transfer):
         params = f"colorprim=bt2020:colormatrix=bt2020nc:transfer={transfer}"
@@ -84,7 +83,7 @@ def test_hlg_that_only_a_message_announces(tmp_path, device, codec, container):
     assert torch.equal(decoder[17:], tv.VideoDecoder(tagged("arib-std-b67"), device=device)[17:])
 
 
-@pytest.mark.parametrize(("codec", "container"), product(CODECS, CONTAINERS))
+@pytest.mark.parametrize(("codec", "container"), list(product(CODECS, CONTAINERS)))
 def test_orientation_that_only_a_message_states(tmp_path, codec, container):
     source, shapes = encode(tmp_path / "a.mp4", 20, **CODECS[codec], height=48, width=64), set()
     for flips, quarters in (0, 1), (0, 2), (0, 3), (2, 0), (1, 1), (2, 1):
@@ -179,18 +178,20 @@ def test_dolby_vision_that_only_the_bitstream_shows(tmp_path, container):
 
 
 @pytest.mark.parametrize("codec", ["prores_ks", "mjpeg"])
-def test_each_picture_of_any_codec_is_converted_by_its_own_tags(tmp_path, device, ffmpeg, codec):
+def test_each_picture_of_any_codec_is_converted_by_its_own_tags(tmp_path, device, request, codec):
     changes = {
         "prores_ks": [f"-bsf:v prores_metadata=colorspace={name}" for name in ("smpte170m", "bt709")],
         "mjpeg": ["-pix_fmt yuvj420p", "-pix_fmt yuv420p -color_range tv -strict unofficial"],
     }
     source, packets = encode(tmp_path / "a.mp4", 2), []
-    for number, tags in enumerate(changes[codec]):
-        command = f"-v error -i {source} -c:v {codec} {tags} {tmp_path}/{number}.mov"
-        subprocess.run([ffmpeg, *command.split()], check=True)
-        with av.open(str(tmp_path / f"{number}.mov")) as part:
-            packets += [packet for packet in part.demux() if packet.size]
-    path = remux(tmp_path / "0.mov", tmp_path / "b.mov", lambda _: surgery.numbered(packets))
+    parts = [
+        made_by_ffmpeg(request, tmp_path / f"{codec}_{number}.mov", f"-i {source} -c:v {codec} {tags}")
+        for number, tags in enumerate(changes[codec])
+    ]
+    for part in parts:
+        with av.open(str(part)) as container:
+            packets += [packet for packet in container.demux() if packet.size]
+    path = remux(parts[0], tmp_path / "b.mov", lambda _: surgery.numbered(packets))
     assert len({(frame.colorspace, frame.color_range) for frame in shown_frames(path)}) == 2
     check_pixels(path, tv.VideoDecoder(path, device=device))
 

@@ -106,7 +106,8 @@ def test_each_item_is_done_once_and_every_rank_does_some(monkeypatch, tasks_per_
 
 
 @pytest.mark.parametrize("victim", [0, 1])
-def test_the_others_finish_for_a_rank_that_dies(victim):
+def test_the_others_finish_for_a_rank_that_dies(victim, monkeypatch):
+    monkeypatch.setattr(sharing, "PATIENCE_SECONDS", 0)  # The victim may be gone before the other rank arrives.
     has_begun = Path("begun")  # An Event would stay locked if its owner died within a call.
 
     def take_part(rank):
