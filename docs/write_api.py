@@ -55,8 +55,8 @@ SECTIONS = [
     (
         "Tools",
         "command-line.md",
-        "check tools.CheckReport tools.BadVideo preview contact_sheet bench tools.BenchReport prepare "
-        "tools.PrepareReport",
+        "check tools.CheckReport tools.BadVideo preview contact_sheet bench tools.BenchReport tools.Speed "
+        "tools.Gain prepare tools.PrepareReport tools.Spread",
     ),
     (
         "Errors",
@@ -68,7 +68,9 @@ SECTIONS = [
 # Exported for torchvid's other packages, or only for annotations.
 INTERNAL = {"samplers.Policy", "samplers.Sampler", "transforms.Box", "transforms.Transform", "transforms.adopt"}
 # Users get these from torchvid and do not construct them, so they are shown by their fields alone.
-RESULTS = re.compile(r".*(Metadata|Report|BadVideo|RobotRows|Frame|FrameBatch|AudioSamples|Framing|Error)")
+RESULTS = re.compile(
+    r".*(Metadata|Report|BadVideo|Speed|Gain|Spread|RobotRows|Frame|FrameBatch|AudioSamples|Framing|Error)"
+)
 # A pattern for the members that a class shows. Without one, a result shows them all, and any other class none.
 MEMBERS = {
     "AudioDecoder": ".*",
@@ -80,6 +82,7 @@ MEMBERS = {
     "Rows": "classes|fields|metadata|column|weights",
     "RowsMetadata": "(?!joined).*",
     "Selection": ".*",
+    "Spread": "min|median|max",
     "Timeline": "pts|end|keyframes|begin|duration|fps|playing_at|nearest|window",
     "TrainerMixin": "evaluated_rows",
     "VideoDecoder": ".*",
@@ -178,7 +181,7 @@ def markdown(doc: str | None) -> str:
     def section(match: re.Match[str]) -> str:
         title, body = match[1], textwrap.dedent(match[2])
         if title not in ("Args", "Attributes", "Raises"):
-            return f"{title}:\n\n{match[2] if title.startswith('Example') else body}"
+            return f"{title}:\n\n{match[2]}" if title.startswith("Example") else f"{title}: {body}"
         items = re.sub(r"^(\S+?):", r"- `\1`:", re.sub(r"^ +", "  ", body, flags=re.MULTILINE), flags=re.MULTILINE)
         return items if title == "Args" else f"{title}:\n\n{items}"
 
