@@ -203,3 +203,17 @@ def write_field_coded(path, num_frames=24, gop=8):
             units.append(_unit(0x65 if is_idr else 0x61, _raw_slice(header, rows)))
     path.write_bytes(b"".join(units))
     return path
+
+
+def write_restarted_counts(path):
+    """Raw 96x64 H.264 of seven frames. The fourth restarts the order counts without being an IDR (H.264, 8.2.1)."""
+    sequence = f"{77:08b}{0:08b}{30:08b}" + _golomb(0, 0, 0, 4, 1) + "0" + _golomb(5, 3) + "1100"
+    picture = _golomb(0, 0) + "00" + _golomb(0, 0, 0) + "000" + _golomb(0, 0, 0) + "000"
+    units = [_unit(0x67, _aligned(sequence + "1")), _unit(0x68, _aligned(picture + "1"))]
+    for number, (frame_num, count) in enumerate([(0, 0), (1, 4), (2, 8), (3, 12), (1, 2), (2, 6), (3, 10)]):
+        planes = planes_of(av.VideoFrame.from_ndarray(draw(number)).reformat(format="yuv420p"))
+        marking = {0: "00", 3: "1" + _golomb(5, 0)}.get(number, "0")
+        header = _golomb(0, 7, 0) + f"{frame_num:04b}" + _golomb(0) * (number == 0) + f"{count:08b}" + marking
+        units.append(_unit(0x61 if number else 0x65, _raw_slice(header + _golomb(0), planes)))
+    path.write_bytes(b"".join(units))
+    return path

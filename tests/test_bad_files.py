@@ -263,6 +263,14 @@ def test_stream_with_too_many_frames(tmp_path, monkeypatch):
     assert_refused(encode(tmp_path / "a.mkv"), tv.VideoLimitError, f"over {FRAMES - 1} frames")
 
 
+def test_file_cut_short_in_packets_that_an_edit_list_hides(tmp_path):
+    path = write_video(tmp_path / "a.mp4", 60, b_frames=0, **FAST_START)
+    overwrite(path, path.read_bytes().index(b"elst") + 12, (1000).to_bytes(4))  # show only the first second
+    path.write_bytes(path.read_bytes()[:-10])
+    assert frame_numbers(tv.VideoDecoder(path)[:]) == list(range(30))
+    assert "cut short after its frames" in str(tv.check(path))
+
+
 def test_index_that_points_at_the_same_bytes_again_and_again(tmp_path):
     path, count = encode(tmp_path / "a.mp4", b_frames=0), 50_000
     offset, size, _ = surgery.packet_spans(path)[0]

@@ -262,6 +262,35 @@ def test_a_png_that_lacks_its_last_chunk_of_pixels_raises():
         tv.decode([data[: data.rindex(b"IDAT") - 4] + data[data.rindex(b"IEND") - 4 :]])
 
 
+def interlaced_png(pixels, edit=zlib.compress):
+    """A PNG of RGB pixels in seven passes. `edit` makes its data from their rows."""
+    passes = [(0, 0, 8, 8), (4, 0, 8, 8), (0, 4, 4, 8), (2, 0, 4, 4), (0, 2, 2, 4), (1, 0, 2, 2), (0, 1, 1, 2)]
+    rows = [row for left, top, across, down in passes for row in pixels[top::down, left::across] if row.size]
+    data = edit(b"".join(b"\0" + row.tobytes() for row in rows))
+    header = b"IHDR" + struct.pack(">II5B", pixels.shape[1], pixels.shape[0], 8, 2, 0, 0, 1)
+    chunks = header, b"IDAT" + data[:9], b"IDAT" + data[9:], b"IEND"
+    return b"\x89PNG\r\n\x1a\n" + b"".join((len(c) - 4).to_bytes(4) + c + zlib.crc32(c).to_bytes(4) for c in chunks)
+
+
+@pytest.mark.parametrize(("height", "width"), [(1, 1), (1, 9), (9, 1), (2, 3), (5, 4), (8, 8), (13, 21)])
+def test_small_interlaced_pngs(height, width):
+    data = interlaced_png(PICTURE[-height:, :width])
+    assert torch.equal(tv.VideoDecoder(data)[0], by_pillow(data))
+
+
+@pytest.mark.parametrize("pixel_format", ["monob", "gray", "ya8", "rgba", "gray16be", "rgba64be"])
+def test_interlacing_changes_no_pixel_of_a_png(pixel_format):
+    plain, interlaced = by_ffmpeg("png", pixel_format), by_ffmpeg("png", pixel_format, flags="+ildct")
+    assert plain != interlaced
+    assert torch.equal(tv.VideoDecoder(interlaced)[0], tv.VideoDecoder(plain)[0])
+
+
+@pytest.mark.parametrize("edit", [lambda rows: zlib.compress(rows)[:-100], lambda rows: zlib.compress(rows[:-1])])
+def test_an_interlaced_png_that_lacks_the_end_of_its_last_pass_raises(edit):
+    with pytest.raises(tv.DamagedVideoError, match="some of its pixels are missing"):
+        tv.decode([interlaced_png(PICTURE, edit)])
+
+
 def huge_png():
     header = b"IHDR" + struct.pack(">II5B", 2**31 - 1, 2**31 - 1, 8, 2, 0, 0, 0)
     return saved("PNG")[:12] + header + struct.pack(">I", zlib.crc32(header)) + saved("PNG")[33:]

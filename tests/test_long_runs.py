@@ -98,6 +98,15 @@ def test_many_open_videos_keep_only_a_few_decoders(tmp_path):
     assert 0 < sum(cpu.holds_decoder(decoder._fetcher.bookmark) for decoder in decoders) <= 32
 
 
+def test_a_busy_reader_leaves_an_idle_one_its_decoder(tmp_path):
+    path = write_video(tmp_path / "a.mp4", 240, gop=6, b_frames=0)
+    idle, busy = tv.VideoDecoder(path), tv.VideoDecoder(path)
+    assert [frame_numbers(idle[index]) for index in (0, 1)] == [0, 1]
+    indices = [keyframe + offset for keyframe in range(0, 240, 6) for offset in (1, 3)]
+    assert [frame_numbers(busy[index]) for index in indices] == indices
+    assert cpu.holds_decoder(idle._fetcher.bookmark)
+
+
 LOGGING_READER = """
 import av, sys, torchvid as tv
 av.logging.set_level(av.logging.DEBUG)

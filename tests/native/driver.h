@@ -187,7 +187,7 @@ class PretendGpu : public Gpu {
       onward->next_packet = own.continuation->next_packet, onward->on_nvdec = own.continuation;
       onward->is_usable = own.continuation->is_usable.exchange(false);
     }
-    return counters.cpu_pictures;
+    return run.packets.size();
   }
 
   void wake() override { add_visitors(0); }

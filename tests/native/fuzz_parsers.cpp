@@ -60,7 +60,7 @@ void parse_box(Bytes moov) try {
     require(shows_something, "a track shows a frame");
     read_configuration(Codec::kHevc, track.configuration);
   }
-} catch (const std::length_error&) {
+} catch (const TooManySamples&) {
 }
 
 // Each read is a fresh allocation that frees the one before, so that the use of stale bytes is seen.

@@ -14,13 +14,13 @@ constexpr double kSafety = 1.45;
 double macroblocks(const Run& run) { return run.setup->format.width * run.setup->format.height / 256.0; }
 
 // Measured on one of an H100's engines, where the bit rate hardly matters. Pace corrects it for other GPUs.
-double nvdec_seconds(const Run& run) { return run.packets.size() * (175e-6 + 0.15e-6 * macroblocks(run)); }
+double nvdec_seconds(const Run& run, int64_t pictures) { return pictures * (175e-6 + 0.15e-6 * macroblocks(run)); }
 
 // Measured on one core of a server. Pace corrects it for others.
-double cpu_seconds(const Run& run) {
+double cpu_seconds(const Run& run, int64_t pictures) {
   const Codec codec = run.table->stream.codec;
   const double cost = codec == Codec::kHevc ? 1.6 : codec == Codec::kVp9 ? 1.2 : 1;
-  return run.packets.size() * (50e-6 + 1.1e-6 * macroblocks(run) * cost) + 0.2e-6 * run.size();
+  return pictures * (50e-6 + 1.1e-6 * macroblocks(run) * cost) + 0.2e-6 * run.size();
 }
 
 }  // namespace
@@ -31,7 +31,8 @@ void Pace::observe(double estimated, double measured) {
 }
 
 void Backlog::add(QueuedRun queued) {
-  queued.nvdec_seconds = nvdec_seconds(queued.run), queued.cpu_seconds = cpu_seconds(queued.run);
+  const int64_t pictures = queued.run.pictures_in(queued.run.packets);
+  queued.nvdec_seconds = nvdec_seconds(queued.run, pictures), queued.cpu_seconds = cpu_seconds(queued.run, pictures);
   queue.push_back(std::move(queued));
 }
 

@@ -21,6 +21,7 @@ inline void work_on_cpu(Run& run, Converter& converter, Counters& counters, cons
   } catch (const Failure& failure) {
     if (!run.filling || !(failure.is_damage() || failure.kind == Failure::kNotAVideo)) throw;
     // Filling the cache decodes the whole group, and the wanted frames may not depend on the damaged part of it.
+    // The same goes for a picture whose colours cannot be converted (kNotAVideo), which only decoding reveals.
     run.filling->condemn(), drop_filling(run);
     decode_on_cpu(run, converter, counters, abandoned);
   }

@@ -24,7 +24,8 @@ class Gpu {
   // Why NVDEC cannot take such pictures, or nothing if it can.
   virtual std::string refusal(const Table& table, const PictureFormat& picture) const = 0;
 
-  // Returns the number of pictures, once every write has reached memory. It throws at anything unexpected.
+  // Returns how many of the run's first packets it fed, once every write has reached memory. It throws at anything
+  // unexpected.
   // `can_dawdle` says that looking at the engine less often would cost no time that matters.
   virtual int64_t decode(const Run& run, const std::atomic<bool>& can_dawdle, const Abandoned& abandoned) = 0;
 

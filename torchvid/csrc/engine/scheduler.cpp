@@ -301,7 +301,8 @@ void Scheduler::serve_nvdec(NvdecLanes& nvdec, Pool::Lock& lock) {
   auto failure = attempt([&] {
     throw_if(abandoned);
     if (task.owner.follows_damage()) return;
-    job.counters->nvdec_pictures += backlog.gpu->decode(task.run, backlog.can_dawdle, abandoned);
+    const int64_t fed = backlog.gpu->decode(task.run, backlog.can_dawdle, abandoned);
+    job.counters->nvdec_pictures += task.run.pictures_in(std::span(task.run.packets).first(fed));
   });
   const bool falls_back = failure && !task.run.continuation;  // Only FFmpeg may declare a video damaged.
   if (!falls_back) task.run = {};

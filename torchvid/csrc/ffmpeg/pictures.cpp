@@ -25,7 +25,9 @@ bool PictureReader::is_readable(const PixelFormat& format) const {
 }
 
 // The tags and the chroma sampling stay as they are, so that swscale only moves samples.
-const libav::Frame& PictureReader::unpack(const libav::Frame& frame, const PixelFormat& format) {
+const libav::Frame& PictureReader::unpack(libav::Frame& frame, const PixelFormat& format) {
+  // swscale would take each field apart, and fails on the empty second field of an interlaced PNG with one row.
+  frame.flags &= ~libav::Frame::kInterlaced;
   const char* sampling = format.chroma_shift_x != 1 ? "yuv444p" : format.chroma_shift_y ? "yuv420p" : "yuv422p";
   const std::string name = (is_rgb_                      ? "gbrp"
                             : colour_planes(format) == 1 ? "gray"
@@ -49,7 +51,7 @@ libav::Owned<libav::Frame> PictureReader::convert(const libav::Frame& frame, con
   return result;
 }
 
-Picture PictureReader::read(const libav::Frame& decoded) {
+Picture PictureReader::read(libav::Frame& decoded) {
   const libav::Frame& frame = is_readable(format_of(decoded)) ? decoded : unpack(decoded, format_of(decoded));
   const PixelFormat& format = format_of(frame);
   Picture picture{.width = frame.width,

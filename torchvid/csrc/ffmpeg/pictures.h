@@ -12,11 +12,11 @@ class PictureReader {
   PictureReader(int64_t depth, bool is_rgb) : depth_(depth), is_rgb_(is_rgb) {}
 
   // The result points into `frame`, or into this object until the next call.
-  Picture read(const libav::Frame& frame);
+  Picture read(libav::Frame& frame);
 
  private:
   bool is_readable(const libav::PixelFormat& format) const;
-  const libav::Frame& unpack(const libav::Frame& frame, const libav::PixelFormat& format);
+  const libav::Frame& unpack(libav::Frame& frame, const libav::PixelFormat& format);
   libav::Owned<libav::Frame> convert(const libav::Frame& frame, const std::string& name);
 
   int64_t depth_;

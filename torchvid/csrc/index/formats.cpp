@@ -21,7 +21,7 @@ Colour Colour::over(const Colour& container) const {
   Colour mixed = *this;
   if (full_range < 0) mixed.full_range = container.full_range;
   for (const auto code : kCodes) {
-    if (this->*code == kUnspecified) mixed.*code = container.*code;
+    if (this->*code == kUnspecifiedColour) mixed.*code = container.*code;
   }
   return mixed;
 }
@@ -30,7 +30,7 @@ Colour Colour::without(const Colour& own) const {
   Colour rest;
   if (own.full_range < 0) rest.full_range = full_range;
   for (const auto code : kCodes) {
-    if (own.*code == kUnspecified) rest.*code = this->*code;
+    if (own.*code == kUnspecifiedColour) rest.*code = this->*code;
   }
   return rest;
 }
@@ -132,6 +132,10 @@ void refuse_dolby_vision() {
       Failure::kNotAVideo,
       "its colours are Dolby Vision's own IPT, as in profile 5, which torchvid cannot turn into RGB; convert it "
       "to HDR10 or SDR first"};
+}
+
+void refuse_still_image() {
+  throw Failure{Failure::kNotAVideo, "it is a still image, and of those torchvid reads JPEG, PNG, WebP, BMP and TIFF"};
 }
 
 std::optional<Turn> turn_of(const Glimpse& glimpse) {

@@ -19,13 +19,13 @@ struct Limits {
 struct Ratio {
   bool is_known() const { return numerator > 0 && denominator > 0; }
   Ratio otherwise(Ratio other) const { return is_known() ? *this : other; }
+  double times(int64_t count) const { return static_cast<double>(count) * numerator / denominator; }
 
   int64_t numerator = 0, denominator = 0;
 };
 
 // Code points of ITU-T H.273, which FFmpeg shares.
 struct Colour {
-  static constexpr int64_t kUnspecified = 2;
   static constexpr int64_t kFromPrimaries = 12;  // a matrix
 
   // These tags, with the container's where they say nothing.
@@ -35,7 +35,7 @@ struct Colour {
   auto operator<=>(const Colour&) const = default;
 
   int64_t full_range = -1;  // -1 if unstated
-  int64_t primaries = kUnspecified, transfer = kUnspecified, matrix = kUnspecified;
+  int64_t primaries = kUnspecifiedColour, transfer = kUnspecifiedColour, matrix = kUnspecifiedColour;
 };
 
 // A stored picture, before rotation.
@@ -63,9 +63,13 @@ struct Orientation {
 
 // Colour tags as FFmpeg holds them, with its own codes for the range.
 struct FfmpegTags {
+  static FfmpegTags of(const Colour& colour) {
+    return {colour.full_range + 1, colour.primaries, colour.transfer, colour.matrix};
+  }
   Colour colour() const { return {range == 1 || range == 2 ? range - 1 : -1, primaries, transfer, matrix}; }
 
-  int64_t range = 0, primaries = Colour::kUnspecified, transfer = Colour::kUnspecified, matrix = Colour::kUnspecified;
+  int64_t range = 0;
+  int64_t primaries = kUnspecifiedColour, transfer = kUnspecifiedColour, matrix = kUnspecifiedColour;
 };
 
 // What FFmpeg reports of a picture that was decoded only to learn the stream's format.
@@ -97,6 +101,8 @@ Colour colour_of(const FfmpegTags& picture, Codec codec, const PictureFormat& fo
 // Refuses a format whose samples cannot be turned into RGB.
 void check_colour(const PictureFormat& format);
 [[noreturn]] void refuse_dolby_vision();
+// For a photo in a format that torchvid does not read.
+[[noreturn]] void refuse_still_image();
 
 std::optional<Turn> turn_of(const Glimpse& glimpse);
 // To the nearest quarter turn. A container that turns the picture outranks the bitstream, as in FFmpeg.

@@ -6,8 +6,8 @@
 #include "index/opening.h"
 #include "index/trials.h"
 #include "libav/libav.h"
+#include "parse/ebml.h"
 #include "parse/listing.h"
-#include "parse/units.h"
 #include "process.h"
 
 namespace torchvid {
@@ -34,23 +34,6 @@ class ReadAhead : public ByteSource {
   Pieces block_;
   int64_t start_ = 0;
 };
-
-// What comes before the first group or picture.
-Bytes mpeg4_headers(Bytes keyframe) {
-  constexpr uint8_t kGroup = 0xb3, kPicture = 0xb6;
-  for (size_t at = 0; (at += find_zeros_then(keyframe.subspan(at), 1)) + 3 < keyframe.size(); at += 3) {
-    if (keyframe[at + 3] == kGroup || keyframe[at + 3] == kPicture) return keyframe.first(at);
-  }
-  return {};
-}
-
-// The bytes of a keyframe that settle its format, if they are known to be few.
-std::optional<Bytes> format_bytes(Codec codec, Bytes keyframe) {
-  constexpr size_t kVpxHeader = 11, kVp8Tag = 3;  // the tag holds the length of the first partition
-  if (codec == Codec::kMpeg4) return mpeg4_headers(keyframe);
-  if ((codec != Codec::kVp8 && codec != Codec::kVp9) || keyframe.size() < kVpxHeader) return std::nullopt;
-  return keyframe.first(kVpxHeader).subspan(codec == Codec::kVp8 ? kVp8Tag : 0);
-}
 
 // The format is found by decoding a keyframe, which costs as much as a dozen other pictures. So the result is kept for
 // other files with the same headers.
@@ -91,10 +74,9 @@ Probe probe_of(const Listing& listing, const Glimpse& first) {
   const ListedTrack& track = listing.track;
   const int64_t common = std::gcd(track.tick_numerator, track.tick_denominator);
   const Ratio unit{track.tick_numerator / common, track.tick_denominator / common};
-  const auto in_seconds = [&](int64_t ticks) { return static_cast<double>(ticks) * unit.numerator / unit.denominator; };
-  Claims claims{track.stream_index, unit, in_seconds(listing.ticks[0])};
+  Claims claims{track.stream_index, unit, unit.times(listing.ticks[0])};
   claims.fps = frame_rate(track), claims.has_audio = track.has_audio;
-  if (track.frame_count) claims.num_frames = track.frame_count, claims.duration = in_seconds(track.frame_count);
+  if (track.frame_count) claims.num_frames = track.frame_count, claims.duration = unit.times(track.frame_count);
   if (track.bit_rate) claims.bit_rate = track.bit_rate;
   return {
       claims, first, Ratio{track.pixel_width, track.pixel_height}.otherwise(first.pixel_aspect), {}, 1 / *claims.fps};
@@ -110,9 +92,9 @@ bool has_usual_rate(const ListedTrack& track) {
 }  // namespace
 
 std::unique_ptr<Table> table_from_listing(const Access& access, const OpeningRules& rules) {
-  constexpr uint64_t kEbml = 0x1a45dfa3, kRiff = 0x52494646;
+  constexpr uint64_t kRiff = 0x52494646;
   const uint64_t signature = ByteReader(access.read(0, std::min<int64_t>(4, access.file.size)).each[0]).big_endian(4);
-  if (signature != kEbml && signature != kRiff) return nullptr;
+  if (signature != ebml::kEbml && signature != kRiff) return nullptr;
   std::optional<Survey> survey;
   Buffer keyframe;
   const auto take = [&](const Listing& so_far, Bytes packet) {

@@ -1,7 +1,5 @@
 // The frame table of an ordinary MP4, from its sample tables alone.
 #include <algorithm>
-#include <stdexcept>
-#include <string_view>
 #include <utility>
 
 #include "index/heads.h"
@@ -14,61 +12,6 @@
 
 namespace torchvid {
 namespace {
-
-// Holds the parameter sets and messages before a first picture, with the one in which an encoder names its settings.
-constexpr int64_t kFirstPacketHead = 4 << 10;
-
-// The parts of the file that opening it has read. Each is read with what follows, which is often wanted next.
-class Windows {
- public:
-  explicit Windows(const Access& access) : access(access) {}
-
-  // As much of this as the file holds. It stays valid for as long as this object does.
-  Bytes at(int64_t offset, int64_t size) {
-    constexpr int64_t kSmallestRead = 16 << 10;  // holds the whole index of most short clips
-    const int64_t start = std::min(offset, access.file.size), room = access.file.size - start;
-    size = std::min(size, room);
-    for (const auto& [from, window] : windows_) {
-      const Bytes bytes = window.each[0];
-      if (start >= from && start + size <= from + std::ssize(bytes)) return bytes.subspan(start - from, size);
-    }
-    const int64_t ample = std::min(std::max(size + 2 * kFirstPacketHead, kSmallestRead), room);
-    return windows_.emplace_back(start, access.read(start, ample)).second.each[0].first(size);
-  }
-
-  const Access& access;
-
- private:
-  std::vector<std::pair<int64_t, Pieces>> windows_;
-};
-
-// The body of the moov box, or nothing.
-Bytes read_moov(Windows& file) {
-  constexpr std::string_view kFirstBoxes[] = {"ftyp", "moov", "mdat", "free", "skip", "wide"};
-  constexpr int64_t kMaxBoxes = 64, kMaxMoovSize = 512 << 20, kLongestHeader = 16;
-  const int64_t file_size = file.access.file.size;
-  if (file_size < 8 || !std::ranges::count(kFirstBoxes, as_text(file.at(0, 8).last(4)))) return {};
-  bool has_items = false;  // which is how AVIF and HEIC hold photos
-  for (int64_t offset = 0, boxes = 0; boxes < kMaxBoxes; ++boxes) {
-    if (offset == file_size && has_items) {
-      throw Failure{Failure::kNotAVideo,
-                    "it is a still image, and of those torchvid reads JPEG, PNG, WebP, BMP and TIFF"};
-    }
-    if (offset + kLongestHeader > file_size) {
-      throw Failure{Failure::kTruncated, "the file ends before its index (the moov box); download it again"};
-    }
-    ByteReader header(file.at(offset, kLongestHeader));
-    const uint64_t stated = header.big_endian(4);
-    const std::string_view name = as_text(header.take(4));
-    const int64_t body = offset + (stated == 1 ? kLongestHeader : 8);
-    const uint64_t size = stated == 1 ? header.big_endian(8) : stated ? stated : file_size - offset;
-    offset += std::min<uint64_t>(size, file_size + 1);
-    if (offset < body || !is_box_name(name)) return {};
-    has_items |= name == "meta";
-    if (name == "moov") return offset > file_size || size > kMaxMoovSize ? Bytes() : file.at(body, offset - body);
-  }
-  return {};
-}
 
 int64_t bit_rate(const TrackHeader& header) {
   const __int128 rate = __int128{8} * header.total_bytes * header.timescale / std::max<int64_t>(header.duration, 1);
@@ -87,7 +30,7 @@ bool order_samples(const Track& track, Table& table) {
   const auto time_of = [&](int64_t packet) { return samples[packet].pts; };
   const Numbers shown = sorted_positions(samples.size(), time_of);
   if (!samples[0].is_sync || std::ranges::adjacent_find(shown, {}, time_of) != shown.end()) return false;
-  const auto in_seconds = [&](int64_t ticks) { return static_cast<double>(ticks) / track.header.timescale; };
+  const Ratio unit{1, track.header.timescale};
   table.ranks.resize(samples.size());
   table.packet_of_frame.reserve(samples.size()), table.pts.reserve(samples.size());
   for (int64_t rank = 0; const int64_t packet : shown) {
@@ -97,8 +40,8 @@ bool order_samples(const Track& track, Table& table) {
     if (sample.pts < samples[0].pts) return false;
     if (sample.is_sync) table.keyframes.push_back(table.pts.size());
     table.packet_of_frame.push_back(packet);
-    table.pts.push_back(in_seconds(sample.pts));
-    table.end = in_seconds(sample.pts + sample.duration);
+    table.pts.push_back(unit.times(sample.pts));
+    table.end = unit.times(sample.pts + sample.duration);
   }
   return true;
 }
@@ -117,7 +60,9 @@ void locate_samples(const Track& track, int64_t file_size, Table& table) {
   const auto lost = std::ranges::find_if(packets, [&](int64_t packet) { return packet >= table.intact_packets; });
   const Range frames{lost - packets.begin(), std::ssize(packets)};
   const std::string held = std::to_string(frames.first) + " of its " + std::to_string(frames.stop) + " frames";
-  table.faults = {{frames, {Failure::kTruncated, "the file is cut short, and holds only the first " + held}}};
+  // An edit list may hide all the packets that are lost.
+  const std::string extent = frames.first == frames.stop ? " after its frames" : ", and holds only the first " + held;
+  table.faults = {{frames, {Failure::kTruncated, "the file is cut short" + extent}}};
 }
 
 // Whether decoding starts at the first sample and gives one picture there. If not, the index counts too many frames.
@@ -140,8 +85,8 @@ std::optional<Setup> setup_from_sequence(const Track& track, Configuration& conf
   const Sample& first = track.samples[0];
   const Bytes start = file.at(first.offset, std::min(first.size, kFirstPacketHead));
   const auto read_whole = [&] { return Pieces{{file.at(first.offset, first.size)}}; };
-  const auto [inspector, flags] = inspect_head(table.stream, configuration.headers, start, read_whole);
-  if (!starts_well(flags, flags & kHasSlice)) return std::nullopt;
+  const auto [inspector, facts] = inspect_head(table.stream, configuration.headers, start, read_whole);
+  if (!starts_well(facts.flags, facts.flags & kHasSlice)) return std::nullopt;
   configuration.messages.add(inspector->messages);
   const auto transfer = configuration.messages.transfer;
   format.colour.transfer = transfer.value_or(format.colour.transfer);
@@ -160,14 +105,15 @@ std::optional<Setup> setup_by_decoding(const Track& track, const Configuration& 
   check_size(track.header.width, track.header.height, table.limits);
   const Bytes first = file.at(track.samples[0].offset, track.samples[0].size);
   Buffer payload;
-  const int64_t flags = make_inspector(stream.codec, 0, configuration.headers)->inspect(first, payload).flags;
+  const PacketFacts facts = make_inspector(stream.codec, 0, configuration.headers)->inspect(first, payload);
   const auto seen = glimpse(stream, configuration.headers, first, table.limits);
-  if (!seen || !starts_well(flags, true)) return std::nullopt;
-  return Setup{
-      0, configuration.headers, format_of(*seen, stream.codec_name, colour, table.limits), {}, flags >> kDigestShift};
+  if (!seen || !starts_well(facts.flags, true)) return std::nullopt;
+  return Setup{.headers = configuration.headers,
+               .format = format_of(*seen, stream.codec_name, colour, table.limits),
+               .digest = facts.format_digest};
 }
 
-// A track that is shown at another size than it is stored at has pixels of that shape, unless it says otherwise.
+// The shape of a pixel: that of the pasp box, or else the ratio of the track's shown size to its stored size.
 Ratio stated_aspect(const TrackHeader& header) {
   const int64_t width = header.width - header.crop_left - header.crop_right;
   const int64_t height = header.height - header.crop_top - header.crop_bottom;
@@ -213,19 +159,14 @@ std::unique_ptr<Table> table_of(const Track& track, Windows& file, const Limits&
 
 }  // namespace
 
-void visit_moov(const Access& access, const std::function<void(Bytes)>& visit) {
-  Windows file(access);
-  if (const Bytes moov = read_moov(file); !moov.empty()) visit(moov);
-}
-
 std::unique_ptr<Table> table_from_mp4(const Access& access, const OpeningRules& rules) {
   Windows file(access);
   const Bytes moov = read_moov(file);
   std::vector<Track> tracks;
   try {
     if (!moov.empty()) tracks = parse_moov(moov, rules.limits.frames);
-  } catch (const std::length_error&) {
-    check_frame_count(INT64_MAX, rules.limits);
+  } catch (const TooManySamples&) {
+    refuse_frame_count(rules.limits);
   }
   std::erase_if(tracks, [&](const Track& track) {
     return rules.stream_index && track.header.stream_index != rules.stream_index;

@@ -9,12 +9,9 @@
 namespace torchvid {
 namespace {
 
-constexpr int64_t kPacketsPerRead = 256;
-
 Probe probe_of(const Table& claimed) {
   const PictureFormat& format = claimed.setups[0].format;
-  const Colour& colour = format.colour;
-  const FfmpegTags tags{colour.full_range + 1, colour.primaries, colour.transfer, colour.matrix};
+  const FfmpegTags tags = FfmpegTags::of(format.colour);
   return {.claims = claimed.claims,
           .first = {format.width, format.height, format.pixel_format, format.chroma_location, tags, tags},
           .pixel_aspect = claimed.pixel_aspect,
@@ -23,15 +20,15 @@ Probe probe_of(const Table& claimed) {
 
 Survey survey_of(const Table& claimed, const Access& access) {
   Survey survey(claimed.stream, claimed.stream.extradata, claimed.limits);
-  while (survey.size() < claimed.intact_packets) {
-    const Range range{survey.size(), std::min(survey.size() + kPacketsPerRead, claimed.intact_packets)};
-    for (const Pieces packets = claimed.store.read(access, {&range, 1}, claimed.limits); Bytes packet : packets.each) {
-      const int64_t number = survey.size();
-      survey.take(packet);
-      check_expansion(survey.total_bytes, access.file.size, claimed.limits);
-      survey.marks.push_back({claimed.ranks[number], 1, std::ranges::binary_search(claimed.entries, number), true});
-    }
-  }
+  claimed.store.for_each_packet(access, claimed.intact_packets, claimed.limits, [&](int64_t number, Bytes packet) {
+    survey.take(packet);
+    check_expansion(survey.total_bytes, access.file.size, claimed.limits);
+    // Ranks stand in for times. Each packet counts as cut until the loop below finds its frame.
+    survey.marks.push_back({.ticks = claimed.ranks[number],
+                            .duration = 1,
+                            .is_key = std::ranges::binary_search(claimed.entries, number),
+                            .is_cut = true});
+  });
   for (const int64_t packet : claimed.packet_of_frame) {
     if (packet < survey.size()) survey.marks[packet].is_cut = false;
   }

@@ -8,7 +8,7 @@ namespace torchvid {
 
 struct Head {
   std::unique_ptr<Inspector> inspector;  // a new one, which has seen this packet alone
-  int64_t flags;                         // of which kDamaged means nothing
+  PacketFacts facts;                     // in whose flags kDamaged means nothing
 };
 
 // `read_whole` gives the packet as Pieces, and is called only if its picture does not begin within `start`.
@@ -17,11 +17,11 @@ Head inspect_head(const Stream& stream, Bytes headers, Bytes start, ReadWhole re
   const auto inspect = [&](Bytes bytes) {
     auto inspector = make_inspector(stream.codec, stream.length_size, headers);
     Buffer payload;
-    const int64_t flags = inspector->inspect(bytes, payload).flags;
-    return Head{std::move(inspector), flags};
+    const PacketFacts facts = inspector->inspect(bytes, payload);
+    return Head{std::move(inspector), facts};
   };
   Head head = inspect(start);
-  return head.flags & kHasSlice ? std::move(head) : inspect(read_whole().each[0]);
+  return head.facts.flags & kHasSlice ? std::move(head) : inspect(read_whole().each[0]);
 }
 
 }  // namespace torchvid

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "storage/sequence.h"
+#include "symbols.h"
 
 namespace torchvid {
 namespace {
@@ -25,15 +26,15 @@ void describe(const Image::Kind& kind, Table& table) {
 }
 
 void set_frames(int64_t count, Ratio rate, Table& table) {
-  const auto time_of = [&](int64_t frame) { return static_cast<double>(frame) * rate.denominator / rate.numerator; };
+  const Ratio period{rate.denominator, rate.numerator};
   table.ranks.resize(count);
   std::iota(table.ranks.begin(), table.ranks.end(), 0);
   table.packet_of_frame = table.entries = table.keyframes = table.ranks;
   table.intact_packets = count;
   table.pts.resize(count);
-  std::ranges::transform(table.ranks, table.pts.begin(), time_of);
-  table.end = time_of(count), table.durations.assign(count, time_of(1));
-  table.claims = {0, {rate.denominator, rate.numerator}, 0, table.end, count, 1.0 * rate.numerator / rate.denominator};
+  std::ranges::transform(table.ranks, table.pts.begin(), [&](int64_t frame) { return period.times(frame); });
+  table.end = period.times(count), table.durations.assign(count, period.times(1));
+  table.claims = {0, period, 0, table.end, count, rate.times(1)};
 }
 
 std::optional<Failure> fault_of(const std::optional<Image>& image, const Store& store, int64_t frame) {
@@ -44,6 +45,20 @@ std::optional<Failure> fault_of(const std::optional<Image>& image, const Store& 
   if (image->state == Image::kMalformed) return Failure{Failure::kDamaged, subject + " is damaged (it is malformed)"};
   const std::string what(image->state == Image::kAnimation ? "an animation" : image->oddity);
   return Failure{Failure::kNotAVideo, subject + " is " + what + "; save it as an ordinary JPEG or PNG"};
+}
+
+// FFmpeg's PNG decoder takes an interlaced picture for whole once its last pass has begun, and fills in the rows that
+// are missing. So the data is inflated here first, to count it. zlib is bound only now, since such files are rare.
+bool has_all_rows(const Image::Interlaced& rows) {
+  constexpr int kDataError = -3;
+  int (*uncompress)(uint8_t* to, unsigned long* room, const uint8_t* from, unsigned long size);
+  const Symbols bind("libz.so.1");
+  bind(uncompress, "uncompress");
+  Buffer deflated;
+  for (const Bytes chunk : rows.chunks) append(deflated, chunk);
+  const auto inflated = std::make_unique_for_overwrite<uint8_t[]>(rows.size);
+  unsigned long size = rows.size;
+  return uncompress(inflated.get(), &size, deflated.data(), deflated.size()) != kDataError && size == rows.size;
 }
 
 }  // namespace
@@ -97,6 +112,10 @@ std::unique_ptr<Table> table_from_sequence(Source source, const Limits& limits, 
 Image whole_image(const Table& table, int64_t frame, Bytes file) {
   auto image = read_image(file);
   if (auto fault = fault_of(image, table.store, frame)) throw std::move(*fault);
+  if (image->interlaced) {
+    check_size(image->kind.width, image->kind.height, table.limits);  // which bounds the memory that counting takes
+    if (!has_all_rows(*image->interlaced)) throw table.damage(frame, "some of its pixels are missing");
+  }
   return std::move(*image);
 }
 

@@ -17,6 +17,7 @@ struct OpeningRules {
 struct Video {
   // In a sequence of images this is an estimate, from the first.
   int64_t size() const { return file ? file->size : table->store.image_bytes * table->packet_count(); }
+  int64_t mean_packet_bytes() const { return size() / table->packet_count() + 1; }
   bool is_remote() const;
 
   std::shared_ptr<const File> file;  // null for a sequence of images

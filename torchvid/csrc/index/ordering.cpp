@@ -58,7 +58,7 @@ std::optional<Numbers> sort_by_count(const Survey& survey, const Numbers& all, c
   std::vector<std::pair<size_t, int64_t>> keys;  // where the picture's piece of the stream starts, and its count
   for (size_t at = 0, start = 0; at < pictures.size(); ++at) {
     const int64_t packet = pictures[at];
-    if (survey.flags(packet) & kAnyEntry) digests.insert(survey.flags(packet) >> kDigestShift);
+    if (survey.flags(packet) & kAnyEntry) digests.insert(survey.facts[packet].format_digest);
     if (follows_damage[at] || is_splice(survey, pictures, at)) start = at;
     const bool leads = count_of(packet) < count_of(pictures[start]) && !survey.marks[packet].is_cut;
     if (leads && is_splice(survey, pictures, start)) return std::nullopt;
@@ -87,7 +87,8 @@ std::optional<Numbers> sort_by_time(const Survey& survey, const Numbers& shown, 
   return filtered(by_time, is_intact) == shown ? std::optional(by_time) : std::nullopt;
 }
 
-// The pictures from `first` on, if decoding shows none before it, as in a stream that was cut or joined late.
+// For a stream that was cut or joined late. Decodes the first `stop` packets to check that FFmpeg shows nothing before
+// `first`, and returns the pictures from there on. Nothing if FFmpeg disagrees.
 std::optional<Numbers> after_lead_in(const Numbers& shown, int64_t first, int64_t stop, const Trial& trial) {
   const Numbers rest(std::ranges::find(shown, first), shown.end());
   Numbers decoded;

@@ -36,7 +36,7 @@ std::optional<PictureFormat> format_at(const Survey& survey, int64_t packet, con
 Formats formats_of_keyframes(const Survey& survey, const Colour& probed, const Access& access) {
   std::vector<std::pair<int64_t, int64_t>> changes;  // packets and their digests
   for (int64_t packet = 0; packet < survey.size(); ++packet) {
-    const int64_t digest = survey.flags(packet) >> kDigestShift;
+    const int64_t digest = survey.facts[packet].format_digest;
     if (digest && (changes.empty() || digest != changes.back().second)) changes.emplace_back(packet, digest);
   }
   if (changes.size() < 2) return {};
@@ -59,7 +59,7 @@ std::map<int64_t, int64_t> announced_transfers(const Survey& survey) {
   int64_t current = survey.first_messages.transfer.value_or(kUnannounced);
   std::map<int64_t, int64_t> changes{{0, current}};
   for (int64_t packet = 1; packet < survey.size(); ++packet) {
-    const int64_t transfer = survey.flags(packet) >> kDigestShift;
+    const int64_t transfer = survey.facts[packet].format_digest;
     if (transfer && transfer != current) changes[packet] = current = transfer;
   }
   return changes;
@@ -84,10 +84,12 @@ std::vector<Setup> find_setups(const Survey& survey, const Access& access) {
   };
   note(survey.headers), note(survey.palettes), note(formats), note(transfers);
   std::vector<Setup> setups;
+  int64_t header_bytes = 0;
   for (const int64_t packet : packets) {
     setup.first_packet = packet;
     update(setup.headers, survey.headers, packet), update(setup.palette, survey.palettes, packet);
     update(setup.format, formats, packet), update(setup.digest, transfers, packet);
+    survey.check_header_copies(header_bytes += setup.headers.size());
     PictureFormat& format = setups.emplace_back(setup).format;
     if (setup.digest && setup.digest != kUnannounced) format.colour.transfer = setup.digest;
     check_colour(format);

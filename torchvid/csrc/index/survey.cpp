@@ -18,15 +18,16 @@ Numbers flag_losses(Survey& survey) {
   survey.marks[0].is_corrupt |= survey.probe.shortfall.lacks_start && !(survey.flags(0) & kAnyEntry);
   for (int64_t packet = 0; packet < survey.size(); ++packet) {
     const PacketMarks& marks = survey.marks[packet];
-    int64_t& flags = survey.facts[packet].flags;
+    PacketFacts& facts = survey.facts[packet];
     // Where packets are stored in pieces, a loss that only the next one shows may have begun within this one.
     const bool precedes_loss =
         survey.store.scattered.held && packet + 1 < survey.size() && survey.flags(packet + 1) & kLacksReference;
-    if (!marks.is_corrupt && !(flags & kLacksReference) && !precedes_loss) continue;
+    if (!marks.is_corrupt && !(facts.flags & kLacksReference) && !precedes_loss) continue;
     // The demuxer gives no time to a packet that it makes of leftover bytes, so that counts as no picture. If it was
     // one, the gap in the times around it gives the lost frame its index later.
     const bool is_remnant = marks.is_corrupt && marks.ticks == kNoTicks && survey.marks[0].ticks != kNoTicks;
-    flags = kDamaged | (is_remnant ? kHidden : flags);
+    if (is_remnant) facts = {kHidden, facts.order};
+    facts.flags |= kDamaged;
     packets.push_back(packet);
   }
   return packets;
@@ -35,14 +36,14 @@ Numbers flag_losses(Survey& survey) {
 void set_times(const Survey& survey, Table& table) {
   const Probe& probe = survey.probe;
   const Ratio unit = probe.claims.time_base;
-  const auto in_seconds = [&](int64_t ticks) { return static_cast<double>(ticks) * unit.numerator / unit.denominator; };
   std::vector<std::optional<double>> times;
   for (const int64_t packet : table.packet_of_frame) {
     const PacketMarks& marks = survey.marks[packet];
-    times.push_back(marks.ticks == kNoTicks ? std::nullopt : std::optional(in_seconds(marks.ticks)));
-    table.durations.push_back(in_seconds(marks.duration));
+    times.push_back(marks.ticks == kNoTicks ? std::nullopt : std::optional(unit.times(marks.ticks)));
+    table.durations.push_back(unit.times(marks.duration));
   }
-  // Frames whose order is in doubt would seem to go back in time, unless all times are there to be sorted.
+  // If some times are missing, they cannot be sorted. Drop those of the frames whose order is unknown too, or they
+  // would look like a clock that has restarted.
   if (std::count(times.begin(), times.end(), std::nullopt)) {
     for (const auto& [frames, failure] : table.faults)
       std::fill(&times[frames.first], &times[frames.stop - 1] + 1, std::nullopt);
@@ -54,7 +55,7 @@ void set_times(const Survey& survey, Table& table) {
 
 void set_frames(const Survey& survey, const Ordering& ordering, Table& table) {
   table.ranks.assign(survey.size(), kNoPicture);
-  Numbers frames_before{0};  // each place in the showing order
+  Numbers frames_before{0};  // for each place in the showing order, how many frames come before it
   for (int64_t rank = 0; const int64_t packet : ordering.shown) {
     table.ranks[packet] = rank++;
     if (!survey.marks[packet].is_cut) {
@@ -91,23 +92,37 @@ Bytes Survey::take(Bytes packet) {
   if (found.flags & kAnyEntry && !std::exchange(entry_order_, found.order)) first_messages.add(inspector_->messages);
   // Pictures that are shown before their entry lack references wherever a stream starts or is joined there.
   if (found.order < entry_order_) found.flags &= ~kLacksReference;
-  if (found.flags & kNewHeaders) headers[size()] = inspector_->headers();
-  facts.push_back(found), total_bytes += packet.size();
+  total_bytes += packet.size();
+  if (found.flags & kNewHeaders) keep_headers(inspector_->headers());
+  facts.push_back(found);
   return payload_;
 }
 
 void Survey::take_record(Bytes record) {
-  Buffer& joined = headers[size()] = inspector_->headers();
+  Buffer joined = inspector_->headers();
   append(joined, read_configuration(stream.codec, record).headers);
   const int64_t last_order = inspector_->last_order;
   inspector_ = make_inspector(stream.codec, stream.length_size, joined);
   inspector_->last_order = last_order;
+  keep_headers(std::move(joined));
+}
+
+void Survey::keep_headers(Buffer current) {
+  check_header_copies(header_bytes_ += current.size());
+  headers[size()] = std::move(current);
+}
+
+void Survey::check_header_copies(int64_t bytes) const {
+  constexpr int64_t kAllowance = 4 << 20;  // real headers take under a kilobyte
+  if (bytes <= total_bytes + kAllowance) return;
+  throw Failure{Failure::kOverLimit, "its codec's headers are too large and change too often; encode it again"};
 }
 
 std::unique_ptr<Table> table_of(Survey& survey, const Access& access, int64_t leading_packets) {
   if (survey.facts.empty()) throw Failure{Failure::kDamaged, "its video stream holds no packet"};
   if (std::ssize(survey.marks) != survey.size()) throw std::logic_error("each packet needs its marks");
-  // FFmpeg clears the flag of a keyframe that it cannot parse, and these containers start with one.
+  // FFmpeg clears the keyframe flag of a packet that it cannot parse. Containers that put a length before each unit
+  // start with a keyframe, so restore the flag there.
   survey.marks[0].is_key |= survey.stream.length_size && survey.flags(0) & kDamaged;
   auto table = std::make_unique<Table>();
   table->corrupt_packets = flag_losses(survey);

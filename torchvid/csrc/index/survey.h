@@ -1,4 +1,4 @@
-// A pass over all packets of a stream that records what their headers say, and the frame table that follows from it.
+// Reads the headers of every packet of a stream, and builds the frame table from what they say.
 #pragma once
 
 #include <map>
@@ -48,6 +48,10 @@ class Survey {
   void take_record(Bytes record);
   void take_palette(Bytes palette) { palettes[size()].assign(palette.begin(), palette.end()); }
 
+  // Each change of a stream's headers or format costs a copy of all its headers. A crafted file could make that grow
+  // with the square of its size, so this refuses copies that add up to much more than the packets themselves.
+  void check_header_copies(int64_t bytes) const;
+
   int64_t size() const { return facts.size(); }
   int64_t flags(int64_t packet) const { return facts[packet].flags; }
 
@@ -64,7 +68,10 @@ class Survey {
   Probe probe;
 
  private:
+  void keep_headers(Buffer current);
+
   std::unique_ptr<Inspector> inspector_;
+  int64_t header_bytes_ = 0;
   Buffer payload_;
   std::optional<int64_t> entry_order_;
 };

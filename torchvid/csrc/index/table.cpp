@@ -27,7 +27,10 @@ void check_expansion(int64_t packet_bytes, int64_t file_size, const Limits& limi
 }
 
 void check_frame_count(int64_t count, const Limits& limits) {
-  if (count <= limits.frames) return;
+  if (count > limits.frames) refuse_frame_count(limits);
+}
+
+void refuse_frame_count(const Limits& limits) {
   throw Failure{Failure::kOverLimit, "it has over " + with_commas(limits.frames) + " frames, which is the limit"};
 }
 
@@ -55,6 +58,16 @@ Pieces Store::read(const Access& access, std::span<const Range> ranges, const Li
   Pieces packets{.owner = whole.owner};
   for (const auto& [extent, span] : places) packets.each.push_back(whole.each[extent].subspan(span.offset, span.size));
   return packets;
+}
+
+void Store::for_each_packet(const Access& access, int64_t count, const Limits& limits,
+                            const std::function<void(int64_t, Bytes)>& visit) const {
+  const int64_t per_read = scattered.held ? 1024 : 256;  // each read of scattered packets opens a demuxer
+  for (int64_t first = 0; first < count; first += per_read) {
+    const Range range{first, std::min(first + per_read, count)};
+    const Pieces packets = read(access, {&range, 1}, limits);
+    for (int64_t number = first; const Bytes packet : packets.each) visit(number++, packet);
+  }
 }
 
 std::string Store::name_of_image(int64_t frame) const {

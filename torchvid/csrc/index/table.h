@@ -9,6 +9,7 @@
 #pragma once
 
 #include <atomic>
+#include <functional>
 
 #include "codec.h"
 #include "index/formats.h"
@@ -38,7 +39,7 @@ struct Setup {
   Buffer headers;
   PictureFormat format;
   Buffer palette = {};
-  int64_t digest = 0;  // what the flags of its entries hold from kDigestShift up
+  int64_t digest = 0;  // the PacketFacts::format_digest of its entries
 };
 
 // What the container says of the stream, which may be wrong. Mirrored by torchvid.engine.records.
@@ -65,6 +66,10 @@ struct Store {
   // Each packet of the ranges, in turn.
   Pieces read(const Access& access, std::span<const Range> ranges, const Limits& limits) const;
 
+  // Calls `visit` with the number and the bytes of each of the first `count` packets, and reads only some at a time.
+  void for_each_packet(const Access& access, int64_t count, const Limits& limits,
+                       const std::function<void(int64_t, Bytes)>& visit) const;
+
   // What messages call a frame that is an image.
   std::string name_of_image(int64_t frame) const;
 
@@ -81,6 +86,7 @@ struct Store {
 // again; a real edit list repeats them only a few times.
 void check_expansion(int64_t packet_bytes, int64_t file_size, const Limits& limits);
 void check_frame_count(int64_t count, const Limits& limits);
+[[noreturn]] void refuse_frame_count(const Limits& limits);
 
 // One video stream.
 struct Table {

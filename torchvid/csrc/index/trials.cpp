@@ -11,8 +11,6 @@ namespace {
 
 using libav::api;
 
-constexpr int64_t kPacketsPerRead = 1024;
-
 // The pictures that a packet, or null for the end, brings out. Nothing if the decoder reports an error.
 std::optional<std::vector<libav::Owned<libav::Frame>>> decode(libav::Context* context, const libav::Packet* packet) {
   std::vector<libav::Owned<libav::Frame>> frames;
@@ -39,7 +37,7 @@ Glimpse describe(const libav::Frame& frame, libav::Context* context, const Ffmpe
                                   option(context, "color_trc"), option(context, "colorspace")}
                            .colour()
                            .over(container.colour());
-  seen.stream_tags = {mixed.full_range + 1, mixed.primaries, mixed.transfer, mixed.matrix};
+  seen.stream_tags = FfmpegTags::of(mixed);
   if (const libav::SideData* matrix = api().find_side_data(&frame, libav::kDisplayMatrixData)) {
     seen.display_matrix.resize(matrix->size / sizeof(int32_t));
     std::memcpy(seen.display_matrix.data(), matrix->data, seen.display_matrix.size() * sizeof(int32_t));
@@ -70,21 +68,16 @@ std::vector<Outcome> try_decoding(const Table& table, int64_t count, const Acces
   std::unique_ptr<Inspector> inspector;
   const Setup* unsent = nullptr;
   Buffer payload;
-  for (int64_t number = 0; number < count;) {
-    const Range range{number, std::min(number + kPacketsPerRead, count)};
-    for (const Pieces packets = table.store.read(access, {&range, 1}, table.limits); Bytes packet : packets.each) {
-      if (const Setup& setup = table.setup_at(number); setup.first_packet == number) {
-        inspector = make_inspector(table.stream.codec, table.stream.length_size, setup.headers), unsent = &setup;
-      }
-      payload.clear();
-      inspector->inspect(packet, payload);
-      if (!payload.empty()) {
-        const Setup* setup = std::exchange(unsent, nullptr);
-        feed(make_packet(setup ? setup->headers : Bytes(), payload, number, setup ? setup->palette : Bytes()).get());
-      }
-      ++number;
+  table.store.for_each_packet(access, count, table.limits, [&](int64_t number, Bytes packet) {
+    if (const Setup& setup = table.setup_at(number); setup.first_packet == number) {
+      inspector = make_inspector(table.stream.codec, table.stream.length_size, setup.headers), unsent = &setup;
     }
-  }
+    payload.clear();
+    inspector->inspect(packet, payload);
+    if (payload.empty()) return;
+    const Setup* setup = std::exchange(unsent, nullptr);
+    feed(make_packet(setup ? setup->headers : Bytes(), payload, number, setup ? setup->palette : Bytes()).get());
+  });
   feed(nullptr);
   return outcomes;
 }

@@ -34,8 +34,8 @@ struct Packet {
 };
 
 struct Frame {
-  static constexpr int kCorrupt = 1, kKey = 2;  // flags
-  static constexpr int kIntra = 1;              // type
+  static constexpr int kCorrupt = 1, kKey = 2, kInterlaced = 8;  // flags
+  static constexpr int kIntra = 1;                               // type
 
   uint8_t* planes[8];
   int pitches[8];

@@ -38,7 +38,7 @@ class FrameParser {
     const bool adapts_probabilities = !bits_.flag();
     const bool is_screen_content = read_choice(sequence_.screen_content);
     const bool has_integer_motion = is_screen_content && read_choice(sequence_.integer_motion);
-    bits_.bits(sequence_.frame_id_bits);
+    bits_.skip(sequence_.frame_id_bits);
     states_size_ = type_ == kSwitch || (!sequence_.is_reduced && bits_.flag());
     frame_.order_hint = bits_.bits(sequence_.order_hint_bits);
     if (!is_intra() && !is_resilient_) primary_ = bits_.bits(3);
@@ -50,8 +50,8 @@ class FrameParser {
     } else {
       read_references();
       has_precise_motion_ = !has_integer_motion && bits_.flag();
-      if (!bits_.flag()) bits_.bits(2);                                    // interpolation filter
-      bits_.bits(1 + (!is_resilient_ && sequence_.has_reference_motion));  // motion modes, use_ref_frame_mvs
+      if (!bits_.flag()) bits_.skip(2);                                    // interpolation filter
+      bits_.skip(1 + (!is_resilient_ && sequence_.has_reference_motion));  // motion modes, use_ref_frame_mvs
     }
     if (!sequence_.is_reduced && adapts_probabilities) bits_.flag();  // whether they are kept
     const Tiling tiling = read_tiling();
@@ -60,7 +60,7 @@ class FrameParser {
     if (!copies_blocks_ && (!is_lossless || is_upscaled()) && sequence_.has_restoration) skip_restoration();
     if (!is_lossless) bits_.flag();                                                  // tx_mode_select
     if (!is_intra() && bits_.flag() && allows_skip_mode()) bits_.flag();             // reference_select, skip mode
-    bits_.bits(1 + (!is_intra() && !is_resilient_ && sequence_.has_warped_motion));  // warping, reduced_tx_set
+    bits_.skip(1 + (!is_intra() && !is_resilient_ && sequence_.has_warped_motion));  // warping, reduced_tx_set
     if (!is_intra()) skip_global_motion();
     if (sequence_.has_film_grain && (is_shown_ || frame_.is_showable) && bits_.flag()) skip_film_grain();
     store(refreshed);
@@ -91,7 +91,7 @@ class FrameParser {
     const int slot = bits_.bits(3);
     frame_ = slots_[slot];
     bits_.require(frame_.is_showable);
-    bits_.bits(sequence_.presentation_time_bits + sequence_.frame_id_bits);
+    bits_.skip(sequence_.presentation_time_bits + sequence_.frame_id_bits);
     frame_.is_showable = false;
     const SlotMask refreshed = frame_.is_key ? kAllSlots : 0;
     store(refreshed);
@@ -100,7 +100,7 @@ class FrameParser {
 
   void read_type() {
     if (!sequence_.is_reduced) type_ = Type(bits_.bits(2)), is_shown_ = bits_.flag();
-    if (is_shown_) bits_.bits(sequence_.presentation_time_bits);
+    if (is_shown_) bits_.skip(sequence_.presentation_time_bits);
     frame_.is_key = type_ == kKey;
     frame_.is_showable = is_shown_ ? !frame_.is_key : bits_.flag();
     is_resilient_ = starts_afresh() || bits_.flag();
@@ -110,7 +110,7 @@ class FrameParser {
     if (sequence_.removal_time_bits == 0 || !bits_.flag()) return;
     const uint32_t own = 1 << obu.temporal_layer | 0x100 << obu.spatial_layer;
     for (const uint32_t layers : sequence_.timed_layers) {
-      if (layers == 0 || (layers & own) == own) bits_.bits(sequence_.removal_time_bits);
+      if (layers == 0 || (layers & own) == own) bits_.skip(sequence_.removal_time_bits);
     }
   }
 
@@ -145,7 +145,7 @@ class FrameParser {
     for (int& slot : references_) {
       if (!are_implied) slot = bits_.bits(3);
       reads_ |= are_implied ? kAllSlots : 1 << slot;  // which are implied depends on what every slot holds
-      bits_.bits(sequence_.frame_id_delta_bits);
+      bits_.skip(sequence_.frame_id_delta_bits);
     }
     const Frame* like = nullptr;
     for (const int slot : references_) {
@@ -233,7 +233,7 @@ class FrameParser {
     bits_.optional_bits(sequence_.has_separate_chroma_deltas ? 12 : 8);  // matrices
     if (bits_.flag()) read_segmentation();
     if (base > 0 && bits_.flag()) {  // blocks may change the quantizer, and then the deblocking too
-      bits_.bits(2);
+      bits_.skip(2);
       if (!copies_blocks_) bits_.optional_bits(3);
     }
     return deltas == 0 && base + std::ranges::max(frame_.quantizer_deltas) <= 0;
@@ -251,14 +251,14 @@ class FrameParser {
   }
 
   void skip_deblocking_and_cdef() {
-    if (bits_.bits(12) != 0 && sequence_.has_chroma) bits_.bits(12);  // levels
-    bits_.bits(3);                                                    // sharpness
+    if (bits_.bits(12) != 0 && sequence_.has_chroma) bits_.skip(12);  // levels
+    bits_.skip(3);                                                    // sharpness
     if (bits_.flag() && bits_.flag()) {
       for (int delta = 0; delta < 10; ++delta) bits_.optional_bits(7);
     }
     if (!sequence_.has_cdef) return;
-    bits_.bits(2);                                                 // damping
-    bits_.bits((sequence_.has_chroma ? 12 : 6) << bits_.bits(2));  // strengths
+    bits_.skip(2);                                                 // damping
+    bits_.skip((sequence_.has_chroma ? 12 : 6) << bits_.bits(2));  // strengths
   }
 
   void skip_restoration() {
@@ -299,7 +299,7 @@ class FrameParser {
   }
 
   void skip_film_grain() {
-    bits_.bits(16);                          // seed
+    bits_.skip(16);                          // seed
     if (type_ == kInter && !bits_.flag()) {  // the rest is that of a reference
       return bits_.require(std::ranges::count(references_, int(bits_.bits(3))) > 0);
     }
@@ -308,11 +308,11 @@ class FrameParser {
     if (sequence_.has_chroma && !chroma_follows_luma && (on_luma || !sequence_.is_420)) {
       for (int plane = 0; plane < 2; ++plane) own_chroma_planes += read_grain_curve(10);
     }
-    bits_.bits(2);  // scaling
+    bits_.skip(2);  // scaling
     const int lag = bits_.bits(2), neighbours = 2 * lag * (lag + 1);
     const int chroma_planes = chroma_follows_luma ? 2 : own_chroma_planes;
-    bits_.bits(8 * (on_luma * neighbours + chroma_planes * (neighbours + on_luma)));  // coefficients
-    bits_.bits(4 + 25 * own_chroma_planes + 2);  // shifts, multipliers and offsets, overlap, clipping
+    bits_.skip(8 * (on_luma * neighbours + chroma_planes * (neighbours + on_luma)));  // coefficients
+    bits_.skip(4 + 25 * own_chroma_planes + 2);  // shifts, multipliers and offsets, overlap, clipping
   }
 
   HeaderReader& bits_;

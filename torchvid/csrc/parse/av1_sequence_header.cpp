@@ -6,16 +6,16 @@ namespace {
 
 // Returns the width of a decoder model's delays, or zero if there is no model.
 int read_timing(HeaderReader& bits, Sequence& sequence) {
-  bits.bits(64);  // the length of a tick
+  bits.skip(64);  // the length of a tick
   const bool has_constant_rate = bits.flag();
   if (has_constant_rate) {
     int zeros = 0;
     while (zeros < 32 && !bits.flag()) ++zeros;
-    bits.bits(zeros);  // ticks a picture
+    bits.skip(zeros);  // ticks a picture
   }
   if (!bits.flag()) return 0;
   const int delay_bits = bits.bits(5) + 1;
-  bits.bits(32);  // the length of a decoding tick
+  bits.skip(32);  // the length of a decoding tick
   sequence.removal_time_bits = bits.bits(5) + 1;
   const int presentation_time_bits = bits.bits(5) + 1;
   if (!has_constant_rate) sequence.presentation_time_bits = presentation_time_bits;
@@ -30,7 +30,7 @@ void read_operating_points(HeaderReader& bits, Sequence& sequence) {
     sequence.has_layers |= layers != 0;
     if (level > 7) bits.flag();  // tier
     if (delay_bits > 0 && bits.flag()) {
-      bits.bits(2 * delay_bits + 1);
+      bits.skip(2 * delay_bits + 1);
       sequence.timed_layers.push_back(layers);
     }
     if (has_display_delays) bits.optional_bits(4);
@@ -39,7 +39,7 @@ void read_operating_points(HeaderReader& bits, Sequence& sequence) {
 
 void read_inter_tools(HeaderReader& bits, Sequence& sequence) {
   const auto read_choice = [&] { return bits.flag() ? Sequence::kEachFrame : Sequence::Choice(bits.flag()); };
-  bits.bits(2);  // inter-intra and masked compounds
+  bits.skip(2);  // inter-intra and masked compounds
   sequence.has_warped_motion = bits.flag();
   bits.flag();  // dual filter
   const bool has_order_hints = bits.flag();
@@ -57,7 +57,7 @@ void read_colour(HeaderReader& bits, uint32_t profile, Sequence& sequence) {
   if (!is_srgb) bits.flag();  // range
   if (!sequence.has_chroma) return;
   sequence.is_420 = !is_srgb && (has_12_bits ? bits.flag() && bits.flag() : profile == 0);
-  if (sequence.is_420) bits.bits(2);  // chroma position
+  if (sequence.is_420) bits.skip(2);  // chroma position
   sequence.has_separate_chroma_deltas = bits.flag();
 }
 
@@ -70,7 +70,7 @@ Sequence read_sequence_header(HeaderReader& bits) {
   sequence.is_reduced = bits.flag();
   bits.require(profile <= 2 && (is_still || !sequence.is_reduced));
   if (sequence.is_reduced) {
-    bits.bits(5);  // level
+    bits.skip(5);  // level
   } else {
     read_operating_points(bits, sequence);
   }
@@ -82,7 +82,7 @@ Sequence read_sequence_header(HeaderReader& bits) {
     sequence.frame_id_bits = sequence.frame_id_delta_bits + bits.bits(3) + 1;
   }
   sequence.superblock_size = bits.flag() ? 128 : 64;
-  bits.bits(2);  // intra filters
+  bits.skip(2);  // intra filters
   if (!sequence.is_reduced) read_inter_tools(bits, sequence);
   sequence.has_superres = bits.flag();
   sequence.has_cdef = bits.flag();

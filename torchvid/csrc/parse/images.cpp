@@ -10,15 +10,32 @@ using namespace std::string_view_literals;
 
 constexpr auto kJpegStart = "\xff\xd8\xff"sv, kPngStart = "\x89PNG\r\n\x1a\n"sv;
 
+// The bytes in the seven passes of an interlaced PNG, each row with its filter byte (ISO/IEC 15948, 8.2).
+uint64_t interlaced_size(uint64_t width, uint64_t height, uint64_t pixel_bits) {
+  constexpr uint64_t kPasses[][4] = {{0, 0, 8, 8}, {4, 0, 8, 8}, {0, 4, 4, 8}, {2, 0, 4, 4},
+                                     {0, 2, 2, 4}, {1, 0, 2, 2}, {0, 1, 1, 2}};
+  uint64_t size = 0;
+  for (const auto& [left, top, step_across, step_down] : kPasses) {
+    const uint64_t columns = (width + step_across - 1 - left) / step_across;
+    const uint64_t rows = (height + step_down - 1 - top) / step_down;
+    if (columns > 0) size += rows * (1 + (columns * pixel_bits + 7) / 8);
+  }
+  return size;
+}
+
 // ISO/IEC 15948, 11.2.2.
 void read_png_header(Bytes header, Image& image) {
   constexpr std::string_view kFormats[][2] = {{"gray", "gray16be"}, {}, {"rgb24", "rgb48be"}, {"pal8"},
                                               {"ya8", "ya16be"},    {}, {"rgba", "rgba64be"}};
+  constexpr uint64_t kChannels[] = {1, 0, 3, 1, 2, 0, 4}, kGreatestDepth = 16;
   ByteReader fields(header);
   const int64_t width = fields.big_endian(4), height = fields.big_endian(4);
   const uint64_t depth = fields.big_endian(1), colour_type = fields.big_endian(1);
-  if (!fields.ok() || colour_type >= std::size(kFormats)) return;
+  fields.take(2);  // the methods of compression and filtering
+  const bool is_interlaced = fields.big_endian(1);
+  if (!fields.ok() || colour_type >= std::size(kFormats) || depth > kGreatestDepth) return;
   image.kind.pixel_format = kFormats[colour_type][depth > 8], image.kind.width = width, image.kind.height = height;
+  if (is_interlaced) image.interlaced = {interlaced_size(width, height, depth * kChannels[colour_type])};
 }
 
 Image read_png(Bytes bytes) {
@@ -30,6 +47,7 @@ Image read_png(Bytes bytes) {
     const Bytes body = chunks.take(length);
     if (chunks.take(4), !chunks.ok()) break;
     if (type == "IHDR" && image.parts.size() == 1) read_png_header(body, image);
+    if (type == "IDAT" && image.interlaced) image.interlaced->chunks.push_back(body);
     if (type == "eXIf") image.kind.exif_orientation = read_exif_orientation(body);
     if (type == "acTL") image.state = Image::kAnimation;
     if (type == "CgBI") image.state = Image::kUnsupported, image.oddity = "Apple's own variant of PNG";

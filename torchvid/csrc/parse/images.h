@@ -29,6 +29,12 @@ struct Image {
     bool has_huffman_tables = false;  // or else a JPEG needs a decoder that still has the standard ones
   };
 
+  // The rows of an interlaced PNG.
+  struct Interlaced {
+    uint64_t size;                   // how many bytes they take once inflated
+    std::vector<Bytes> chunks = {};  // the pieces of their zlib stream
+  };
+
   Kind kind;
   State state = kWhole;
   std::string_view oddity = {};   // what is unsupported
@@ -36,6 +42,7 @@ struct Image {
   size_t end = 0;                 // the offset at which its own bytes end, or at which parsing stopped
   std::vector<Bytes> parts = {};  // what the decoder is to see, which leaves out metadata that could upset it
   std::shared_ptr<const Buffer> made = {};  // the bytes of any parts that are not the file's
+  std::optional<Interlaced> interlaced = {};
 };
 
 inline constexpr size_t kImageSignatureSize = 18;  // the bytes that image_codec() needs

@@ -10,12 +10,16 @@
 #include "parse/superframes.h"
 #include "parse/tile_syntax.h"
 #include "parse/units.h"
+#include "parse/vp9_headers.h"
 
 namespace torchvid {
 namespace {
 
 // In the MPEG codecs, a packet this short may stand for a picture that was not coded, or only end the sequence.
 constexpr size_t kLongestPlaceholder = 8;
+
+// The start codes of MPEG-4 part 2 for a group of pictures and for a picture.
+constexpr uint8_t kMpeg4Group = 0xb3, kMpeg4Picture = 0xb6;
 
 // FNV-1a.
 class Digest {
@@ -27,86 +31,88 @@ class Digest {
     return *this;
   }
 
-  int64_t as_flags() const { return int64_t{state_ % INT32_MAX + 1} << kDigestShift; }
+  int64_t value() const { return int64_t{state_} + 1; }  // never zero
 
  private:
   uint32_t state_ = 2166136261;
 };
 
 // RFC 6386, 9.1.
-int64_t classify_vp8(Bytes packet) {
+PacketFacts classify_vp8(Bytes packet) {
   constexpr uint8_t kKeyframeCode[] = {0x9d, 0x01, 0x2a};
-  if (packet.size() < 3) return kDamaged;
+  if (packet.size() < 3) return {kDamaged};
   const int64_t visibility = packet[0] >> 4 & 1 ? 0 : kHidden;
-  if (packet[0] & 1) return visibility;
-  if (packet.size() < 10 || !std::ranges::equal(packet.subspan(3, 3), kKeyframeCode)) return kDamaged;
-  return visibility | kClosedEntry | Digest().add(packet.subspan(6, 4)).as_flags();
-}
-
-// VP9 specification, 6.2.2 and 6.2.3: the depth, the colour, the subsampling and the size.
-int64_t digest_vp9_format(BitReader& bits, uint32_t profile) {
-  constexpr uint32_t kRgb = 7;
-  const bool states_subsampling = profile & 2, is_deep = profile & 1;  // its low bit comes first
-  bits.bits(25);                                                       // error resilience, sync code
-  const uint32_t depth = bits.bits(is_deep), colour_space = bits.bits(3);
-  const uint32_t sampling = bits.bits(colour_space == kRgb ? states_subsampling : 1 + 3 * states_subsampling);
-  return Digest().add(profile).add(depth).add(colour_space).add(sampling).add(bits.bits(32)).as_flags();
+  if (packet[0] & 1) return {visibility};
+  if (packet.size() < 10 || !std::ranges::equal(packet.subspan(3, 3), kKeyframeCode)) return {kDamaged};
+  return {.flags = visibility | kClosedEntry, .format_digest = Digest().add(packet.subspan(6, 4)).value()};
 }
 
 // VP9 specification, 6.2. No frame is droppable: each lends its motion vectors to the next.
-int64_t classify_vp9_frame(Bytes frame) {
-  BitReader bits(frame, BitReader::kPlain);
-  if (bits.bits(2) != 2) return kDamaged;
-  const uint32_t profile = bits.bits(2);
-  if (profile == 3) bits.flag();
-  if (bits.flag()) return 0;  // shows an earlier frame
-  const bool is_key = !bits.flag(), is_shown = bits.flag();
-  return (is_key ? kClosedEntry | digest_vp9_format(bits, profile) : 0) | (is_shown ? 0 : kHidden);
+PacketFacts classify_vp9_frame(Bytes frame) {
+  HeaderReader bits(frame);
+  if (bits.bits(2) != vp9::kFrameMarker) return {kDamaged};
+  const uint32_t profile = vp9::read_profile(bits);
+  if (bits.flag()) return {};  // shows an earlier frame
+  const bool is_key = !bits.flag();
+  const int64_t visibility = bits.flag() ? 0 : kHidden;
+  if (!is_key) return {visibility};
+  bits.skip(25);  // error resilience, sync code
+  const auto [sampling, colour_space, is_full_range] = vp9::read_colour(bits, profile);
+  Digest format;
+  format.add(profile).add(sampling.has_12_bits).add(sampling.subsampling).add(colour_space).add(is_full_range);
+  format.add(bits.bits(32));  // the width and the height
+  return {.flags = visibility | kClosedEntry, .format_digest = format.value()};
 }
 
-int64_t classify_vp9(Bytes packet) {
-  int64_t flags = 0;
+PacketFacts classify_vp9(Bytes packet) {
+  PacketFacts facts;  // of its first frame
   int frames = 0, shown = 0;
   for_each_vp9_frame(packet, [&](Bytes bytes) {
-    const int64_t frame = classify_vp9_frame(bytes) | has_hole(bytes) * kDamaged;
-    flags |= frame & (frames++ == 0 ? ~kHidden : kDamaged);
-    shown += !(frame & kHidden);
+    const PacketFacts frame = classify_vp9_frame(bytes);
+    if (frames++ == 0) facts = frame, facts.flags &= ~kHidden;
+    if (frame.flags & kDamaged || has_hole(bytes)) facts.flags |= kDamaged;
+    shown += !(frame.flags & kHidden);
   });
-  return flags & kDamaged ? flags : flags | (shown == 0 ? kHidden : shown > 1 ? kIrregular : 0);
+  if (!(facts.flags & kDamaged) && shown != 1) facts.flags |= shown == 0 ? kHidden : kIrregular;
+  return facts;
 }
 
 // AV1 specification, 5.9. A packet is a temporal unit, which shows one frame.
-int64_t classify_av1(Bytes packet) {
-  bool has_only_keyframes = false;
-  int64_t entry = kClosedEntry, damage = 0;
-  std::optional<int64_t> flags;  // of its first frame
+PacketFacts classify_av1(Bytes packet) {
+  bool has_only_keyframes = false, is_damaged = false;
+  PacketFacts entry{kClosedEntry};
+  std::optional<PacketFacts> first_frame;
   const bool is_whole = for_each_obu(packet, [&](const Obu& unit) {
-    if (unit.type == Obu::kFrame || unit.type == Obu::kTileGroup) damage |= has_hole(unit.body) * kDamaged;
-    if (unit.body.empty() || flags) return;
+    if (unit.type == Obu::kFrame || unit.type == Obu::kTileGroup) is_damaged |= has_hole(unit.body);
+    if (unit.body.empty() || first_frame) return;
     if (unit.type == Obu::kSequenceHeader) {
       has_only_keyframes = unit.body[0] >> 3 & 1;
-      entry = kClosedEntry | Digest().add(unit.body).as_flags();
+      entry.format_digest = Digest().add(unit.body).value();
     }
     const bool is_shown_keyframe = unit.body[0] >> 4 == 1;
     if (unit.type == Obu::kFrameHeader || unit.type == Obu::kFrame)
-      flags = has_only_keyframes || is_shown_keyframe ? entry : 0;
+      first_frame = has_only_keyframes || is_shown_keyframe ? entry : PacketFacts();
   });
-  return flags.value_or(is_whole ? kHidden : kDamaged) | damage;
+  PacketFacts facts = first_frame.value_or(PacketFacts{is_whole ? kHidden : kDamaged});
+  if (is_damaged) facts.flags |= kDamaged;
+  return facts;
 }
 
-int64_t classify_other(Bytes) { return kIrregular; }
+PacketFacts classify_other(Bytes) { return {kIrregular}; }
 
 class PlainInspector : public Inspector {
  public:
-  explicit PlainInspector(int64_t (*classify)(Bytes)) : classify_(classify) {}
+  explicit PlainInspector(PacketFacts (*classify)(Bytes)) : classify_(classify) {}
 
   PacketFacts inspect(Bytes packet, Buffer& payload) override {
     append(payload, packet);
-    return {classify_(packet), ++last_order};
+    PacketFacts facts = classify_(packet);
+    facts.order = ++last_order;
+    return facts;
   }
 
  private:
-  int64_t (*classify_)(Bytes);
+  PacketFacts (*classify_)(Bytes);
 };
 
 // In the MPEG codecs a B-picture is shown before the last picture of another type, and after all that came before that.
@@ -129,7 +135,7 @@ class Mpeg2Inspector : public Inspector {
     const int64_t order = next_order(last_order, found.type == kBidirectional);
     if (found.type == kBidirectional) return {kDroppable, order};
     const bool is_entry = found.type == kIntra && found.has_sequence_header;
-    return {is_entry ? kOpenEntry | found.format.as_flags() : 0, order};
+    return is_entry ? PacketFacts{kOpenEntry, order, found.format.value()} : PacketFacts{0, order};
   }
 
  private:
@@ -160,11 +166,11 @@ class Mpeg4Clock {
   void read_layer(Bytes unit) {
     constexpr uint32_t kExtendedAspect = 15;
     BitReader bits(unit.subspan(1), BitReader::kPlain);
-    bits.bits(9);                                        // random access, object type
-    if (bits.flag()) bits.bits(7);                       // version, priority
-    if (bits.bits(4) == kExtendedAspect) bits.bits(16);  // pixel aspect
+    bits.skip(9);                                        // random access, object type
+    if (bits.flag()) bits.skip(7);                       // version, priority
+    if (bits.bits(4) == kExtendedAspect) bits.skip(16);  // pixel aspect
     const bool reorders = bits.flag() && !(bits.bits(3) & 1);
-    if (bits.flag()) bits.bits(79);  // buffer model
+    if (bits.flag()) bits.skip(79);  // buffer model
     const bool is_rectangular = bits.bits(3) == 1;
     const uint32_t resolution = bits.bits(16);
     resolution_ = reorders && is_rectangular && bits.ok() ? resolution : 0;
@@ -180,7 +186,7 @@ class Mpeg4Clock {
   bool read_picture(Bytes unit, bool is_bidirectional) {
     if (resolution_ == 0) return !is_bidirectional;
     BitReader bits(unit.subspan(1), BitReader::kPlain);
-    bits.bits(2);
+    bits.skip(2);
     int64_t seconds = is_bidirectional ? earlier_seconds_ : seconds_;
     while (bits.flag()) ++seconds;
     bits.flag();
@@ -197,9 +203,11 @@ class Mpeg4Clock {
   std::optional<int64_t> earlier_, later_;  // the times of the last two references
 };
 
-// ISO/IEC 14496-2, 6.2. Only streams of one coded picture a packet count as regular. B-pictures are needed: where
-// others are packed in pairs, FFmpeg decodes one when it is given the next packet. It also takes the timing of fields
-// from the first that it meets, so that must not be one that lacks a reference.
+// ISO/IEC 14496-2, 6.2. Only streams of one coded picture a packet count as regular.
+//
+// B-pictures are not droppable, because DivX packs two pictures into one packet, and FFmpeg decodes the second only
+// when the next packet arrives. Leading ones must be dropped, though: they lack a reference, and FFmpeg takes the
+// timing of fields from the first B-picture that it sees.
 class Mpeg4Inspector : public Inspector {
  public:
   explicit Mpeg4Inspector(Bytes headers) {
@@ -208,14 +216,14 @@ class Mpeg4Inspector : public Inspector {
   }
 
   PacketFacts inspect(Bytes packet, Buffer& payload) override {
-    constexpr uint8_t kGroup = 0xb3, kPicture = 0xb6, kIntra = 0, kBidirectional = 2;
+    constexpr uint8_t kIntra = 0, kBidirectional = 2;
     append(payload, packet);
     int64_t flags = 0;
     int pictures = 0;
     bool is_bidirectional = false;
     for_each_unit(packet, 0, [&](Bytes unit) {
-      if (unit[0] == kGroup) clock_.read_group(unit);
-      if (unit[0] != kPicture) return remember(unit);
+      if (unit[0] == kMpeg4Group) clock_.read_group(unit);
+      if (unit[0] != kMpeg4Picture) return remember(unit);
       const bool may_be_uncoded = unit.size() <= kLongestPlaceholder;
       is_bidirectional = !may_be_uncoded && unit[1] >> 6 == kBidirectional;
       if (may_be_uncoded || !clock_.read_picture(unit, is_bidirectional)) flags |= kIrregular;
@@ -252,6 +260,20 @@ class Mpeg4Inspector : public Inspector {
 };
 
 }  // namespace
+
+Bytes mpeg4_headers(Bytes keyframe) {
+  for (size_t at = 0; (at += find_zeros_then(keyframe.subspan(at), 1)) + 3 < keyframe.size(); at += 3) {
+    if (keyframe[at + 3] == kMpeg4Group || keyframe[at + 3] == kMpeg4Picture) return keyframe.first(at);
+  }
+  return {};
+}
+
+std::optional<Bytes> format_bytes(Codec codec, Bytes keyframe) {
+  constexpr size_t kVpxHeader = 11, kVp8Tag = 3;  // the tag holds the length of the first partition
+  if (codec == Codec::kMpeg4) return mpeg4_headers(keyframe);
+  if ((codec != Codec::kVp8 && codec != Codec::kVp9) || keyframe.size() < kVpxHeader) return std::nullopt;
+  return keyframe.first(kVpxHeader).subspan(codec == Codec::kVp8 ? kVp8Tag : 0);
+}
 
 std::unique_ptr<Inspector> make_inspector(Codec codec, size_t length_size, Bytes headers) {
   switch (codec) {

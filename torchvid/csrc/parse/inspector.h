@@ -28,16 +28,16 @@ enum PacketFlag : int64_t {
   kAnyEntry = kClosedEntry | kOpenEntry,
 };
 
-// From this bit up, an entry's flags hold a number that changes when the picture's format does, or zero if the entry
-// says nothing of it. In most codecs it is a digest of the headers. H.264 and HEVC keep the format in parameter sets,
-// except for a transfer function that an SEI message announces. So there it is that function's code, or kUnannounced
-// for a new sequence without such a message.
-constexpr int kDigestShift = 32;
-constexpr int64_t kUnannounced = 2;
+constexpr int64_t kUnannounced = kUnspecifiedColour;
 
 struct PacketFacts {
   int64_t flags = 0;
   int64_t order = 0;  // ascends in the order in which pictures are shown
+  // For an entry, a number that changes when the picture's format does, or zero if the entry says nothing of it. In
+  // most codecs it is a digest of the headers. H.264 and HEVC keep the format in parameter sets, except for a transfer
+  // function that an SEI message announces. So there it is that function's code, or kUnannounced for a new sequence
+  // without such a message.
+  int64_t format_digest = 0;
 };
 
 class Inspector {
@@ -73,5 +73,11 @@ struct Configuration {
 
 // Reads an avcC, hvcC or av1C record, or bare headers of those codecs. Other codecs have an empty configuration.
 Configuration read_configuration(Codec codec, Bytes record);
+
+// What comes before the first group or picture in a keyframe of MPEG-4 part 2.
+Bytes mpeg4_headers(Bytes keyframe);
+
+// The bytes of a keyframe that settle its format, if they are known to be few.
+std::optional<Bytes> format_bytes(Codec codec, Bytes keyframe);
 
 }  // namespace torchvid

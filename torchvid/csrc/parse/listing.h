@@ -20,8 +20,9 @@ struct ListedTrack {
   int64_t frame_count = 0, bit_rate = 0;
   int64_t width = 0, height = 0;
   int64_t pixel_width = 0, pixel_height = 0;
-  int64_t range = 0, primaries = 2, transfer = 2, matrix = 2;  // FFmpeg's codes
-  int64_t has_audio = 0;                                       // whether the file also has a sound track
+  int64_t range = 0;  // FFmpeg's code
+  int64_t primaries = kUnspecifiedColour, transfer = kUnspecifiedColour, matrix = kUnspecifiedColour;
+  int64_t has_audio = 0;  // whether the file also has a sound track
 };
 
 // A file. The listers make many small reads, each starting no earlier than the last, so it should read ahead.

@@ -90,11 +90,11 @@ Codec codec_named(Bytes id) {
 }
 
 void read_colour(Bytes colour, ListedTrack& track) {
-  constexpr int64_t kUnspecified = 2, kReserved = 3, kLastCode = 22;
+  constexpr int64_t kReserved = 3, kLastCode = 22;
   track.range = integer_or(colour, kRange, 0, 2);
-  track.primaries = integer_or(colour, kPrimaries, kUnspecified, kLastCode);
-  track.transfer = integer_or(colour, kTransfer, kUnspecified, kLastCode);
-  track.matrix = integer_or(colour, kMatrix, kUnspecified, kLastCode);
+  track.primaries = integer_or(colour, kPrimaries, kUnspecifiedColour, kLastCode);
+  track.transfer = integer_or(colour, kTransfer, kUnspecifiedColour, kLastCode);
+  track.matrix = integer_or(colour, kMatrix, kUnspecifiedColour, kLastCode);
   expect(track.primaries && track.transfer);
   expect(track.primaries != kReserved && track.transfer != kReserved && track.matrix != kReserved);
 }

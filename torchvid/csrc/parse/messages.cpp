@@ -1,6 +1,8 @@
 // Syntax: ITU-T H.264 D.1 and ITU-T H.265 D.2.
 #include "parse/messages.h"
 
+#include "codec.h"
+
 namespace torchvid {
 namespace {
 
@@ -25,18 +27,19 @@ std::optional<Turn> read_turn(BitReader& bits) {
 
 void read_messages(Bytes body, Messages& messages) {
   constexpr uint32_t kRecoveryPoint = 6, kDisplayOrientation = 47, kAlternativeTransfer = 147;
-  constexpr uint32_t kUnspecifiedTransfer = 2, kLastTransfer = 18;
+  constexpr uint32_t kLastTransfer = 18;
   BitReader bits(body, BitReader::kNalUnit);
   while (true) {
     const uint32_t type = read_extended_byte(bits), size = read_extended_byte(bits);
     BitReader payload = bits;
     bits.skip_bytes(size);
     if (!bits.ok()) return;
-    if (type == kRecoveryPoint) messages.recovers = payload.golomb() == 0 && payload.flag();
-    if (type == kDisplayOrientation) messages.turn = read_turn(payload);
-    if (type == kAlternativeTransfer) {
+    // `payload` does not end with the message, so the size must cover the fields that are read.
+    if (type == kRecoveryPoint && size >= 1) messages.recovers = payload.golomb() == 0 && payload.flag();
+    if (type == kDisplayOrientation) messages.turn = size >= 3 ? read_turn(payload) : std::nullopt;
+    if (type == kAlternativeTransfer && size >= 1) {
       const uint32_t code = payload.bits(8);
-      if (code > 0 && code != kUnspecifiedTransfer && code <= kLastTransfer) messages.transfer = code;
+      if (code > 0 && code != kUnspecifiedColour && code <= kLastTransfer) messages.transfer = code;
     }
   }
 }
@@ -46,13 +49,13 @@ bool announces_ipt(Bytes body) {
   constexpr uint32_t kPrefix = 25, kKnownType = 2, kFixedPoint = 0;
   BitReader bits(body, BitReader::kNalUnit);
   if (bits.bits(8) != kPrefix || bits.bits(6) != kKnownType) return false;
-  bits.bits(11);  // format
+  bits.skip(11);  // format
   const uint32_t profile = bits.bits(4);
-  bits.bits(4);  // level
+  bits.skip(4);  // level
   if (profile != 0 || !bits.flag()) return false;
   bits.flag();  // chroma filter
   if (bits.bits(2) == kFixedPoint) bits.golomb();
-  bits.bits(2);  // normalisation
+  bits.skip(2);  // normalisation
   const bool is_full_range = bits.flag();
   return is_full_range && bits.ok();
 }

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 #include <optional>
-#include <stdexcept>
 #include <string_view>
 
 namespace torchvid {
@@ -161,7 +160,7 @@ void read_description(FullBox stsd, Track& track) {
 void read_sizes(FullBox stsz, int64_t max_samples, Track& track, uint64_t room = 0) {
   const uint64_t common_size = stsz.big_endian(4);
   const int64_t count = stsz.entry_count(common_size ? 0 : 4);
-  if (count > max_samples) throw std::length_error("too many samples");
+  if (count > max_samples) throw TooManySamples();
   require(count > 0 && (count == 1 || count * common_size <= room));
   track.samples.resize(track.header.sample_count = count);
   for (Sample& sample : track.samples) {
@@ -394,7 +393,7 @@ std::optional<SoundTrack> parse_sound_track(Bytes moov, std::optional<int64_t> s
   return track;
 } catch (const OutOfTheOrdinary&) {
   return std::nullopt;
-} catch (const std::length_error&) {
+} catch (const TooManySamples&) {
   return std::nullopt;
 }
 

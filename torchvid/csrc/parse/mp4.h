@@ -28,7 +28,8 @@ struct TrackHeader {
   int64_t shown_width = 0, shown_height = 0;  // before rotation
   int64_t pixel_width = 0, pixel_height = 0;
   int64_t crop_top = 0, crop_bottom = 0, crop_left = 0, crop_right = 0;
-  int64_t full_range = -1, primaries = 2, transfer = 2, matrix = 2;
+  int64_t full_range = -1;
+  int64_t primaries = kUnspecifiedColour, transfer = kUnspecifiedColour, matrix = kUnspecifiedColour;
   int64_t has_audio = 0;  // whether the file also has a sound track
 };
 
@@ -46,8 +47,10 @@ struct Track {
   std::vector<Sample> samples;  // in decoding order
 };
 
+struct TooManySamples {};
+
 // Returns no track if any video track is out of the ordinary, which leaves the file to FFmpeg.
-// Throws std::length_error for a track of more than `max_samples`.
+// Throws TooManySamples for a track of more than `max_samples`.
 std::vector<Track> parse_moov(Bytes moov, int64_t max_samples);
 
 // As everywhere in MP4, a "sample" here is a whole packet. Its time is on the file's clock, with the edit list applied.

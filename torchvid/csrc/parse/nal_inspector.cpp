@@ -90,8 +90,9 @@ class NalInspector : public Inspector {
       CodedFrame& frame = frames.emplace_back(*current_.frame);
       frame.bytes = {0, std::ssize(payload) - start}, frame.is_pinned |= current_.must_be_fed;
     }
-    if (flags & kAnyEntry)
-      flags |= messages.transfer.value_or(current_.has_new_sequence * kUnannounced) << kDigestShift;
+    if (flags & kAnyEntry) {
+      current_.facts.format_digest = messages.transfer.value_or(current_.has_new_sequence * kUnannounced);
+    }
     if (flags & kAnyEntry && std::exchange(headers_changed_, false)) flags |= kNewHeaders;
     return current_.facts;
   }
@@ -165,8 +166,6 @@ class NalInspector : public Inspector {
 
   // Returns whether that changed anything.
   bool store(Kind kind, uint32_t id, Bytes bytes) {
-    constexpr size_t kLongestHeader = 8 << 10;  // real ones are far shorter, and each snapshot copies them all
-    if (bytes.size() > kLongestHeader) return false;
     Buffer& stored = headers_[{kind, id}];
     if (std::ranges::equal(stored, bytes)) return false;
     stored.assign(bytes.begin(), bytes.end());
@@ -205,14 +204,15 @@ class NalInspector : public Inspector {
     const bool is_intra = type % 5 == 2, is_idr = unit.type == kH264Idr;
     const SequenceSet* sequence = activate(picture_set_id);
     if (!sequence) return false;
-    auto& [flags, order] = current_.facts;
+    int64_t& flags = current_.facts.flags;
+    int64_t& order = current_.facts.order;
     if (is_idr || (is_intra && messages.recovers)) flags |= is_idr ? kClosedEntry : kOpenEntry;
     if (!unit.is_reference) flags |= kDroppable;
-    bits.bits(2 * sequence->separate_planes);
+    bits.skip(2 * sequence->separate_planes);
     const uint32_t frame_number = bits.bits(sequence->frame_number_bits);
     const bool is_field = sequence->format.may_code_fields && bits.flag();
     const bool is_counted = sequence->order == SequenceSet::Order::kCounted;
-    bits.bits(is_field), bits.skip_golombs(is_idr);  // which field, and the IDR's name
+    bits.skip(is_field), bits.skip_golombs(is_idr);  // which field, and the IDR's name
     const uint32_t low_bits = bits.bits(is_counted ? sequence->order_bits : 0);
     if (is_field || (sequence->order == SequenceSet::Order::kOther && sequence->format.may_reorder)) {
       flags |= kIrregular;
@@ -222,8 +222,9 @@ class NalInspector : public Inspector {
     } else {
       order = ++last_order;
     }
-    const bool follows_loss = h264_references_.follows_loss({type, frame_number, is_idr, unit.is_reference, is_field},
-                                                            *sequence, pictures_[picture_set_id], bits);
+    const auto [follows_loss, restarts_counts] = h264_references_.take(
+        {type, frame_number, is_idr, unit.is_reference, is_field}, *sequence, pictures_[picture_set_id], bits);
+    if (restarts_counts && is_counted) flags |= kIrregular;  // later counts cannot be compared with earlier ones
     // A loss before an entry harms only the pictures that are shown before that.
     if (flags & kAnyEntry) first_unharmed_ = follows_loss && !(flags & kIrregular) ? order : INT64_MIN;
     if (!(flags & kAnyEntry) && (follows_loss || order < first_unharmed_)) flags |= kLacksReference;
@@ -245,9 +246,9 @@ class NalInspector : public Inspector {
     const bool follows_end = std::exchange(sequence_ended_, false);
     if (is_entry && !is_idr && (follows_end || unit.type != kHevcCra)) flags |= kIrregular;
     if (is_idr && discards_earlier && sequence->format.may_reorder) flags |= kIrregular;
-    bits.bits(picture.extra_slice_bits), bits.golomb(2);
+    bits.skip(picture.extra_slice_bits), bits.golomb(2);
     if (picture.has_output_flag && !bits.flag()) flags |= kIrregular;
-    bits.bits(2 * sequence->separate_planes);
+    bits.skip(2 * sequence->separate_planes);
     if (is_idr) restart_order();
     const bool is_anchor = unit.is_reference && unit.temporal_layer == 0 && (is_entry || unit.type < kHevcFirstLeading);
     count_order(is_idr ? 0 : bits.bits(sequence->order_bits), sequence->order_bits, is_anchor);

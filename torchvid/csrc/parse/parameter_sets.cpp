@@ -36,7 +36,7 @@ void read_signal_description(BitReader& bits, SequenceFormat& format) {
   }
   if (bits.flag()) bits.flag();  // overscan
   if (bits.flag()) {
-    bits.bits(3);  // video_format
+    bits.skip(3);  // video_format
     format.full_range = bits.flag();
     if (bits.flag()) {
       format.primaries = bits.bits(8);
@@ -61,15 +61,15 @@ void skip_h264_scaling_lists(BitReader& bits, int count) {
 bool skip_h264_buffering_model(BitReader& bits) {
   if (!bits.flag()) return false;
   const uint32_t schedules = bits.golomb(31) + 1;
-  bits.bits(8);
+  bits.skip(8);
   for (uint32_t i = 0; i < schedules; ++i) bits.skip_golombs(2), bits.flag();
-  bits.bits(20);
+  bits.skip(20);
   return true;
 }
 
 // Takes a copy of the reader: encoders cut this last part short, and the set is good without it.
 bool h264_rules_out_reordering(BitReader bits) {
-  if (bits.flag()) bits.bits(65);  // timing
+  if (bits.flag()) bits.skip(65);  // timing
   const bool has_nal_model = skip_h264_buffering_model(bits);
   if (skip_h264_buffering_model(bits) || has_nal_model) bits.flag();
   bits.flag();  // pic_struct_present_flag
@@ -99,7 +99,7 @@ void read_h264_sequence(BitReader& bits, SequenceSet& set) {
   constexpr std::array kProfilesWithChromaFormat = {44, 83, 86, 100, 110, 118, 122, 128, 134, 135, 138, 139, 144, 244};
   SequenceFormat& format = set.format;
   format.profile = bits.bits(8);
-  bits.bits(16);  // constraints, level
+  bits.skip(16);  // constraints, level
   set.id = bits.golomb(31);
   if (std::ranges::count(kProfilesWithChromaFormat, format.profile)) {
     format.chroma_format = bits.golomb(3);
@@ -124,14 +124,14 @@ void read_h264_sequence(BitReader& bits, SequenceSet& set) {
 
 void read_hevc_profile(BitReader& bits, SequenceSet& set) {
   set.format.profile = bits.bits(8) & 31;
-  bits.bits(88);
+  bits.skip(88);
   uint32_t sub_layer_bits = 0;
   for (uint32_t layer = 0; layer < set.top_temporal_layer; ++layer) {
     if (bits.flag()) sub_layer_bits += 88;
     if (bits.flag()) sub_layer_bits += 8;
   }
-  if (set.top_temporal_layer > 0) bits.bits(2 * (8 - set.top_temporal_layer));
-  bits.bits(sub_layer_bits);
+  if (set.top_temporal_layer > 0) bits.skip(2 * (8 - set.top_temporal_layer));
+  bits.skip(sub_layer_bits);
 }
 
 void skip_hevc_scaling_lists(BitReader& bits) {
@@ -144,7 +144,7 @@ void skip_hevc_scaling_lists(BitReader& bits) {
 
 void read_hevc_sequence(BitReader& bits, SequenceSet& set) {
   SequenceFormat& format = set.format;
-  bits.bits(4);  // video parameter set
+  bits.skip(4);  // video parameter set
   set.top_temporal_layer = bits.bits(3);
   bits.flag();
   read_hevc_profile(bits, set);
@@ -164,14 +164,14 @@ void read_hevc_sequence(BitReader& bits, SequenceSet& set) {
   }
   bits.skip_golombs(6);  // block sizes
   if (bits.flag() && bits.flag()) skip_hevc_scaling_lists(bits);
-  bits.bits(2);
-  if (bits.flag()) bits.bits(8), bits.skip_golombs(2), bits.flag();  // PCM
+  bits.skip(2);
+  if (bits.flag()) bits.skip(8), bits.skip_golombs(2), bits.flag();  // PCM
   for (uint32_t sets = bits.golomb(64); sets > 0; --sets) {
     set.reference_sets.push_back(read_reference_set(bits, set.reference_sets, false));
   }
   set.has_long_term_pictures = bits.flag();
-  if (set.has_long_term_pictures) bits.bits(bits.golomb(32) * (set.order_bits + 1));
-  bits.bits(2);
+  if (set.has_long_term_pictures) bits.skip(bits.golomb(32) * (set.order_bits + 1));
+  bits.skip(2);
   if (bits.flag()) read_signal_description(bits, format);
 }
 
@@ -181,7 +181,7 @@ void read_h264_picture_set(BitReader bits, PictureSet& set) {
   set.has_bottom_order = bits.flag(), set.has_slice_groups = bits.golomb() > 0;
   for (uint32_t& count : set.default_references) count = bits.golomb(31) + 1;
   set.has_weights[0] = bits.flag(), set.has_weights[1] = bits.bits(2) == 1;
-  bits.skip_golombs(3), bits.bits(2);  // quantisers, deblocking, intra prediction
+  bits.skip_golombs(3), bits.skip(2);  // quantisers, deblocking, intra prediction
   set.has_redundant_count = bits.flag();
 }
 

@@ -15,7 +15,7 @@ struct SequenceFormat {
   int64_t chroma_format = 1;  // 0 to 3: grey, 4:2:0, 4:2:2, 4:4:4
   int64_t depth = 8;
   int64_t full_range = -1;  // -1 if unstated
-  int64_t primaries = 2, transfer = 2, matrix = 2;
+  int64_t primaries = kUnspecifiedColour, transfer = kUnspecifiedColour, matrix = kUnspecifiedColour;
   int64_t chroma_location = 0;
   int64_t pixel_width = 0, pixel_height = 0;  // the aspect of a pixel; 0 if unstated
   int64_t profile = 0;

@@ -72,10 +72,15 @@ class BitReader {
     return byte_ >> --bits_left_ & 1;
   }
 
-  uint32_t bits(uint32_t count) {
+  // At most 32.
+  [[nodiscard]] uint32_t bits(uint32_t count) {
     uint32_t value = 0;
     while (count-- > 0) value = value << 1 | flag();
     return value;
+  }
+
+  void skip(uint32_t count) {
+    while (count-- > 0) flag();
   }
 
   // An Exp-Golomb code. A value above `limit` is an error, which keeps loops over it short.

@@ -21,9 +21,9 @@ void skip_weights(BitReader& bits, uint32_t references, bool has_chroma) {
   }
 }
 
-// Whether a reference picture other than an IDR may start the numbering again, which it says last in its header.
-bool may_restart_numbers(const H264References::Slice& slice, const SequenceSet& sequence, const PictureSet& picture,
-                         BitReader& bits) {
+// Whether a reference picture other than an IDR starts the counts again, which it says last in its header.
+bool restarts_counts(const H264References::Slice& slice, const SequenceSet& sequence, const PictureSet& picture,
+                     BitReader& bits) {
   constexpr uint32_t kListsOfType[] = {1, 2, 0, 1, 0}, kForgetAll = 5;
   constexpr uint32_t kOperands[] = {0, 1, 1, 2, 1, 0, 1};
   const bool has_bottom_order = picture.has_bottom_order && !slice.is_field;
@@ -47,18 +47,22 @@ bool may_restart_numbers(const H264References::Slice& slice, const SequenceSet& 
       bits.skip_golombs(kOperands[operation]);
     }
   }
-  return !bits.ok() || picture.has_slice_groups;
+  return false;
 }
 
 }  // namespace
 
-bool H264References::follows_loss(const Slice& slice, const SequenceSet& sequence, const PictureSet& picture,
-                                  BitReader rest) {
+H264References::Findings H264References::take(const Slice& slice, const SequenceSet& sequence,
+                                              const PictureSet& picture, BitReader rest) {
   const uint32_t mask = (1 << sequence.frame_number_bits) - 1;
   const bool has_gap = last_number_ && !slice.is_idr && ((slice.frame_number - *last_number_) & mask) > 1;
   last_number_ = slice.frame_number - !slice.is_reference;
-  if (slice.is_reference && !slice.is_idr && may_restart_numbers(slice, sequence, picture, rest)) forget();
-  return has_gap && !sequence.allows_gaps;
+  Findings findings{.follows_loss = has_gap && !sequence.allows_gaps};
+  if (!slice.is_reference || slice.is_idr) return findings;
+  findings.restarts_counts = restarts_counts(slice, sequence, picture, rest);
+  const bool may_be_misread = !rest.ok() || picture.has_slice_groups;
+  if (findings.restarts_counts || may_be_misread) forget();
+  return findings;
 }
 
 HevcReferences::Findings HevcReferences::take(const Slice& slice, const SequenceSet& sequence, BitReader rest) {

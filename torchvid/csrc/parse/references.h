@@ -15,8 +15,13 @@ class H264References {
     bool is_idr, is_reference, is_field;
   };
 
+  struct Findings {
+    bool follows_loss = false;
+    bool restarts_counts = false;  // memory_management_control_operation 5 starts frame numbers and order counts anew
+  };
+
   // `rest` is the slice's header from just after pic_order_cnt_lsb, or from where that would be.
-  bool follows_loss(const Slice& slice, const SequenceSet& sequence, const PictureSet& picture, BitReader rest);
+  Findings take(const Slice& slice, const SequenceSet& sequence, const PictureSet& picture, BitReader rest);
   void forget() { last_number_.reset(); }
 
  private:

@@ -15,7 +15,8 @@ class HeaderReader {
   explicit HeaderReader(Bytes bytes) : bytes_(bytes), bits_(bytes, BitReader::kPlain) {}
 
   bool flag() { return ++position_, bits_.flag(); }
-  uint32_t bits(uint32_t count) { return position_ += count, bits_.bits(count); }
+  [[nodiscard]] uint32_t bits(uint32_t count) { return position_ += count, bits_.bits(count); }
+  void skip(uint32_t count) { position_ += count, bits_.skip(count); }
 
   // A field that a flag announces, or else zero.
   uint32_t optional_bits(uint32_t count) { return flag() ? bits(count) : 0; }

@@ -1,5 +1,5 @@
 // Looks for damage in VP9 and AV1 without decoding, since NVDEC reports none. It reads the headers and the sizes of the
-// tiles, but of a tile's content it can tell only whether it has been filled in with one byte.
+// tiles. Of a tile's content, it can tell only whether a stretch has been overwritten with one repeated byte.
 #pragma once
 
 #include <memory>

@@ -4,44 +4,24 @@
 #include "parse/superframes.h"
 #include "parse/tile_syntax.h"
 #include "parse/tiles.h"
+#include "parse/vp9_headers.h"
 
 namespace torchvid {
 namespace {
 
-struct Sampling {
-  uint32_t profile = 0;
-  bool has_12_bits = false;
-  uint32_t subsampling = 3;  // a bit for each axis
-
-  bool operator==(const Sampling&) const = default;
-};
-
 struct Frame {
-  Sampling sampling;
+  vp9::Sampling sampling;
   FrameSize size;
 };
-
-Sampling read_colour(HeaderReader& bits, uint32_t profile) {
-  constexpr uint32_t kRgb = 7;
-  Sampling sampling = {.profile = profile, .has_12_bits = profile >= 2 && bits.flag()};
-  const bool is_rgb = bits.bits(3) == kRgb, states_subsampling = profile & 1;
-  if (!is_rgb) bits.flag();  // range
-  if (states_subsampling) {
-    sampling.subsampling = is_rgb ? 0 : bits.bits(2);
-    bits.require(!bits.flag() && sampling.subsampling != Sampling().subsampling);
-  }
-  bits.require(states_subsampling || !is_rgb);
-  return sampling;
-}
 
 FrameSize read_size(HeaderReader& bits) { return {int(bits.bits(16)) + 1, int(bits.bits(16)) + 1}; }
 
 void skip_filter_and_quantizer(HeaderReader& bits) {
-  bits.bits(9);  // level, sharpness
+  bits.skip(9);  // level, sharpness
   if (bits.flag() && bits.flag()) {
     for (int delta = 0; delta < 6; ++delta) bits.optional_bits(7);
   }
-  bits.bits(8);  // base_q_idx
+  bits.skip(8);  // base_q_idx
   for (int delta = 0; delta < 3; ++delta) bits.optional_bits(5);
 }
 
@@ -81,10 +61,8 @@ class Vp9TileChecker : public TileChecker {
  private:
   bool is_plausible_frame(Bytes frame) {
     HeaderReader bits(frame);
-    bits.require(bits.bits(2) == 2);  // frame marker
-    uint32_t profile = bits.flag();
-    profile += 2 * bits.flag();
-    if (profile == 3) bits.require(!bits.flag());
+    bits.require(bits.bits(2) == vp9::kFrameMarker);
+    const uint32_t profile = vp9::read_profile(bits);
     if (bits.flag()) {  // shows an earlier frame
       bits.require(slots_[bits.bits(3)].size.width > 0);
       return is_all_zeros(bits.finish()) && bits.ok();
@@ -107,10 +85,10 @@ class Vp9TileChecker : public TileChecker {
     constexpr uint32_t kSyncCode = 0x498342;
     const bool is_key = !bits.flag(), is_shown = bits.flag(), is_resilient = bits.flag();
     const bool is_intra = is_key || (!is_shown && bits.flag());
-    if (!is_key && !is_resilient) bits.bits(2);  // reset_frame_context
+    if (!is_key && !is_resilient) bits.skip(2);  // reset_frame_context
     Frame frame;
     if (is_intra) bits.require(bits.bits(24) == kSyncCode);
-    if (is_key || (is_intra && profile > 0)) frame.sampling = read_colour(bits, profile);
+    if (is_key || (is_intra && profile > 0)) frame.sampling = vp9::read_colour(bits, profile).sampling;
     const uint32_t refreshed = is_key ? 0xff : bits.bits(8);
     if (is_intra) {
       frame.size = read_size(bits);
@@ -119,7 +97,7 @@ class Vp9TileChecker : public TileChecker {
       frame = read_inter_frame(bits);
       bits.require(frame.sampling.profile == profile);
     }
-    bits.bits(is_resilient ? 2 : 4);  // which probabilities are used and kept
+    bits.skip(is_resilient ? 2 : 4);  // which probabilities are used and kept
     for (size_t slot = 0; slot < slots_.size(); ++slot) {
       if (refreshed >> slot & 1) slots_[slot] = frame;
     }
@@ -135,7 +113,7 @@ class Vp9TileChecker : public TileChecker {
     const Frame frame = {references[0].sampling, size};
     bits.optional_bits(32);          // render size
     bits.flag();                     // precision of motion vectors
-    if (!bits.flag()) bits.bits(2);  // interpolation filter
+    if (!bits.flag()) bits.skip(2);  // interpolation filter
     bool can_predict = false;        // a stream with spatial layers also names references that it cannot use
     for (const Frame& reference : references) {
       bits.require(reference.size.width > 0 && reference.sampling == frame.sampling);

@@ -9,9 +9,6 @@
 namespace torchvid {
 namespace {
 
-// Above this many frames, spreading a request over several decoders beats the head start of the one that is kept.
-constexpr int64_t kMaxCarriedFrames = 128;
-
 // Freeing a CPU decoder waits for its threads, which can hang in two ways. A forked child does not have those threads,
 // so it leaks the decoder instead. And they may be waiting for the GIL, in PyAV's log callback, while the decoder's
 // last owner holds it, so a new thread does the freeing.
@@ -26,14 +23,13 @@ struct FreeUnlessInherited : Birth {
   }
 };
 
-using Holders = std::deque<std::pair<std::weak_ptr<Bookmark>, const Continuation*>>;  // the oldest first
+using Holders = std::deque<Bookmark*>;  // exactly those that hold a continuation, the longest idle first
 
 }  // namespace
 
 std::shared_ptr<Continuation> Bookmark::follow(const std::shared_ptr<const Table>& table, Range frames, int64_t count,
                                                bool reads_on) {
-  std::shared_ptr<Continuation> kept;
-  if (const BriefLock lock; true) kept.swap(continuation_);
+  std::shared_ptr<Continuation> kept = release();
   if (std::exchange(table_, table) != table) last_frame_ = std::nullopt, kept = nullptr;
   if (reads_on && last_frame_ != frames.first - 1) last_frame_ = frames.first - 1, kept = nullptr;
   const auto previous = std::exchange(last_frame_, frames.stop - 1);
@@ -53,22 +49,25 @@ std::shared_ptr<Continuation> Bookmark::follow(const std::shared_ptr<const Table
     const Buffer& headers = table->setup_at(entry).headers;
     kept.reset(new Continuation{entry, entry, headers, Lookout(table->stream, headers, true)}, FreeUnlessInherited());
   }
-  keep(kept, is_new);
+  keep(kept);
   return kept;
 }
 
-void Bookmark::keep(std::shared_ptr<Continuation> continuation, bool is_new) {
-  // These are freed after the lock is released.
-  std::shared_ptr<Bookmark> oldest;
-  std::shared_ptr<Continuation> dropped;
+void Bookmark::keep(std::shared_ptr<Continuation> continuation) {
+  std::shared_ptr<Continuation> dropped;  // freed after the lock is released
   Holders& holders = lasting<Holders>;
   const BriefLock lock;
+  holders.push_back(this);
   continuation_ = std::move(continuation);
-  if (is_new) holders.emplace_back(weak_from_this(), continuation_.get());
   if (holders.size() <= kMaxContinuations) return;
-  oldest = holders.front().first.lock();
-  if (oldest && oldest->continuation_.get() == holders.front().second) dropped.swap(oldest->continuation_);
+  dropped.swap(holders.front()->continuation_);
   holders.pop_front();
+}
+
+std::shared_ptr<Continuation> Bookmark::release() {
+  const BriefLock lock;
+  std::erase(lasting<Holders>, this);
+  return std::move(continuation_);
 }
 
 bool Bookmark::holds_decoder() const {

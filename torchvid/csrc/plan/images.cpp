@@ -24,8 +24,7 @@ std::vector<Run> read_images(const Video& video, const Reading& reading, Counter
           Run{.table = table_for(image.kind, video.table), .payload = payload, .views = reading.views});
       run.setup = &run.table->setups.back(), run.look = reading.look, run.filling = reading.filling;
       if (run.table != video.table) {
-        run.views = std::make_shared<const std::vector<View>>(
-            make_views(*run.table, run.setup->format, *reading.placements, run.look));
+        run.views = make_views(*run.table, run.setup->format, *reading.placements, run.look);
       }
     }
     const int64_t offset = payload->size();

@@ -14,8 +14,9 @@ class Lookout {
     CodedFrames frames;  // in AV1
   };
 
-  // One that `carries_on` serves a series of requests. It remembers its findings, since their packets overlap. It also
-  // has an inspector, since theirs start in the middle of a group of pictures and cannot see that a reference is lost.
+  // With `carries_on`, it serves the successive requests of one kept decoder. They read some packets twice, so it
+  // remembers its findings. It also tracks references itself, since each request's own inspector starts in the middle
+  // of a group of pictures and cannot see that one is lost.
   Lookout(const Stream& stream, Bytes headers, bool carries_on)
       : tiles_(make_tile_checker(stream.codec, headers)), carries_on_(carries_on) {
     if (carries_on && has_parameter_sets(stream.codec))

@@ -39,6 +39,18 @@ std::vector<Group> group_by_entry(const Table& table, const std::vector<Write>& 
   return groups;
 }
 
+// Throws the fault of the earliest of these frames that has one.
+void refuse_faulty_frames(const std::vector<Fault>& faults, Numbers frames) {
+  std::ranges::sort(frames);
+  const Failure* failure = nullptr;
+  auto earliest = frames.end();
+  for (const Fault& fault : faults) {
+    const auto frame = std::ranges::lower_bound(frames, fault.frames.first);
+    if (frame < earliest && *frame < fault.frames.stop) earliest = frame, failure = &fault.failure;
+  }
+  if (failure) throw *failure;
+}
+
 // An image may prove to have another format when it is read, and then needs views of its own.
 std::shared_ptr<const std::vector<Placement>> placements_for_images(const Table& table, const Wanted& wanted) {
   return table.store.image_kind ? std::make_shared<const std::vector<Placement>>(wanted.placements) : nullptr;
@@ -53,6 +65,7 @@ bool may_follow(const Table& table, const Group& earlier, const Group& later) {
 
 Wanted::Wanted(const Table& table, std::span<const Slot> slots, const Look& look, std::optional<Range> only)
     : look(look), frames{INT64_MAX, 0} {
+  Numbers wanted_frames;
   for (const Slot& slot : slots) {
     const auto& [shape, strides, frame_strides] = slot.layout;
     const int64_t count = std::reduce(shape.begin(), shape.end(), int64_t{1}, std::multiplies());
@@ -71,9 +84,7 @@ Wanted::Wanted(const Table& table, std::span<const Slot> slots, const Look& look
       for (int64_t axis = shape.size(), rest = position; axis-- > 0; rest /= shape[axis]) {
         offset += rest % shape[axis] * strides[axis];
       }
-      for (const Fault& fault : table.faults) {
-        if (frame >= fault.frames.first && frame < fault.frames.stop) throw fault.failure;
-      }
+      wanted_frames.push_back(frame);
       writes.push_back({table.packet_of_frame.at(frame), std::ssize(placements) + view,
                         reinterpret_cast<void*>(slot.address +
                                                 offset * (lookup ? lookup->element_size : element_size(look.output)))});
@@ -86,6 +97,7 @@ Wanted::Wanted(const Table& table, std::span<const Slot> slots, const Look& look
       placement.program = programs.emplace_back(std::make_shared<Program>(make_program(framing, frame_strides, look)));
     }
   }
+  if (!table.faults.empty()) refuse_faulty_frames(table.faults, std::move(wanted_frames));
 }
 
 std::vector<PendingFrame> Wanted::pending_frames() const {
@@ -104,7 +116,7 @@ std::vector<Reading> lay_out(const Video& video, const Wanted& wanted, int64_t c
   int64_t packets = 0, runs = 0, in_read = 0, in_run = 0;
   for (const Group& group : groups) packets += group.size();
   int64_t per_run = std::clamp(packets / std::max(min_runs, cores), kMinJoinedPackets, kMaxJoinedPackets);
-  const int64_t packet_bytes = video.size() / table.packet_count() + 1;
+  const int64_t packet_bytes = video.mean_packet_bytes();
   const int64_t affordable = video.is_remote() ? 0 : std::min(kBytesPerRead / packet_bytes, kMaxPacketsPerRead);
   const auto placements = placements_for_images(table, wanted);
   // Each image is a file, and a run reads its files in turn. Short runs fetch large or remote ones in parallel.
@@ -118,8 +130,7 @@ std::vector<Reading> lay_out(const Video& video, const Wanted& wanted, int64_t c
     if (starts_read) {
       auto views = previous && previous->setup == group.setup
                        ? readings.back().views
-                       : std::make_shared<const std::vector<View>>(
-                             make_views(table, group.setup->format, wanted.placements, wanted.look));
+                       : make_views(table, group.setup->format, wanted.placements, wanted.look);
       readings.push_back({.views = std::move(views), .look = wanted.look, .continuation = continuation});
       readings.back().placements = placements, in_read = group.size();
     }
@@ -127,7 +138,7 @@ std::vector<Reading> lay_out(const Video& video, const Wanted& wanted, int64_t c
     readings.back().likely_bytes += group.size() * packet_bytes;
     readings.back().groups.push_back(std::move(group));
   }
-  // Runs differ in length, so a few more threads than cores end sooner.
+  // Give out about 1.5 threads for each core, since runs differ in length and cores would otherwise go idle.
   for (Reading& reading : readings) reading.threads = std::min({(3 * cores - 1) / (2 * runs) + 1, cores, kMaxThreads});
   return readings;
 }
@@ -135,18 +146,16 @@ std::vector<Reading> lay_out(const Video& video, const Wanted& wanted, int64_t c
 CachePlan consult(PictureCache& cache, const Video& video, Wanted& wanted) {
   const Table& table = *video.table;
   CachePlan plan;
-  std::map<const Setup*, std::shared_ptr<const std::vector<View>>> known_views;
+  std::map<const Setup*, SharedViews> known_views;
   const auto views_for = [&](const Setup* setup) {
     auto& views = known_views[setup];
-    if (!views)
-      views =
-          std::make_shared<const std::vector<View>>(make_views(table, setup->format, wanted.placements, wanted.look));
+    if (!views) views = make_views(table, setup->format, wanted.placements, wanted.look);
     return views;
   };
   for (Group& group : group_by_entry(table, std::exchange(wanted.writes, {}))) {
     auto [kept, filling] = cache.find(video, group.entry);
     if (filling) {
-      const int64_t bytes = (filling->packets.back() + 1 - group.entry) * (video.file->size / table.packet_count() + 1);
+      const int64_t bytes = (filling->packets.back() + 1 - group.entry) * video.mean_packet_bytes();
       const auto views = views_for(group.setup);
       group.starts_run = true;
       plan.fillings.push_back({.groups = {std::move(group)},
@@ -183,7 +192,7 @@ std::vector<Run> read_runs(const Video& video, const Reading& reading, Counters&
   const Setup& setup = *reading.groups[0].setup;
   Continuation* const onward = reading.continuation.get();
   const int64_t lookahead = onward ? kOnwardLookahead : kReorderingWitnesses * table.may_hide_reordering;
-  std::vector<Stretch> stretches;
+  std::vector<PacketStretch> stretches;
   Numbers wanted;
   for (const Group& group : reading.groups) {
     stretches.push_back({group.entry, onward ? onward->next_packet : group.entry, group.stop, group.stop + lookahead});
@@ -207,9 +216,9 @@ std::vector<Run> read_runs(const Video& video, const Reading& reading, Counters&
   if (onward) onward->headers = std::move(selection.headers);
   std::vector<Run> runs;
   for (size_t i = 0; const Group& group : reading.groups) {
-    const auto& [packets, first_flags, is_suspect] = selection.stretches[i++];
+    const auto& [packets, first, is_suspect] = selection.stretches[i++];
     // After a gap, H.264 and HEVC can start again only at a closed entry, or in a new decoder.
-    const bool needs_new_decoder = has_parameter_sets(table.stream.codec) && !(first_flags & kClosedEntry);
+    const bool needs_new_decoder = has_parameter_sets(table.stream.codec) && !(first.flags & kClosedEntry);
     Run& run = group.starts_run || needs_new_decoder ? runs.emplace_back(blank) : runs.back();
     run.packets.insert(run.packets.end(), packets.begin(), packets.end());
     run.is_suspect |= is_suspect;
@@ -220,7 +229,7 @@ std::vector<Run> read_runs(const Video& video, const Reading& reading, Counters&
   return runs;
 } catch (const Failure& failure) {
   if (!reading.filling || !failure.is_damage()) throw;
-  // The frames that are wanted may not depend on the damage.
+  // Filling the cache reads the whole group, and the wanted frames may not depend on the damaged part of it.
   reading.filling->condemn();
   Reading plain = reading;
   plain.filling = nullptr;

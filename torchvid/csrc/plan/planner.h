@@ -51,7 +51,7 @@ struct Group {
 // Groups whose packets are fetched together.
 struct Reading {
   std::vector<Group> groups;
-  std::shared_ptr<const std::vector<View>> views;
+  SharedViews views;
   Look look;
   int64_t threads = 1;
   int64_t likely_bytes = 0;
@@ -71,7 +71,8 @@ struct CachePlan {
   std::vector<Reading> fillings;  // decode whole groups that it has room for
 };
 
-// Moves out of `wanted` the writes that the cache serves. The rest are left to lay_out.
+// Removes from `wanted` the writes whose pictures are cached (recalls), and those of the groups that the cache has room
+// to keep once they are decoded (fillings). The rest are left to lay_out.
 CachePlan consult(PictureCache& cache, const Video& video, Wanted& wanted);
 
 // Reads the packets, checks them against the table, and keeps those that are needed.

@@ -130,7 +130,8 @@ void add_steps(Program& program, Operation operation, Parameters given) {
   program.steps.push_back(step);
 }
 
-// Where a row's values lie side by side, so do its levels, at its start. Otherwise each is its value's first byte.
+// A program's 8-bit levels are kept in the frame's own memory until they become output values. If a row's values are
+// contiguous, its levels are packed at its start. Otherwise each level is in the first byte of its value.
 Strides level_strides(const Strides& strides, int64_t element_size) {
   const auto [channel, row, column] = strides;
   if (column == 1) return {channel * element_size, row * element_size, 1};

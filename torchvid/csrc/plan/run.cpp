@@ -23,6 +23,12 @@ int64_t Run::pictures_in(const RunPacket& packet) const {
   return count;
 }
 
+int64_t Run::pictures_in(std::span<const RunPacket> some) const {
+  int64_t count = 0;
+  for (const RunPacket& packet : some) count += pictures_in(packet);
+  return count;
+}
+
 Target Run::in_colour(Target target, const Colour& colour) const {
   PictureFormat format = setup->format;
   if (std::exchange(format.colour, colour) == colour) return target;
@@ -51,6 +57,8 @@ std::vector<Run> split(Run run, int64_t count) {
       own.push_back(own.back() + packet.is_droppable + kWriteCost * (through - writes.back()));
       common.push_back(common.back() + !packet.is_droppable), writes.push_back(through);
     }
+    // Parts are cut from the end backwards, each as long as fits the budget. A later part has more references to decode
+    // first, so it gets fewer writes.
     const double budget = common.back() + std::max(own.back() / count, kMinSharedCost);
     for (size_t stop = packets.size(), start; writes[stop] > 0; stop = start) {
       stop = std::ranges::lower_bound(writes, writes[stop]) - writes.begin();

@@ -28,6 +28,8 @@ struct Run {
   Bytes bytes_of(const RunPacket& packet) const { return Bytes(*payload).subspan(packet.offset, packet.size); }
   // How many pictures a decoder makes of it. An AV1 packet may code several, or only show an earlier one.
   int64_t pictures_in(const RunPacket& packet) const;
+  // The same, summed over some of its packets.
+  int64_t pictures_in(std::span<const RunPacket> some) const;
   Target target_of(const Write& write) const { return {&(*views)[write.view], write.address}; }
   // The same target, for a picture that turns out to have this colour.
   Target in_colour(Target target, const Colour& colour) const;
@@ -38,7 +40,7 @@ struct Run {
   const Setup* setup = nullptr;  // the table's
   std::shared_ptr<const Buffer> payload;
   std::vector<RunPacket> packets;  // in decoding order
-  std::shared_ptr<const std::vector<View>> views;
+  SharedViews views;
   Look look;                   // that the views were made for
   std::vector<Write> writes;   // in the order of their packets
   int64_t threads = 1;         // how many cores it may use, if a CPU decodes it

@@ -33,7 +33,7 @@ class Selector {
     for (const int64_t packet : wanted) last_wanted_rank_ = std::max(last_wanted_rank_, table.ranks[packet]);
   }
 
-  void take(const Stretch& stretch, std::span<const Bytes> packets) {
+  void take(const PacketStretch& stretch, std::span<const Bytes> packets) {
     // A hidden picture is a reference like any other, unless FFmpeg hides it for its lack of references.
     const bool hidden_may_fail = table_.is_irregular || has_parameter_sets(table_.stream.codec);
     const int64_t first_rank = table_.first_rank_from(stretch.entry);
@@ -50,7 +50,7 @@ class Selector {
       const bool lacks_data = std::ranges::binary_search(table_.corrupt_packets, number) && number >= table_.entries[0];
       if (lacks_data) facts.flags = (facts.flags | kDamaged) & ~(kDroppable | kDroppableIfLeading);
       kept.is_suspect |= (facts.flags & kSuspect) != 0;
-      if (number == stretch.first) kept.first_flags = facts.flags;
+      if (number == stretch.first) kept.first = facts;
       if (table_.is_claimed && witness.contradicts(facts, rank, number == stretch.entry)) {
         throw Failure{Failure::kWrongTable};
       }
@@ -106,9 +106,9 @@ class Selector {
   bool looks_ahead_ = carries_on_;
 };
 
-// Whether an entry with these flags describes its picture otherwise.
-bool differs(int64_t flags, const Setup& setup) {
-  return flags >> kDigestShift && flags >> kDigestShift != setup.digest;
+// Whether an entry describes its picture otherwise than the setup does.
+bool differs(const PacketFacts& entry, const Setup& setup) {
+  return entry.format_digest && entry.format_digest != setup.digest;
 }
 
 // Whether a keyframe before `entry` replaced the container's parameter sets. MP4 forbids relying on that, but joined
@@ -127,30 +127,30 @@ bool follows_new_parameter_sets(const Access& access, const Table& table, int64_
       const Span& whole = table.store.spans[table.entries[plain++]];
       const auto read_whole = [&] { return access.read(whole.offset, whole.size); };
       const Head found = inspect_head(table.stream, setup.headers, head, read_whole);
-      if (found.inspector->headers() != setup.headers || differs(found.flags, setup)) return true;
+      if (found.inspector->headers() != setup.headers || differs(found.facts, setup)) return true;
     }
   }
   return false;
 }
 
-bool needs_other_setup(const Access& access, const Table& table, std::span<const Stretch> stretches,
+bool needs_other_setup(const Access& access, const Table& table, std::span<const PacketStretch> stretches,
                        const PacketChoice& selection) {
   int64_t last_bare_entry = 0;
   for (size_t i = 0; i < stretches.size(); ++i) {
-    const int64_t flags = selection.stretches[i].first_flags;
+    const PacketFacts& first = selection.stretches[i].first;
     if (stretches[i].first != stretches[i].entry) continue;
-    if (differs(flags, table.setups[0])) return true;
-    if (!(flags & kOwnHeaders)) last_bare_entry = stretches[i].entry;
+    if (differs(first, table.setups[0])) return true;
+    if (!(first.flags & kOwnHeaders)) last_bare_entry = stretches[i].entry;
   }
   return follows_new_parameter_sets(access, table, last_bare_entry);
 }
 
 }  // namespace
 
-PacketChoice select_packets(const Access& access, const Table& table, std::span<const Stretch> stretches,
+PacketChoice select_packets(const Access& access, const Table& table, std::span<const PacketStretch> stretches,
                             std::span<const int64_t> wanted, Bytes headers, Continuation* onward) {
   std::vector<Range> ranges;
-  for (const Stretch& each : stretches) {
+  for (const PacketStretch& each : stretches) {
     ranges.push_back({each.first, std::max(each.first, std::min(each.lookahead_stop, table.intact_packets))});
   }
   const Pieces packets = table.store.read(access, ranges, table.limits);

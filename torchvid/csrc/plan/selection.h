@@ -6,7 +6,7 @@
 namespace torchvid {
 
 // Consecutive packets of the stream.
-struct Stretch {
+struct PacketStretch {
   int64_t entry;  // where their decoder started, or will
   int64_t first;
   int64_t stop;            // one past the last that the wanted frames need
@@ -15,7 +15,7 @@ struct Stretch {
 
 struct KeptPackets {
   std::vector<RunPacket> packets;
-  int64_t first_flags = 0;  // of the stretch's first packet
+  PacketFacts first;  // of the stretch's first packet
   bool is_suspect = false;
 };
 
@@ -27,7 +27,7 @@ struct PacketChoice {
 
 // `wanted` holds packet numbers in ascending order, and `headers` are those in force at the start. With `onward`, the
 // decoder will be asked for later frames, and so keeps what they need.
-PacketChoice select_packets(const Access& access, const Table& table, std::span<const Stretch> stretches,
+PacketChoice select_packets(const Access& access, const Table& table, std::span<const PacketStretch> stretches,
                             std::span<const int64_t> wanted, Bytes headers, Continuation* onward);
 
 }  // namespace torchvid

@@ -7,7 +7,9 @@
 namespace torchvid {
 namespace {
 
-// Colour tags are those of ITU-T H.273.
+// Colour tags are those of ITU-T H.273. It gives BT.709 the same code as primaries and as a matrix.
+constexpr int64_t kBt709 = 1;
+
 using Vector = std::array<double, 3>;
 using Matrix = std::array<Vector, 3>;
 
@@ -29,10 +31,11 @@ Matrix inverse(const Matrix& m) {
 
 // Untagged HDR is BT.2020.
 Matrix rgb_to_xyz(int64_t primaries) {
+  constexpr int64_t kDisplayP3 = 12;
   constexpr Vector kD65{0.3127 / 0.3290, 1, (1 - 0.3127 - 0.3290) / 0.3290};
-  const auto [x, y] = primaries == 1    ? std::pair(Vector{0.64, 0.30, 0.15}, Vector{0.33, 0.60, 0.06})
-                      : primaries == 12 ? std::pair(Vector{0.680, 0.265, 0.150}, Vector{0.320, 0.690, 0.060})
-                                        : std::pair(Vector{0.708, 0.170, 0.131}, Vector{0.292, 0.797, 0.046});
+  const auto [x, y] = primaries == kBt709       ? std::pair(Vector{0.64, 0.30, 0.15}, Vector{0.33, 0.60, 0.06})
+                      : primaries == kDisplayP3 ? std::pair(Vector{0.680, 0.265, 0.150}, Vector{0.320, 0.690, 0.060})
+                                                : std::pair(Vector{0.708, 0.170, 0.131}, Vector{0.292, 0.797, 0.046});
   Matrix xyz{x, y, {1 - x[0] - y[0], 1 - x[1] - y[1], 1 - x[2] - y[2]}};
   const Matrix to_weights = inverse(xyz);
   for (Vector& row : xyz) {
@@ -42,16 +45,16 @@ Matrix rgb_to_xyz(int64_t primaries) {
 }
 
 Matrix yuv_to_rgb(const Colour& colour) {
-  constexpr int64_t kYCgCo = 8;
+  constexpr int64_t kFcc = 4, kSmpte240 = 7, kYCgCo = 8, kBt2020 = 9;
   const int64_t matrix = colour.matrix;
   if (matrix == kYCgCo) return {{{1, -1, 1}, {1, 1, 0}, {1, -1, -1}}};
   const Vector luminance = matrix == Colour::kFromPrimaries ? rgb_to_xyz(colour.primaries)[1] : Vector();
-  const auto [red, blue] = matrix == 1                        ? std::pair(0.2126, 0.0722)
-                           : matrix == 4                      ? std::pair(0.30, 0.11)
-                           : matrix == 7                      ? std::pair(0.212, 0.087)
-                           : matrix == 9                      ? std::pair(0.2627, 0.0593)
+  const auto [red, blue] = matrix == kBt709                   ? std::pair(0.2126, 0.0722)
+                           : matrix == kFcc                   ? std::pair(0.30, 0.11)
+                           : matrix == kSmpte240              ? std::pair(0.212, 0.087)
+                           : matrix == kBt2020                ? std::pair(0.2627, 0.0593)
                            : matrix == Colour::kFromPrimaries ? std::pair(luminance[0], luminance[2])
-                                                              : std::pair(0.299, 0.114);
+                                                              : std::pair(0.299, 0.114);  // BT.601
   const double green = 1 - red - blue, u = 2 - 2 * blue, v = 2 - 2 * red;
   return {{{1, 0, v}, {1, -u * blue / green, -v * red / green}, {1, u, 0}}};
 }
@@ -71,7 +74,6 @@ void set_matrix(View& view, const PictureFormat& picture) {
 }
 
 void set_primaries(View& view, int64_t primaries) {
-  constexpr int64_t kBt709 = 1;
   const Matrix from = rgb_to_xyz(primaries), to = inverse(rgb_to_xyz(kBt709));
   for (int row = 0; row < 3; ++row) {
     for (int i = 0; i < 3; ++i) view.to_display_primaries[row][i] = dot(to[row], {from[0][i], from[1][i], from[2][i]});
@@ -164,8 +166,8 @@ View recoloured(View view, const PictureFormat& picture, const Look& look) {
   return view;
 }
 
-std::vector<View> make_views(const Table& table, const PictureFormat& picture, std::span<const Placement> placements,
-                             const Look& look) {
+SharedViews make_views(const Table& table, const PictureFormat& picture, std::span<const Placement> placements,
+                       const Look& look) {
   std::vector<View> views(placements.size(), appearance(picture, look));
   for (View* view = views.data(); const auto& [framing, strides, program] : placements) {
     if (program && program->works_on_levels()) {
@@ -178,7 +180,7 @@ std::vector<View> make_views(const Table& table, const PictureFormat& picture, s
     if (framing.lookup) set_lookup(*view, picture, *framing.lookup);
     view++->program = program.get();
   }
-  return views;
+  return std::make_shared<const std::vector<View>>(std::move(views));
 }
 
 }  // namespace torchvid

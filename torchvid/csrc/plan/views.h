@@ -45,7 +45,9 @@ int64_t element_size(Output output);
 // The same view of a picture with other colour tags.
 View recoloured(View view, const PictureFormat& picture, const Look& look);
 
-std::vector<View> make_views(const Table& table, const PictureFormat& picture, std::span<const Placement> placements,
-                             const Look& look);
+// One view for each placement. The runs of a request share them.
+using SharedViews = std::shared_ptr<const std::vector<View>>;
+SharedViews make_views(const Table& table, const PictureFormat& picture, std::span<const Placement> placements,
+                       const Look& look);
 
 }  // namespace torchvid

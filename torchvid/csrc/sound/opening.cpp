@@ -12,14 +12,13 @@ using SharedTable = std::shared_ptr<const SoundTable>;
 
 SoundListing listing_of(const SoundTrack& track) {
   const TrackHeader& header = track.header;
-  const auto in_seconds = [&](int64_t ticks) { return static_cast<double>(ticks) / header.timescale; };
+  const Ratio unit{1, header.timescale};
   SoundListing listing{.heard = Range{track.begin, track.end}};
   SoundFormat& format = listing.format;
   format.codec_name = track.codec_name, format.decoder_name = track.codec_name == "mp3" ? "mp3float" : track.codec_name;
   append(format.extradata, track.configuration);
-  listing.claims = {
-      header.stream_index, {1, header.timescale}, in_seconds(track.begin), in_seconds(track.end - track.begin)};
-  listing.claims.bit_rate = std::min(8. * header.total_bytes / in_seconds(header.duration), 1e18);
+  listing.claims = {header.stream_index, unit, unit.times(track.begin), unit.times(track.end - track.begin)};
+  listing.claims.bit_rate = std::min(8. * header.total_bytes / unit.times(header.duration), 1e18);
   listing.marks.reserve(track.samples.size()), listing.spans.reserve(track.samples.size());
   for (const Sample& sample : track.samples) {
     listing.marks.push_back({sample.pts}), listing.spans.push_back({sample.offset, sample.size});
@@ -28,17 +27,16 @@ SoundListing listing_of(const SoundTrack& track) {
 }
 
 SoundListing list_packets(const Access& access, const SoundRules& rules) {
-  std::optional<SoundListing> listing;
-  visit_moov(access, [&](Bytes moov) {
+  Windows file(access);
+  if (const Bytes moov = read_moov(file); !moov.empty()) {
     const auto track = parse_sound_track(moov, rules.stream_index, rules.limits.frames, access.file.size);
-    if (track) listing = listing_of(*track);
-  });
-  if (listing) return std::move(*listing);
+    if (track) return listing_of(*track);
+  }
   Errand errand{Errand::kScanSound, {access.file.reader(access.abandoned)}};
   if (rules.stream_index) errand.numbers = {*rules.stream_index};
-  listing = of_this_process<Errands>().ask<SoundListing>(std::move(errand), access.abandoned);
+  SoundListing listing = of_this_process<Errands>().ask<SoundListing>(std::move(errand), access.abandoned);
   access.file.require_unchanged();
-  return std::move(*listing);
+  return listing;
 }
 
 SharedTable make_table(const Access& access, const SoundRules& rules) {
