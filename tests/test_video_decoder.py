@@ -398,3 +398,11 @@ def test_cpu_fallback_says_why(decoder, device, tmp_path):
     assert not decoder.cpu_fallback
     other = tv.VideoDecoder(write_video(tmp_path / "a.avi", 4, codec="mpeg4"), device=device)
     assert bool(other.cpu_fallback) == ("mpeg4" in str(other.cpu_fallback)) == (device == "cuda")
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_iteration_decodes_no_picture_twice(tmp_path, threads):
+    """A decoder holds pictures back, and must not be fed the next group's packets to push them out."""
+    decoder = tv.VideoDecoder(write_video(tmp_path / "a.mp4", 200, gop=50), num_ffmpeg_threads=threads)
+    assert frame_numbers(torch.stack(list(decoder))) == list(range(200))
+    assert decoder.stats["cpu_pictures"] <= 200 + 3  # but for the first, until the reader is seen to go on

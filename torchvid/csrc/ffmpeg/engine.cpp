@@ -75,10 +75,7 @@ void feed_and_count(Feed& feed, const Run& run, Converter& converter, Counters& 
     throw;
   }
   counters.cpu_pictures += feed.pictures;
-  // After the stream's last packet, the feed holds every later frame.
-  if (Continuation* onward = run.continuation.get()) {
-    onward->is_usable = !feed.is_drained || onward->next_packet == run.table->packet_count();
-  }
+  if (run.continuation) run.continuation->is_usable = feed.can_carry_on;
 }
 
 }  // namespace

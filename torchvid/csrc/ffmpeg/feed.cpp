@@ -11,10 +11,20 @@ namespace torchvid {
 
 using libav::api;
 
+namespace {
+
+int64_t stop_of_group(const Table& table, int64_t entry) {
+  const Numbers packets = shown_packets(table, entry);
+  return packets.empty() ? table.packet_count() : table.stop_after(packets.back());
+}
+
+}  // namespace
+
 Feed::Feed(libav::Owned<libav::Context> decoder, int64_t threads, const Run& first)
     : decoder_(std::move(decoder)),
       threads_(threads),
       racing_threads_(first.table->stream.codec == Codec::kH264 && threads > 1 ? threads : 0),
+      group_stop_(first.continuation ? stop_of_group(*first.table, first.continuation->entry) : INT64_MAX),
       reader_(first.setup->format.depth, first.setup->format.is_rgb) {}
 
 void Feed::decode(const Run& run, Converter& converter, const Abandoned& abandoned) {
@@ -32,10 +42,16 @@ void Feed::feed_packets(const Abandoned& abandoned) {
   for (const RunPacket& packet : run_->packets) {
     throw_if(abandoned);
     if (onward && !first_unsettled()) return;
+    // The next group's packets would push out the pictures that the decoder holds back. Draining does that for free.
+    if (onward && packet.number >= group_stop_ && packet.number > last_wanted_) {
+      onward->next_packet = packet.number;
+      break;
+    }
     if (onward) onward->next_packet = packet.number + 1;
     send(packet);
   }
   if (onward && !first_unsettled()) return;
+  can_carry_on = onward && onward->next_packet >= group_stop_;
   drain();
   // In a regular stream every picture shows under its own packet's number, so one that does not is damaged.
   if (run_->table->is_irregular) awaited_.clear();
@@ -48,7 +64,6 @@ void Feed::feed_packets(const Abandoned& abandoned) {
 void Feed::drain() {
   constexpr uint8_t kH264Delimiter[] = {0, 0, 1, 0x09, 0xf0};
   constexpr int64_t kFiller = -1;
-  is_drained = true;
   may_fail_.insert(kFiller);
   for (int64_t i = 0; i < racing_threads_; ++i) send(make_packet({}, kH264Delimiter, kFiller, {}).get(), kFiller);
   send(nullptr, racing_threads_ ? kFiller : last_wanted_);

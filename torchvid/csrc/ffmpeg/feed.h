@@ -21,8 +21,8 @@ class Feed {
 
   libav::Owned<libav::Context> release_decoder() { return std::move(decoder_); }
 
-  int64_t pictures = 0;  // in the last run
-  bool is_drained = false;
+  int64_t pictures = 0;      // in the last run
+  bool can_carry_on = true;  // it has, or can still decode, the rest of its continuation's group of pictures
 
  private:
   void feed_packets(const Abandoned& abandoned);
@@ -36,6 +36,7 @@ class Feed {
   libav::Owned<libav::Context> decoder_;
   const int64_t threads_;
   const int64_t racing_threads_;  // H.264's threads if it has several, or else zero; see drain()
+  const int64_t group_stop_;      // for a continuation, the first packet that none of its group's frames needs
   PictureReader reader_;
   bool is_new_ = true;
   std::set<int64_t> may_fail_;

@@ -21,6 +21,8 @@ int64_t bytes_of(const PictureFormat& format) {
   return (format.width * format.height + (is_grey ? 0 : 2 * chroma)) * (format.depth > 8 ? 2 : 1);
 }
 
+}  // namespace
+
 // A picture that is shown before its entry belongs to the group before, so a group reaches a little into the next.
 Numbers shown_packets(const Table& table, int64_t entry) {
   const auto next = std::ranges::upper_bound(table.entries, entry);
@@ -32,8 +34,6 @@ Numbers shown_packets(const Table& table, int64_t entry) {
   }
   return packets;
 }
-
-}  // namespace
 
 PictureCache::Found PictureCache::find(const Video& video, int64_t entry) {
   const Table& table = *video.table;

@@ -22,6 +22,9 @@ struct KeptGroup {
   std::map<int64_t, KeptPicture> pictures;  // by packet
 };
 
+// The packets that show the frames which decode from `entry`, in ascending order.
+Numbers shown_packets(const Table& table, int64_t entry);
+
 class Filling;
 
 // Any thread may call it.
