@@ -11,8 +11,8 @@
 
 #include "engine/scheduler.h"
 #include "ffmpeg/engine.h"
-#include "libav/libav.h"
 #include "kernel/host_programs.h"
+#include "libav/libav.h"
 #include "mutate.h"
 #include "storage/errands.h"
 
