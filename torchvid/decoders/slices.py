@@ -8,10 +8,11 @@ import torch
 
 from torchvid.decoders.fetcher import Fetcher
 from torchvid.engine import Indices, Onward
+from torchvid.engine.native import cpu
 from torchvid.errors import VideoError
 
 # Beyond this many new frames, several engines that start at keyframes finish sooner than one decoder that carries on.
-_MAX_NEW_FRAMES = 128
+_MAX_NEW_FRAMES = cpu.max_carried_frames()
 _MAX_KEPT_BYTES = 1 << 30
 
 

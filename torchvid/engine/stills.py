@@ -6,6 +6,7 @@ from itertools import islice
 
 import av
 
+from torchvid.engine.native import cpu
 from torchvid.errors import NotAVideoError
 
 # A JPEG segment, as its marker, its length and its name. Such pictures hold only the blocks that changed.
@@ -18,7 +19,7 @@ def require_motion(name: str, codec: str, packets: Iterator["av.Packet[av.VideoS
     if codec == "mjpeg" and any(_MXPEG.search(bytes(packet)) for packet in opening):
         raise NotAVideoError(name, "it is MxPEG, which torchvid does not read outside a container")
     if len(opening) < 2:
-        raise NotAVideoError(name, "it is a still image, and of those torchvid reads JPEG, PNG, WebP, BMP and TIFF")
+        cpu.refuse_still_image()
 
 
 def is_artwork(stream: av.VideoStream) -> bool:

@@ -83,6 +83,7 @@ PyMethodDef errand_functions[] = {method<take_errand, Gil::kRelease>("take_erran
                                   method<audit, Gil::kHold>("audit"),
                                   method<seams, Gil::kHold>("seams"),
                                   method<refuse_dolby_vision, Gil::kHold>("refuse_dolby_vision"),
+                                  method<refuse_still_image, Gil::kHold>("refuse_still_image"),
                                   method<check_size, Gil::kHold>("check_size"),
                                   {}};
 

@@ -59,6 +59,8 @@ auto cache_usage(Handle<PictureCache> cache) { return std::tuple(cache->held_byt
 
 Handle<Bookmark> make_bookmark() { return std::make_shared<Bookmark>(); }
 
+int64_t max_carried_frames() { return Bookmark::kMaxCarriedFrames; }
+
 bool holds_decoder(Handle<Bookmark> bookmark) { return bookmark->holds_decoder(); }
 
 Handle<HeldJob> start_opening(std::vector<Opener> openers, Handle<Counters> counters, Handle<Bell> watcher) {
@@ -191,6 +193,7 @@ PyMethodDef job_functions[] = {method<adopt_ffmpeg, Gil::kHold>("adopt_ffmpeg"),
                                method<make_picture_cache, Gil::kHold>("make_picture_cache"),
                                method<cache_usage, Gil::kHold>("cache_usage"),
                                method<make_bookmark, Gil::kHold>("make_bookmark"),
+                               method<max_carried_frames, Gil::kHold>("max_carried_frames"),
                                method<holds_decoder, Gil::kHold>("holds_decoder"),
                                method<open, Gil::kHold>("open"),
                                method<reopen, Gil::kHold>("reopen"),
