@@ -47,7 +47,7 @@ def blocks():
 
 def pipeline(video, count=80, **fields):
     rows = [{"video": video, "label": row, **fields} for row in range(count)]
-    return tv.videos(rows).sample_clips(RandomIndexClips(4)).batch(2).decode_clips()
+    return tv.videos(rows).sample_clips(RandomIndexClips(4)).batch(2).decode_clips(prefetch=4)
 
 
 def test_a_block_is_lent_again_only_once_its_last_view_is_dropped():

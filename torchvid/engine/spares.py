@@ -96,7 +96,8 @@ def _choose(blocks: list[_B], size: int, make: Callable[[int], _B], limit: int) 
     """
     free = [block for block in blocks if not block.is_on_loan()]
     fitting = [block for block in free if block.size == size]
-    chosen, leaving = (fitting[-1], fitting[-1:]) if fitting else (make(size), free[:1])
+    chosen = fitting[-1] if fitting else make(size)
+    leaving = [chosen] if fitting else free[:1]
     others = [block for block in reversed(free) if block not in leaving]
     totals = accumulate(block.size for block in others)
     leaving += [block for block, total in zip(others, totals, strict=True) if total > _MAX_FREE_BYTES]
