@@ -1,5 +1,6 @@
 """Checks what a contender returned against the same frames decoded by PyAV."""
 
+import itertools
 from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
@@ -54,20 +55,22 @@ def _distance(a: npt.NDArray[np.float32], b: npt.NDArray[np.float32]) -> float:
 
 @lru_cache(8)
 def _reference(path: Path, indices: tuple[int, ...], box: Box) -> dict[int, npt.NDArray[np.float32]]:
-    """The frames at ``indices`` and their neighbours."""
-    times = describe(path).times
-    wanted = {times[i]: i for index in indices for i in (index - 1, index, index + 1) if 0 <= i < len(times)}
+    """The frames at ``indices`` and their neighbours.
+
+    They are counted from a keyframe, because in an AVI with B-frames PyAV gives frames one another's times.
+    """
+    video = describe(path)
+    wanted = {i for index in indices for i in (index - 1, index, index + 1) if 0 <= i < len(video.times)}
+    keyframe = max(index for index in video.keyframes if index <= min(wanted))
     frames = {}
     with av.open(path) as container:
         stream = best_stream(container)
         assert stream.time_base is not None
-        container.seek(round(min(wanted) / stream.time_base), stream=stream)
-        for frame in container.decode(stream):
-            assert frame.pts is not None
-            time = float(frame.pts * stream.time_base)
-            if time in wanted:
+        start = round(video.times[keyframe] / stream.time_base)
+        container.seek(start, stream=stream)
+        decoded = itertools.dropwhile(lambda frame: (frame.pts or 0) < start, container.decode(stream))
+        for index, frame in zip(range(keyframe, max(wanted) + 1), decoded, strict=False):
+            if index in wanted:
                 rgb = torch.from_numpy(frame.to_ndarray(format="rgb24")).permute(2, 0, 1)
-                frames[wanted[time]] = shrink(box.crop(rgb)[None])[0]
-            if time >= max(wanted):
-                break
+                frames[index] = shrink(box.crop(rgb)[None])[0]
     return frames

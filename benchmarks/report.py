@@ -80,7 +80,10 @@ def table(results: Results) -> str:
 
 def _cells(comparison: Comparison) -> list[str]:
     peer, gains = comparison.best_peer, map(comparison.gain, _INTERFACES.values())
-    return [f"{peer:,.{int(peer < 100)}f}" if peer else "", *(f"{gain:.1f}x" if gain else "" for gain in gains)]
+    return [
+        f"{peer:,.{(peer < 100) + (peer < 1)}f}" if peer else "",
+        *(f"{gain:.{1 + (gain < 1.2)}f}x" if gain else "" for gain in gains),
+    ]
 
 
 def draw(results: Results, path: Path) -> None:

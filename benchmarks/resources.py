@@ -1,5 +1,6 @@
 """What this process holds."""
 
+import ctypes
 import os
 from pathlib import Path
 
@@ -16,11 +17,27 @@ def gpu_megabytes_outside_torch(device: str) -> float:
     return (capacity - free - torch.cuda.memory_reserved()) / _MEGABYTE
 
 
+class _MallocTotals(ctypes.Structure):
+    """glibc's ``struct mallinfo2``."""
+
+    _fields_ = (("fields", ctypes.c_size_t * 10),)
+
+
+def heap_megabytes() -> dict[str, float]:
+    """What malloc has handed out, which a leak makes grow, and what it keeps for later. Nothing before glibc 2.33."""
+    if not (mallinfo := getattr(ctypes.CDLL(None), "mallinfo2", None)):
+        return {}
+    mallinfo.restype = _MallocTotals
+    _, _, _, _, mapped, _, _, used, free, _ = mallinfo().fields
+    return {"heap_used_megabytes": (used + mapped) / _MEGABYTE, "heap_free_megabytes": free / _MEGABYTE}
+
+
 def usage(device: str) -> dict[str, float]:
     """Everything that a leak would make grow."""
     resident_pages = int(Path("/proc/self/statm").read_text().split()[1])
     return {
         "host_megabytes": resident_pages * os.sysconf("SC_PAGE_SIZE") / _MEGABYTE,
+        **heap_megabytes(),
         "gpu_megabytes": gpu_megabytes_outside_torch(device),
         "torch_gpu_megabytes": torch.cuda.memory_reserved() / _MEGABYTE,
         "threads": len(os.listdir("/proc/self/task")),

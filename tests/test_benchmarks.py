@@ -107,6 +107,14 @@ def test_the_check_allows_rounding_but_not_a_neighbour_or_another_box(work):
     assert "frame 148 of" in verdict([148, 152], crop=box._replace(top=30))
 
 
+def test_the_check_counts_frames_where_their_times_are_out_of_order(tmp_path):
+    path = write_video(tmp_path / "a.avi", 12, b_frames=3)
+    frames = decode(path)
+    assert [frame.pts for frame in frames] != sorted(frame.pts for frame in frames)
+    pixels = torch.stack([torch.from_numpy(frame.to_ndarray(format="rgb24")) for frame in frames]).permute(0, 3, 1, 2)
+    assert mismatch(Sample(path, range(12), Box(0, 0, 64, 96), shrink(pixels))) is None
+
+
 def test_every_interface_returns_the_frames_and_a_failing_contender_stops_nothing(run):
     names = ["torchvid", "torchvid-dataloader", "torchvid-decode", "torchvid-videodecoder"]
     failed, *rows = run("benchmarks", "clips-tiny", "--contenders", "torchvid-nvdec", *names, *QUICK, status=1)
