@@ -86,7 +86,7 @@ def _locks_show_loans() -> bool:
     return False
 
 
-_B = TypeVar("_B", _Block, _File)
+_B = TypeVar("_B", bound=_Block | _File)
 
 
 def _choose(blocks: list[_B], size: int, make: Callable[[int], _B], limit: int) -> _B:
