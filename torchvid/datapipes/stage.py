@@ -18,7 +18,7 @@ from torch.utils.data.datapipes.iter import Batcher, Mapper, Zipper
 
 from torchvid.batches.clip import Clip
 from torchvid.datapipes.graph import upstream
-from torchvid.datapipes.hosts import host_of, map_item, resumption_of
+from torchvid.datapipes.hosts import Host, host_of, map_item, resumption_of
 from torchvid.datapipes.passes import Pass
 from torchvid.epochs.cursor import Cursor
 from torchvid.epochs.schedule import ANY_START, Ranks, Schedule, Start
@@ -61,8 +61,8 @@ class Stage(IterDataPipe[Any]):
     def check_host(self, host: DataLoader[Any]) -> None:
         """Raises if the settings of the DataLoader that iterates this stage cannot be what the user meant."""
 
-    def check_surroundings(self) -> None:
-        """Raises if whatever is calling ``iter`` would lose or garble data."""
+    def check_surroundings(self) -> Host:
+        """Whatever is calling ``iter``. Raises if that would lose or garble data."""
         host = host_of(self)
         if host.is_batched_by_trainer:
             raise RuntimeError(
@@ -75,13 +75,14 @@ class Stage(IterDataPipe[Any]):
                 "Use tv.Loader(pipe) in place of the DataLoader; it needs no prepare()."
             )
         if host.loader is None:
-            return
+            return host
         if resumption_of(host.loader) and isinstance(host.loader.dataset, IterDataPipe):
             raise RuntimeError(
                 "StatefulDataLoader saves nothing of a datapipe, not even its epoch, so resuming would repeat rows. "
                 "Use StatefulDataLoader(tv.Loader(pipe), batch_size=None), or tv.Loader(pipe) alone."
             )
         self.check_host(host.loader)
+        return host
 
     def set_epoch(self, epoch: int) -> None:
         """Chooses the epoch of the next pass, also in DataLoader workers and in samplers that feed this pipeline."""
@@ -103,8 +104,8 @@ class Stage(IterDataPipe[Any]):
         return Pass(self.origin.cursor, self.schedule, self.play)
 
     def __iter__(self) -> Iterator[Any]:
-        self.check_surroundings()
-        items, host = self.begin_pass(), host_of(self)
+        host = self.check_surroundings()
+        items = self.begin_pass()
         # DataLoader keeps a datapipe's iterator after a `break`, and with it our threads and batches.
         if host.loader is not None and host.fetcher is not None:
             weakref.finalize(host.fetcher, items.close)
