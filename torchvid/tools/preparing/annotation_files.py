@@ -73,7 +73,8 @@ class ListCopy:
         """Raise if writing the copy would replace anything but an earlier copy of this list."""
         if not (copy := target / self.name).exists() or (found := copy.read_bytes()) in (self.content, self._earlier):
             return
-        if self._is_noted(copy, target) if _note_of(copy).exists() else found == self._of_videos_in(target):
+        is_ours = self._is_noted(copy, target) if _note_of(copy).exists() else found == self._of_videos_in(target)
+        if is_ours:
             self._earlier = found
             return
         remedy = "delete it if it is an old copy, or else choose another target or give this list another name"
@@ -98,7 +99,7 @@ class ListCopy:
 
     def _of_videos_in(self, target: Path) -> bytes:
         """The copy with only the rows whose videos have already been prepared into the target."""
-        records = {video: read_record(target / name) for video, name in self._names.items()}
+        records = {video: read_record(target / self._names[video]) for video in self._names.keys() & self.videos}
         done = [video for video, record in records.items() if record and record.origin == digest(video)]
         return self._rewritten({video: self._names[video] for video in done})
 
