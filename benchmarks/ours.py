@@ -103,13 +103,11 @@ def video_decoder(job: Job) -> AbstractContextManager[Batches]:
     return in_threads(lambda request: normalized(frames_of(request)), job)
 
 
-def training_loader(
-    paths: Sequence[Path], batch_size: int, device: str, num_frames: int = 16, num_clips: int | None = None
-) -> tv.Loader:
+def training_loader(paths: Sequence[Path], batch_size: int, device: str) -> tv.Loader:
     """The pipeline of a training run, which draws its own clips and boxes, in the layout of a 3-D convolution."""
     return tv.Loader(
         tv.videos(paths)
-        .sample_clips(RandomIndexClips(num_frames, stride=4, num_clips=num_clips))
+        .sample_clips(RandomIndexClips(16, stride=4))
         .transform_clips(RandomResizedCrop(SIZE))
         .batch(batch_size)
         .decode_clips(layout="CTHW", **_output(device))

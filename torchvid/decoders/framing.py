@@ -26,9 +26,8 @@ class _TorchDraws(np.random.Generator):
         return torch.randn(size or (), dtype=torch.float64, device="cpu").numpy()[()]
 
 
-_TORCH_DRAWS = _TorchDraws(
-    np.random.PCG64(0)
-)  # The transforms call only the methods above, so its state is never used.
+# The transforms call only the methods above, so its state is never used.
+_TORCH_DRAWS = _TorchDraws(np.random.PCG64(0))
 
 
 def choose_framing(video: Video, transforms: Sequence[object], has_lookup: bool) -> Framing:

@@ -35,8 +35,6 @@ class PacketArrays(NamedTuple):
 class FrameTable:
     """One video stream. It keeps its file open."""
 
-    _durations: NDArray[np.float64] | None = None
-
     def __init__(self, opened: tuple[Any, ...]) -> None:
         self.handle: cpu.Video
         self.handle, pts, end, keyframes, height, width, pixel_aspect = opened
@@ -60,13 +58,11 @@ class FrameTable:
     def packets(self) -> PacketArrays:
         return PacketArrays(*(np.frombuffer(array, np.int64) for array in cpu.arrays(self.handle)[1:]))
 
-    @property
+    @cached_property
     def durations(self) -> NDArray[np.float64]:
         """The seconds for which each frame is shown."""
-        if self._durations is None:
-            stated, pts = np.frombuffer(cpu.arrays(self.handle)[0]), self.timeline.pts
-            self._durations = stated if stated.size else np.concatenate((pts[1:], [self.timeline.end])) - pts
-        return self._durations
+        stated, pts = np.frombuffer(cpu.arrays(self.handle)[0]), self.timeline.pts
+        return stated if stated.size else np.concatenate((pts[1:], [self.timeline.end])) - pts
 
 
 class Video:

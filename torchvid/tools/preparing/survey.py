@@ -2,11 +2,11 @@
 
 import os
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 
 from torchvid.annotations.dataset import Kind, is_embedded, kind_of, read_with_warnings
 from torchvid.annotations.files import root_of
+from torchvid.cached import cached_property
 from torchvid.datasets import Rows
 from torchvid.errors import printable
 from torchvid.sources import ImageSequence, Source, source_name
