@@ -92,32 +92,22 @@ void plan_request(const Request& request, const Look& look, int64_t cores, Pictu
   if (onward) part->second_try = [=] { return read(lay_out(video, wanted, cores, 1).at(0)); };
 }
 
+// The run that a core should take from NVDEC, or the end of the backlog's queue.
+RunQueue::iterator choose_help(Route& route) {
+  return route.decoding < route.settings.helpers ? route.nvdec->choose_for_cpu(&route) : route.nvdec->queue.end();
+}
+
+bool has_work_for_a_core(Route& route) {
+  if (route.decoding == route.settings.cores || route.unfinished_uploads >= route.settings.cores) return false;
+  return !route.queue.empty() || (route.nvdec && choose_help(route) != route.nvdec->queue.end());
+}
+
 }  // namespace
 
 Route* Scheduler::add_route(const RouteSettings& settings) {
   const Pool::Lock lock(mutex_);
-  NvdecLanes* nvdec = nullptr;
-  if (settings.uses_nvdec) nvdec = &nvdecs_.try_emplace(settings.gpu.get(), settings.gpu).first->second;
-  if (nvdec && !nvdec->pool) {
-    nvdec->pool.emplace(
-        mutex_, "torchvid-nvdec", [nvdec] { return nvdec->backlog.may_start(); },
-        [this, nvdec](Pool::Lock& held) { serve_nvdec(*nvdec, held); });
-  }
-  Route& route = *new Route(settings, nvdec);  // Never freed: its threads may be running if a later step throws.
-  const auto has_work = [this, &route] {
-    if (route.decoding == route.settings.cores || route.unfinished_uploads >= route.settings.cores) return false;
-    return !route.queue.empty() || (route.nvdec && choose_help(route) != route.nvdec->backlog.queue.end());
-  };
-  route.pool.emplace(mutex_, "torchvid-cpu", has_work, [this, &route](Pool::Lock& held) { serve_cpu(route, held); });
-  const auto serve_upload = [this, &route](Pool::Lock& held) {
-    DecodedRun decoded = take(route.uploads, route.uploads.begin());
-    route.upload_pool->wake();
-    finish_on_cpu(std::move(decoded), held);
-  };
-  if (settings.gpu) {
-    route.upload_pool.emplace(mutex_, "torchvid-upload", [&route] { return !route.uploads.empty(); }, serve_upload);
-  }
-  return routes_.emplace_back(&route);
+  Backlog* nvdec = settings.uses_nvdec ? &nvdecs_.try_emplace(settings.gpu.get(), settings.gpu).first->second : nullptr;
+  return routes_.emplace_back(new Route(settings, nvdec));
 }
 
 void Scheduler::open(const std::shared_ptr<Job>& job, std::vector<Opener> openers) {
@@ -179,32 +169,42 @@ void Scheduler::admit(const std::shared_ptr<Job>& job, StorageQueue& tasks, Stor
     for (Job::Part& part : job->parts) part.failure = Failure{Failure::kCancelled};
     return;
   }
-  if (!storage_pool_) {
-    storage_pool_.emplace(
-        mutex_, "torchvid-read", [this] { return next_storage_queue() != nullptr; },
-        [this](Pool::Lock& held) { serve_storage(held); });
-  }
+  if (!pool_) pool_.emplace(mutex_, [this] { return next_duty(); });
   if (!tasks.empty()) jobs_.insert(job.get());
   job->tasks = tasks.size();
   queue.splice(queue.end(), tasks);
-  storage_pool_->wake();
+  pool_->wake();
 }
 
-// Reading comes before opening, because the videos that are being opened are for later batches.
-StorageQueue* Scheduler::next_storage_queue() {
+template <auto kServe>
+Pool::Duty Scheduler::duty(auto& subject) {
+  return [this, &subject](Pool::Lock& lock) { (this->*kServe)(subject, lock); };  // small enough not to allocate
+}
+
+// Decoding comes first, so that a thread that has read a run goes straight on to decode it. Opening comes last, because
+// the videos that are being opened are for later batches.
+Pool::Duty Scheduler::next_duty() {
+  for (auto& [gpu, backlog] : nvdecs_) {
+    if (backlog.may_start()) return duty<&Scheduler::serve_nvdec>(backlog);
+  }
+  for (Route* route : routes_) {
+    if (has_work_for_a_core(*route)) return duty<&Scheduler::serve_cpu>(*route);
+    if (!route->uploads.empty()) return duty<&Scheduler::serve_upload>(*route);
+    if (!route->decoded_jobs.empty() && !route->is_running_programs) return duty<&Scheduler::serve_programs>(*route);
+  }
   if (storage_tasks_ == kMaxStorageTasks) return nullptr;
   for (Route* route : routes_) {
-    if (!route->readings.empty() && route->held_bytes < kMaxHeldBytes) return &route->readings;
+    if (route->readings.empty() || route->held_bytes >= kMaxHeldBytes) continue;
+    return duty<&Scheduler::serve_storage>(route->readings);
   }
-  return openings_.empty() ? nullptr : &openings_;
+  return openings_.empty() ? nullptr : duty<&Scheduler::serve_storage>(openings_);
 }
 
-void Scheduler::serve_storage(Pool::Lock& lock) {
-  StorageQueue& queue = *next_storage_queue();
+void Scheduler::serve_storage(StorageQueue& queue, Pool::Lock& lock) {
   StorageTask task = take(queue, queue.begin());
   ++storage_tasks_;
   if (Route* route = task.owner.job->route) route->held_bytes += task.bytes;
-  storage_pool_->wake();
+  pool_->wake();
   lock.unlock();
   std::vector<Run> runs;
   auto failure = attempt([&] { throw_if(task.owner.part->is_abandoned), runs = task.work(); });
@@ -229,7 +229,7 @@ void Scheduler::enqueue(const Owner& owner, Run run) {
   }
   const bool stays_on_cpu =
       !job.route->nvdec || run.filling || !run.recalled.empty() || (run.continuation && run.continuation->on_cpu);
-  Backlog* backlog = stays_on_cpu ? nullptr : &job.route->nvdec->backlog;
+  Backlog* backlog = stays_on_cpu ? nullptr : job.route->nvdec;
   std::string refusal = backlog ? backlog->gpu->refusal(*run.table, run.setup->format) : "";
   if (backlog && refusal.empty() && run.is_suspect)
     refusal = "its packets may be damaged, which only the CPU can judge";
@@ -242,14 +242,9 @@ void Scheduler::enqueue(const Owner& owner, Run run) {
   }
 }
 
-RunQueue::iterator Scheduler::choose_help(Route& route) {
-  Backlog& backlog = route.nvdec->backlog;
-  return route.decoding < route.settings.helpers ? backlog.choose_for_cpu(&route) : backlog.queue.end();
-}
-
 void Scheduler::serve_cpu(Route& route, Pool::Lock& lock) {
   const bool helps = route.queue.empty();
-  RunQueue& queue = helps ? route.nvdec->backlog.queue : route.queue;
+  RunQueue& queue = helps ? route.nvdec->queue : route.queue;
   const auto position = helps ? choose_help(route) : queue.begin();
   if (position == queue.end()) return;  // the GPU's capacity has just changed
   std::list<DecodedRun> decoded(1);
@@ -260,7 +255,7 @@ void Scheduler::serve_cpu(Route& route, Pool::Lock& lock) {
   Gpu* const gpu = route.settings.gpu.get();
   if (helps) task.run.threads = 1;
   ++route.decoding, ++job.writers;
-  route.pool->wake();
+  pool_->wake();
   lock.unlock();
   const double began = now_in_seconds();
   failure = attempt([&, &task = task, &converter = converter] {
@@ -272,10 +267,15 @@ void Scheduler::serve_cpu(Route& route, Pool::Lock& lock) {
   });
   lock.lock();
   --route.decoding, ++route.unfinished_uploads;
-  if (helps && !failure) route.nvdec->backlog.cpu_pace.observe(task.cpu_seconds, now_in_seconds() - began);
+  if (helps && !failure) route.nvdec->cpu_pace.observe(task.cpu_seconds, now_in_seconds() - began);
   if (!gpu) return finish_on_cpu(std::move(decoded.front()), lock);
   route.uploads.splice(route.uploads.end(), decoded);
-  route.upload_pool->wake();
+}
+
+void Scheduler::serve_upload(Route& route, Pool::Lock& lock) {
+  DecodedRun decoded = take(route.uploads, route.uploads.begin());
+  pool_->wake();
+  finish_on_cpu(std::move(decoded), lock);
 }
 
 void Scheduler::finish_on_cpu(DecodedRun decoded, Pool::Lock& lock) {
@@ -289,14 +289,13 @@ void Scheduler::finish_on_cpu(DecodedRun decoded, Pool::Lock& lock) {
   end_task(std::move(decoded.task.owner), bytes, std::move(failure ? failure : decoded.failure), true, lock);
 }
 
-void Scheduler::serve_nvdec(NvdecLanes& nvdec, Pool::Lock& lock) {
-  Backlog& backlog = nvdec.backlog;
+void Scheduler::serve_nvdec(Backlog& backlog, Pool::Lock& lock) {
   QueuedRun task = backlog.start();
   Job& job = *task.owner.job;
   const Abandoned& abandoned = task.owner.part->is_abandoned;
   int64_t bytes = task.run.size();
   ++job.writers;
-  nvdec.pool->wake();
+  pool_->wake();
   lock.unlock();
   auto failure = attempt([&] {
     throw_if(abandoned);
@@ -318,18 +317,6 @@ void Scheduler::serve_nvdec(NvdecLanes& nvdec, Pool::Lock& lock) {
   end_task(std::move(task.owner), bytes, std::move(failure), true, lock);
 }
 
-// The thread is started only for a process that has programs.
-void Scheduler::queue_programs(const Owner& owner) {
-  Route& route = *owner.job->route;
-  if (!route.program_pool) {
-    route.program_pool.emplace(
-        mutex_, "torchvid-pixels", [&route] { return !route.decoded_jobs.empty() && !route.is_running_programs; },
-        [this, &route](Pool::Lock& held) { serve_programs(route, held); });
-  }
-  route.decoded_jobs.push_back(owner), ++owner.job->tasks;
-  route.program_pool->wake();
-}
-
 void Scheduler::serve_programs(Route& route, Pool::Lock& lock) {
   Owner owner = take(route.decoded_jobs, route.decoded_jobs.begin());
   Job& job = *owner.job;
@@ -340,6 +327,7 @@ void Scheduler::serve_programs(Route& route, Pool::Lock& lock) {
       if (!part.failure) frames.insert(frames.end(), part.pending.begin(), part.pending.end());
     }
   });
+  pool_->wake();
   lock.unlock();
   if (!failure && !frames.empty()) failure = attempt([&] { route.settings.gpu->run_programs(frames); });
   lock.lock();
@@ -368,12 +356,14 @@ void Scheduler::end_task(Owner owner, int64_t bytes, std::optional<Failure> fail
   }
   // After the job's last run, its programs become one more task.
   if (job.tasks == 1 && std::exchange(job.awaits_programs, false)) {
-    if (const auto refused = attempt([&] { queue_programs(owner); })) fail_pending_parts(job, *refused);
+    const auto refused = attempt([&] { job.route->decoded_jobs.push_back(owner), ++job.tasks; });
+    if (refused) fail_pending_parts(job, *refused);
   }
   if (part.is_abandoned) quiet_.notify_all();
   count_down(job);
-  wake_all();
-  if (job.is_done()) lock.unlock(), owner.job = nullptr, lock.lock();  // This may close its files.
+  if (!job.is_done()) return;
+  pool_->wake();
+  lock.unlock(), owner.job = nullptr, lock.lock();  // This may close its files.
 }
 
 void Scheduler::count_down(Job& job) {
@@ -381,14 +371,6 @@ void Scheduler::count_down(Job& job) {
   jobs_.erase(&job);
   job.done.ring();
   if (job.watcher) job.watcher->ring();
-}
-
-void Scheduler::wake_all() {
-  storage_pool_->wake();
-  for (auto& [gpu, nvdec] : nvdecs_) {
-    if (nvdec.pool) nvdec.pool->wake();
-  }
-  for (Route* route : routes_) route->pool->wake();
 }
 
 bool Scheduler::cancel(Job& job) {
@@ -402,14 +384,14 @@ bool Scheduler::cancel(Job& job) {
   }
   move_tasks_of(job, job.route ? job.route->readings : openings_, tasks);
   if (job.route) move_tasks_of(job, job.route->queue, runs);
-  if (NvdecLanes* nvdec = job.route ? job.route->nvdec : nullptr) {
-    move_tasks_of(job, nvdec->backlog.queue, runs);
-    nvdec->backlog.gpu->wake();
+  if (Backlog* nvdec = job.route ? job.route->nvdec : nullptr) {
+    move_tasks_of(job, nvdec->queue, runs);
+    nvdec->gpu->wake();
   }
   for (const QueuedRun& queued : runs) job.route->held_bytes -= queued.run.size();
   for (size_t count = tasks.size() + runs.size(); count > 0; --count) count_down(job);
   of_this_process<Errands>().wake();
-  wake_all();
+  pool_->wake();
   return job.writers > 0;
 }
 

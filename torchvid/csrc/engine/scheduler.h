@@ -1,5 +1,5 @@
-// Schedules all the engine's work. It opens and reads videos on threads that may wait for storage, and gives each run
-// to NVDEC or to a CPU core. Tasks of each kind start in the order in which they come.
+// Schedules all the engine's work on one pool of threads. It opens and reads videos, and gives each run to NVDEC or to
+// a CPU core. Each kind of task has its own limit on how many run at once.
 #pragma once
 
 #include <map>
@@ -17,14 +17,6 @@ struct RouteSettings {
   bool uses_nvdec = false;
   int64_t cores = 1;    // the most that decode at once
   int64_t helpers = 0;  // how many of them may take runs from NVDEC
-};
-
-// The runs that wait for one GPU's decoding engines, and the threads that feed those.
-struct NvdecLanes {
-  explicit NvdecLanes(std::shared_ptr<Gpu> gpu) : backlog(std::move(gpu)) {}
-
-  Backlog backlog;
-  std::optional<Pool> pool;
 };
 
 // Opens a video, or reads packets and returns the runs that they make.
@@ -45,10 +37,10 @@ struct DecodedRun {
 
 // The engines that serve one device with one choice of engine and cores.
 struct Route {
-  Route(const RouteSettings& settings, NvdecLanes* nvdec) : settings(settings), nvdec(nvdec) {}
+  Route(const RouteSettings& settings, Backlog* nvdec) : settings(settings), nvdec(nvdec) {}
 
   const RouteSettings settings;
-  NvdecLanes* const nvdec;  // shared by the device's routes
+  Backlog* const nvdec;  // shared by the device's routes
   StorageQueue readings;
   // The packets that are being read or wait to be decoded. Each route has its own bound, so that a route whose runs
   // cannot start, for want of a visit (see gpu.h), does not stop the others from reading.
@@ -57,15 +49,13 @@ struct Route {
   int64_t decoding = 0;  // cores at work
   int64_t crowd = 0;     // the most jobs that a new one has lately found in progress
   double crowd_seen_at = 0;
-  std::optional<Pool> pool;
-  // A core that has decoded a run for a GPU goes straight on to the next, and another thread waits for the upload.
+  // A core that has decoded a run for a GPU goes on to the next if there is one, and leaves the upload to another
+  // thread.
   std::list<DecodedRun> uploads;
   int64_t unfinished_uploads = 0;
-  std::optional<Pool> upload_pool;
   // Jobs for a GPU that lack only their programs, which one thread runs for a whole job at a time.
   std::list<Owner> decoded_jobs;
   bool is_running_programs = false;
-  std::optional<Pool> program_pool;
 };
 
 // Frames wanted of one video. torchvid.engine.requests mirrors it, and explains the fields.
@@ -109,26 +99,26 @@ class Scheduler {
 
   // All of these are called with the lock held. Those that are given it let go of it while they work.
   void admit(const std::shared_ptr<Job>& job, StorageQueue& tasks, StorageQueue& queue);
-  StorageQueue* next_storage_queue();
-  void serve_storage(Pool::Lock& lock);
+  template <auto kServe>
+  Pool::Duty duty(auto& subject);
+  Pool::Duty next_duty();
+  void serve_storage(StorageQueue& queue, Pool::Lock& lock);
   void enqueue(const Owner& owner, Run run);
-  RunQueue::iterator choose_help(Route& route);
   void serve_cpu(Route& route, Pool::Lock& lock);
+  void serve_upload(Route& route, Pool::Lock& lock);
   void finish_on_cpu(DecodedRun decoded, Pool::Lock& lock);
-  void serve_nvdec(NvdecLanes& nvdec, Pool::Lock& lock);
-  void queue_programs(const Owner& owner);
+  void serve_nvdec(Backlog& backlog, Pool::Lock& lock);
   void serve_programs(Route& route, Pool::Lock& lock);
   void end_task(Owner owner, int64_t bytes, std::optional<Failure> failure, bool was_writer, Pool::Lock& lock);
   void count_down(Job& job);
-  void wake_all();
 
   std::mutex mutex_;
   std::condition_variable quiet_;  // notified when a task of an abandoned part ends
   StorageQueue openings_;
-  std::optional<Pool> storage_pool_;
+  std::optional<Pool> pool_;
   int64_t storage_tasks_ = 0;  // running
   std::vector<Route*> routes_;
-  std::map<Gpu*, NvdecLanes> nvdecs_;
+  std::map<Gpu*, Backlog> nvdecs_;
   std::set<Job*> jobs_;  // those that have tasks; the tasks keep them alive
   bool is_stopped_ = false;
 };
