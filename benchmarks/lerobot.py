@@ -5,8 +5,8 @@ import json
 import os
 import random
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from functools import partial
 from itertools import islice
@@ -16,12 +16,13 @@ from typing import Any
 import numpy as np
 import torch
 
-from benchmarks import peers
+from benchmarks import ours, peers
 from benchmarks.checking import Sample, shrink
 from benchmarks.clips import levels_of
-from benchmarks.harness import add_contenders, announce, library, open_arena, timing_options
+from benchmarks.harness import announce, library, open_arena, timing_options
 from benchmarks.timing import Outcome, clock, total
-from benchmarks.videos import Spec, Video, make
+from benchmarks.videos import CORES, Spec, Video, make
+from benchmarks.windows import add_contenders_and_interfaces, plain_dataloader
 from benchmarks.workers import Batches, normalized
 from benchmarks.workloads import KINETICS, MEAN, SIZE, STD, Box, Job, Request, Workload
 
@@ -39,7 +40,9 @@ def main() -> None:
     parser.add_argument("--frames", type=int, default=300, help="in each episode")
     parser.add_argument("--epochs", type=int, default=5, help="that the contender with the cache goes through")
     parser.add_argument("--height", type=int, default=480, help="of the cameras, which are 4:3")
-    add_contenders(parser, "torchvid", "torchvid-cached", "torchcodec", "torchcodec-filters", "torchcodec-cuda")
+    add_contenders_and_interfaces(
+        parser, "torchvid", "torchvid-cached", "torchcodec", "torchcodec-filters", "torchcodec-cuda"
+    )
     options = parser.parse_args()
     options.contenders = [name for name in options.contenders if options.device == "cuda" or not name.endswith("cuda")]
     count, size = options.episodes * options.frames, (options.height * 4 // 3, options.height)
@@ -47,8 +50,7 @@ def main() -> None:
     with open_arena(options, options.contenders) as arena, tempfile.TemporaryDirectory(dir=options.work) as root:
         videos = make(specs, options.footage, options.work)
         write_dataset(Path(root), videos, options.episodes, options.frames)
-        measures = {"torchvid": partial(_ours, root), "torchcodec": partial(_peer)}
-        entries = {name: partial(measures[library(name)], name, videos, options) for name in options.contenders}
+        entries = {name: partial(_measure, name, root, videos, options) for name in options.contenders}
         outcomes = arena.compare("lerobot", "rows/s", entries)
     best = max((outcome.rate for name, outcome in outcomes.items() if library(name) != "torchvid"), default=None)
     if best and (cached := outcomes.get("torchvid-cached")):
@@ -84,32 +86,51 @@ def write_dataset(root: Path, videos: list[Video], episodes: int, frames: int) -
     (root / "meta/info.json").write_text(json.dumps(info | {"features": {key: {"dtype": "video"} for key in CAMERAS}}))
 
 
-def _ours(root: str, name: str, videos: list[Video], options: argparse.Namespace) -> Outcome:
+def _measure(name: str, root: str, videos: list[Video], options: argparse.Namespace) -> Outcome:
+    if library(name) == "torchcodec":
+        return _by_index(_torchcodec(name, videos, options), videos, options)
+    if name == "torchvid-videodecoder":
+        return _by_index(ours.video_decoder(_job(videos, options.device, options)), videos, options)
+    return _by_rows(name, root, videos, options)
+
+
+def _by_rows(name: str, root: str, videos: list[Video], options: argparse.Namespace) -> Outcome:
     import torchvid as tv
     from torchvid.transforms import Resize
 
     rows = tv.read_lerobot(root)
     look: dict[str, Any] = {} if options.device == "cpu" else {"dtype": torch.bfloat16, "mean": MEAN, "std": STD}
 
-    def loader(cache_bytes: int = 0, num_samples: int | None = None) -> tv.Loader:
+    def requests(num_samples: int | None) -> Any:
         pipe = tv.videos(rows, shuffle=True, num_samples=num_samples).transform_clips(Resize((SIZE, SIZE)), key=CAMERAS)
-        return tv.Loader(pipe.batch(_BATCH).decode_clips(device=options.device, cache_bytes=cache_bytes, **look))
+        return pipe.batch(_BATCH)
 
-    def epoch(batches: tv.Loader) -> dict[str, float]:
+    def decoded(num_samples: int | None = None, cache_bytes: int = 0) -> Any:
+        return requests(num_samples).decode_clips(device=options.device, cache_bytes=cache_bytes, **look)
+
+    def epoch(batches: Iterable[dict[str, Any]]) -> dict[str, float]:
         with clock(options.device) as tally:
             count = 0
             for batch in batches:
-                count += len(batch["row"])
+                count += len(batch["index"])
         samples[:] = [_sample(video, int(batch["index"][0]), batch[key][:1]) for key, video in cameras]
         return tally | {"items": count}
 
     samples: list[Sample] = []
     cameras = list(zip(CAMERAS, videos, strict=True))
-    warm_up = epoch(loader(num_samples=4 * _BATCH))
+    steps, runs = _batches_for(epoch(tv.Loader(decoded(4 * _BATCH))), options), range(options.runs)
     if name == "torchvid":
-        part = loader(num_samples=_BATCH * _batches_for(warm_up, options))
-        return Outcome([epoch(part) for _ in range(options.runs)], samples)
-    cached = loader(_CACHE_BYTES)
+        part = tv.Loader(decoded(steps * _BATCH))
+        return Outcome([epoch(part) for _ in runs], samples)
+    if name == "torchvid-dataloader":
+        steps += -steps % CORES if options.device == "cpu" else 0  # All workers get equal shares.
+        loader = plain_dataloader(decoded(steps * _BATCH), options.device)
+        epoch(loader)  # The workers start, and open the videos.
+        return Outcome([epoch(loader) for _ in runs], samples)
+    if name == "torchvid-decode":
+        pipe, decode = requests(steps * _BATCH), partial(tv.decode, device=options.device, **look)
+        return Outcome([epoch(map(decode, pipe)) for _ in runs], samples)
+    cached = tv.Loader(decoded(cache_bytes=_CACHE_BYTES))
     first, *later = [epoch(cached) for _ in range(max(2, options.epochs))]
     after = Outcome([total(later)])
     details = {"first_epoch": Outcome([first]).rate, "later_epochs": after.rate}
@@ -117,8 +138,8 @@ def _ours(root: str, name: str, videos: list[Video], options: argparse.Namespace
     return Outcome([total([first, *later])], samples, dict(details))
 
 
-def _peer(name: str, videos: list[Video], options: argparse.Namespace) -> Outcome:
-    """It is given the frames' indices, and is spared the rows' other features."""
+def _by_index(contender: AbstractContextManager[Batches], videos: list[Video], options: argparse.Namespace) -> Outcome:
+    """The contender is given the frames' indices, and is spared the rows' other features."""
     frames = iter(lambda: random.randrange(options.episodes * options.frames), None)
     samples: list[Sample] = []
 
@@ -132,7 +153,7 @@ def _peer(name: str, videos: list[Video], options: argparse.Namespace) -> Outcom
         return tally | {"items": count * _BATCH}
 
     random.seed(0)
-    with _torchcodec(name, videos, options) as batches:
+    with contender as batches:
         run(batches, 1)  # Each worker opens its decoders.
         count = _batches_for(run(batches, 4), options)
         return Outcome([run(batches, count) for _ in range(options.runs)], samples)
@@ -141,17 +162,19 @@ def _peer(name: str, videos: list[Video], options: argparse.Namespace) -> Outcom
 @contextmanager
 def _torchcodec(name: str, videos: list[Video], options: argparse.Namespace) -> Iterator[Batches]:
     """Decoders stay open: CUDA's in threads, or the CPU's in processes, whose batches then go to the device."""
-    workload = Workload([], num_frames=1, cameras=True)
-    workload = replace(
-        workload, clips_per_worker=workload.clips_per_worker * len(videos) * _BATCH // workload.batch_size
-    )
-    job = Job(workload, videos, "cuda" if name.endswith("cuda") else "cpu", options.work)
+    job = _job(videos, "cuda" if name.endswith("cuda") else "cpu", options)
     with peers.torchcodec(job, decoder_transforms=name.endswith("filters")) as batches:
         yield (
             batches
             if job.device == "cuda"
             else lambda requests: (normalized(batch.to(options.device)) for batch in batches(requests))
         )
+
+
+def _job(videos: list[Video], device: str, options: argparse.Namespace) -> Job:
+    workload = Workload([], num_frames=1, cameras=True)
+    clips_per_worker = workload.clips_per_worker * len(videos) * _BATCH // workload.batch_size
+    return Job(replace(workload, clips_per_worker=clips_per_worker), videos, device, options.work)
 
 
 def _batches_for(trial: dict[str, float], options: argparse.Namespace) -> int:

@@ -5,17 +5,22 @@ Every window has 16 frames at stride 2, resized to 224x224, and one starts every
 
 import argparse
 import importlib
-from collections.abc import Callable
+import pickle
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import torch
+from torch.utils.data import DataLoader, IterableDataset
 
 import torchvid as tv
 from benchmarks.checking import Sample, shrink
-from benchmarks.harness import add_contenders, open_arena, timing_options
+from benchmarks.harness import add_contenders, installed, open_arena, timing_options
 from benchmarks.timing import Outcome, Tally, clock, finish, total
 from benchmarks.videos import CORES, Spec, Video, make, unopened
 from benchmarks.workers import resize
@@ -33,22 +38,57 @@ def main() -> None:
     parser = timing_options(__doc__, seconds=1)
     parser.add_argument("--videos", type=int, nargs="+", default=[16, 1], help="how many are read together")
     parser.add_argument("--frames", type=int, default=3600, help="in each video; a multiple of 600")
-    add_contenders(parser, "torchvid", "torchcodec")
+    add_contenders_and_interfaces(parser, "torchvid", "torchcodec")
     options = parser.parse_args()
-    readers: dict[str, list[Reader]] = {
-        "torchvid": [_torchvid],
-        "torchcodec": [partial(_torchcodec, in_decoder) for in_decoder in {False, options.device == "cpu"}],
-    }
-    with open_arena(options, options.contenders) as arena:
+    with open_arena(options, options.contenders) as arena, tempfile.NamedTemporaryFile(dir=options.work) as file:
+        passes = _Passes(Path(file.name), options.device)
         (video,) = make(
             [Spec(340, 256, 600, frames=options.frames, scene="mmaction2_demo.mp4")], options.footage, options.work
         )
         for count in options.videos:
-            entries = {name: partial(_measure, readers[name], video, count, options) for name in options.contenders}
+            entries = {name: partial(_measure, name, passes, video, count, options) for name in options.contenders}
             arena.compare(f"windows x{count}", "windows/s", entries)
 
 
-def _measure(readers: list[Reader], video: Video, count: int, options: argparse.Namespace) -> Outcome:
+def add_contenders_and_interfaces(parser: argparse.ArgumentParser, *defaults: str) -> None:
+    """``add_contenders``, with torchvid's other interfaces as further choices."""
+    add_contenders(parser, *defaults, "torchvid-dataloader", "torchvid-decode", "torchvid-videodecoder")
+    parser.set_defaults(contenders=installed(defaults))
+
+
+def plain_dataloader(batches: IterableDataset[Any], device: str) -> DataLoader[Any]:
+    """It has a lasting worker for each core on a CPU, and none on a GPU."""
+    if device != "cpu":
+        return DataLoader(batches, batch_size=None)
+    return DataLoader(
+        batches, batch_size=None, num_workers=CORES, multiprocessing_context="fork", persistent_workers=True
+    )
+
+
+@dataclass
+class _Passes(IterableDataset[dict[str, Any]]):
+    """Lets workers outlive a pass: each iteration decodes the windows that are in a file at that time."""
+
+    rows: Path
+    device: str
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        yield from _requests(pickle.loads(self.rows.read_bytes())).decode_clips(device=self.device)
+
+
+def _readers(name: str, passes: _Passes, device: str) -> list[Reader]:
+    """A contender's ways to read. A ``DataLoader``'s workers last as long as its reader."""
+    readers: dict[str, list[Reader]] = {
+        "torchvid": [_loader],
+        "torchvid-dataloader": [partial(_dataloader, plain_dataloader(passes, device), passes.rows)],
+        "torchvid-decode": [_decode],
+        "torchvid-videodecoder": [_video_decoder],
+        "torchcodec": [partial(_torchcodec, in_decoder) for in_decoder in {False, device == "cpu"}],
+    }
+    return readers[name]
+
+
+def _measure(name: str, passes: _Passes, video: Video, count: int, options: argparse.Namespace) -> Outcome:
     """Every way to read gets a warm-up and one run, and the fastest gets the other runs."""
 
     def call(read: Reader) -> tuple[Tally, torch.Tensor]:
@@ -67,31 +107,63 @@ def _measure(readers: list[Reader], video: Video, count: int, options: argparse.
         sample = Sample(video.path, indices, Box(0, 0, video.height, video.width), shrink(call(read)[1]))
         return read, Outcome([run(read)], [sample])
 
-    best, outcome = max(map(trial, readers), key=lambda tried: tried[1].rate)
+    best, outcome = max(map(trial, _readers(name, passes, options.device)), key=lambda tried: tried[1].rate)
     outcome.runs += [run(best) for _ in range(options.runs - 1)]
     if "pictures" in outcome.runs[0]:
         outcome.details["pictures/window"] = outcome.per("pictures", "items")
     return outcome
 
 
-def _torchvid(paths: list[Path], device: str) -> tuple[Tally, torch.Tensor]:
-    rows = tv.windows(paths, FRAMES, STRIDE, HOP)
-    loader = tv.Loader(tv.videos(rows).transform_clips(Resize((SIZE, SIZE))).batch(BATCH).decode_clips(device=device))
-    for batch in loader:
-        last = batch["video"][-1]
-    return {"items": len(rows), "pictures": loader.stats["nvdec_pictures"] + loader.stats["cpu_pictures"]}, last
+def _loader(paths: list[Path], device: str) -> tuple[Tally, torch.Tensor]:
+    loader = tv.Loader(_requests(_windows(paths)).decode_clips(device=device))
+    counts, last = _consume(loader)
+    return counts | {"pictures": loader.stats["nvdec_pictures"] + loader.stats["cpu_pictures"]}, last
+
+
+def _dataloader(loader: DataLoader[Any], rows: Path, paths: list[Path], device: str) -> tuple[Tally, torch.Tensor]:
+    rows.write_bytes(pickle.dumps(_windows(paths)))
+    return _consume(loader)
+
+
+def _decode(paths: list[Path], device: str) -> tuple[Tally, torch.Tensor]:
+    return _consume(tv.decode(rows, device=device) for rows in _requests(_windows(paths)))
+
+
+def _windows(paths: list[Path]) -> tv.Rows:
+    return tv.windows(paths, FRAMES, STRIDE, HOP)
+
+
+def _requests(rows: tv.Rows) -> Any:
+    return tv.videos(rows).transform_clips(Resize((SIZE, SIZE))).batch(BATCH)
+
+
+def _consume(batches: Iterable[dict[str, Any]]) -> tuple[Tally, torch.Tensor]:
+    count = 0
+    for batch in batches:
+        count += len(batch["video"])
+    return {"items": count}, batch["video"][-1]
+
+
+def _video_decoder(paths: list[Path], device: str) -> tuple[Tally, torch.Tensor]:
+    return _unfold(partial(tv.VideoDecoder, device=device, transforms=[Resize((SIZE, SIZE))]), True, paths, device)
 
 
 def _torchcodec(resizes_in_decoder: bool, paths: list[Path], device: str) -> tuple[Tally, torch.Tensor]:
-    """A thread for each video. It decodes every second frame in chunks, and copies the windows out in batches."""
     decoders, transforms = (importlib.import_module(f"torchcodec.{name}") for name in ("decoders", "transforms"))
     options = {"seek_mode": "approximate", "device": device, "num_ffmpeg_threads": max(CORES // len(paths), 1)}
     if resizes_in_decoder:
         options["transforms"] = [transforms.Resize((SIZE, SIZE))]
+    return _unfold(partial(decoders.VideoDecoder, **options), resizes_in_decoder, paths, device)
+
+
+def _unfold(
+    open_decoder: Callable[[Path], Any], resizes_in_decoder: bool, paths: list[Path], device: str
+) -> tuple[Tally, torch.Tensor]:
+    """A thread for each video. It decodes every second frame in chunks, and copies the windows out in batches."""
 
     def read(path: Path) -> tuple[int, torch.Tensor]:
         with nullcontext() if device == "cpu" else torch.cuda.stream(torch.cuda.Stream()):
-            decoder, count = decoders.VideoDecoder(path, **options), 0
+            decoder, count = open_decoder(path), 0
             frames = torch.empty(0, 3, SIZE, SIZE, dtype=torch.uint8, device=device)
             for start in range(0, len(decoder), BATCH * HOP):
                 new = decoder[start : start + BATCH * HOP : STRIDE]

@@ -15,13 +15,14 @@ import pytest
 import torch
 from videos import write_video
 
-from benchmarks import ours, overhead, report, workers
+from benchmarks import ours, overhead, report, windows, workers
 from benchmarks.checking import Sample, mismatch, shrink
 from benchmarks.sound import with_sound
 from benchmarks.videos import ENCODERS, Spec, make, unopened
 from benchmarks.workloads import CLIPS, TINY, Box, Job
 
 QUICK = ["--runs", "1", "--seconds", "0.01"]
+INTERFACES = ["torchvid", "torchvid-dataloader", "torchvid-decode", "torchvid-videodecoder"]
 
 
 @pytest.fixture(scope="module")
@@ -116,10 +117,11 @@ def test_the_check_counts_frames_where_their_times_are_out_of_order(tmp_path):
 
 
 def test_every_interface_returns_the_frames_and_a_failing_contender_stops_nothing(run):
-    names = ["torchvid", "torchvid-dataloader", "torchvid-decode", "torchvid-videodecoder"]
-    failed, *rows = run("benchmarks", "clips-tiny", "--contenders", "torchvid-nvdec", *names, *QUICK, status=1)
+    failed, *rows = run("benchmarks", "clips-tiny", "--contenders", "torchvid-nvdec", *INTERFACES, *QUICK, status=1)
     assert failed["contender"] == "torchvid-nvdec" and "Traceback" in failed["error"]
-    assert [(row["contender"], row.get("error"), row["mismatch"]) for row in rows] == [(n, None, None) for n in names]
+    assert [(row["contender"], row.get("error"), row["mismatch"]) for row in rows] == [
+        (n, None, None) for n in INTERFACES
+    ]
     assert 16 <= rows[0]["pictures/clip"] <= TINY.frames
 
 
@@ -218,10 +220,11 @@ def test_rows(run):
     assert (read["rows"], probe["videos"], cached["rows"]) == (1000, 8, 50) and cached["cache_MB"] > 0
 
 
-def test_lerobot(run):
+def test_lerobot(run, tmp_path):
     size = "--episodes", "2", "--frames", "20", "--height", "96", "--epochs", "2"
-    rows = run("benchmarks.lerobot", *size, "--contenders", "torchvid", "torchvid-cached", *QUICK)
-    assert [row["mismatch"] for row in rows] == [None, None] and rows[1]["cache_GB"] > 0
+    rows = run("benchmarks.lerobot", *size, "--contenders", "torchvid-cached", *INTERFACES, *QUICK)
+    assert [row["mismatch"] for row in rows] == [None] * 5 and rows[0]["cache_GB"] > 0
+    assert list(report.read(tmp_path / "results.json")["lerobot"]["cpu"].rates) == INTERFACES
 
 
 def test_tables(run):
@@ -229,9 +232,20 @@ def test_tables(run):
     assert row["kB/clip_2"] > 0 and row["listing_kB"] < row["kB/video"]
 
 
-def test_windows(run):
-    (row,) = run("benchmarks.windows", "--videos", "1", "--frames", "600", "--contenders", "torchvid", *QUICK)
-    assert row["mismatch"] is None and row["pictures/window"] < 8.4
+def test_windows(run, tmp_path):
+    rows = run("benchmarks.windows", "--videos", "1", "--frames", "600", "--contenders", *INTERFACES, *QUICK)
+    assert [row["mismatch"] for row in rows] == [None] * 4 and rows[0]["pictures/window"] < 8.4
+    assert list(report.read(tmp_path / "results.json")["windows x1"]["cpu"].rates) == INTERFACES
+
+
+def test_every_interface_gives_all_the_windows_of_each_pass(work, tmp_path):
+    (video,) = make([replace(TINY, frames=400, group=50)], None, work)
+    passes = windows._Passes(tmp_path / "rows", "cpu")
+    readers = [read for name in INTERFACES for read in windows._readers(name, passes, "cpu")]
+    for count in (1, 2):
+        counts, lasts = zip(*(read([video.path] * count, "cpu") for read in readers), strict=True)
+        assert [each["items"] for each in counts] == [47 * count] * 4
+        assert all(torch.equal(last, lasts[0]) for last in lasts)
 
 
 def test_the_sound_workload_asks_for_real_sound(work):
