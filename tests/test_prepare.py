@@ -12,6 +12,8 @@ from pathlib import Path
 
 import av
 import fsspec
+import pyarrow.csv
+import pyarrow.parquet as pq
 import pytest
 from fsspec.implementations.memory import MemoryFileSystem
 from hypothesis import given, settings
@@ -205,6 +207,38 @@ def test_warns_of_old_names_that_a_rewritten_file_keeps(tmp_path, name, text, is
     assert [warning.partition(": ")[0] for warning in warnings] == ["old names left"] * is_stale
     expected = text.replace("a.avi", "a.mp4") if is_stale else text.replace("b.avi", "b.avi.mp4")
     assert (tmp_path / "target" / name).read_text() == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "column"),
+    [
+        ("pairs.csv", "video,wrist\na.avi,\nb.mp4,c.mp4\n", "wrist"),
+        ("renamed.csv", "video,partner\na.avi,b.mp4\nb.mp4,a.avi\n", "partner"),
+        ("taken.csv", "video,mask\na.avi,a.mp4\n", "mask"),  # In the target, a.mp4 is the output of a.avi.
+        ("targets.csv", "video,label\na.avi,c.mp4\n", "label"),
+        ("pairs.txt", "a.avi,c.mp4,0\n", "unread_fields"),
+        ("lists.jsonl", '{"video": "a.avi", "others": ["c.mp4"]}\n', "others"),
+        ("nested.jsonl", '{"video": "a.avi", "cameras": {"count": 2, "wrist": "c.mp4"}}\n', "cameras"),
+        ("pairs.parquet", "video,wrist\na.avi,c.mp4\n", "wrist"),
+        ("fine.csv", "video,partner,caption\nb.mp4,./c.mp4,an mp4\nc.mp4,b.mp4,\n", None),
+    ],
+)
+def test_warns_of_another_column_whose_videos_the_copy_loses(tmp_path, name, text, column):
+    source = dataset(tmp_path / "source", "a.avi", "a.mp4", "b.mp4", "c.mp4") / name
+    listed(source, text)
+    if source.suffix == ".parquet":
+        pq.write_table(pyarrow.csv.read_csv(source), source)
+    report = tv.prepare(source, tmp_path / "target")
+    assert report.annotations == [str(tmp_path / "target" / name)] and not report.bad
+    expected = [f"other videos left: {source}: the column {column!r}"] if column else []
+    assert [warning.partition(" is copied")[0] for warning in report.warnings] == expected
+
+
+def test_a_folder_has_the_videos_of_all_columns_prepared(tmp_path):
+    listed(dataset(tmp_path / "source", "a.avi", "b.mp4") / "pairs.csv", "video,wrist\na.avi,b.mp4\n")
+    report = tv.prepare(tmp_path / "source", tmp_path / "target")
+    (row,) = tv.read_csv(tmp_path / "target/pairs.csv")
+    assert (report.written, report.warnings) == (2, []) and read_record(tmp_path / "target" / row["wrist"])
 
 
 def test_every_file_comes_along_if_no_video_is_renamed(tmp_path):

@@ -1,13 +1,17 @@
 """Reads the source of ``prepare``, and decides what each of its files is called in the target."""
 
 import os
+import posixpath
+import re
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from torchvid.annotations.dataset import Kind, is_embedded, kind_of, read_with_warnings
-from torchvid.annotations.files import root_of
+from torchvid.annotations.files import excerpt, mentions_video, root_of
 from torchvid.cached import cached_property
 from torchvid.datasets import Rows
+from torchvid.datasets.columns import resolve
 from torchvid.errors import printable
 from torchvid.sources import ImageSequence, Source, source_name
 from torchvid.sources.kinds import Location
@@ -75,6 +79,36 @@ def survey_of(source: str, root: Location | None) -> Survey:
     names = output_names(locations, start)
     if kind is Kind.FOLDER:
         copies = copies_of_folder(source, root, names)
+    elif kind is Kind.LIST:
+        copies = copies_of_list(source, locations, names)
+        copies.warnings += _other_column_warnings(source, rows, start, names)
     else:
-        copies = copies_of_list(source, locations, names) if kind is Kind.LIST else Copies()
+        copies = Copies()
     return Survey(kind is Kind.FOLDER, rows, start, sources, names, copies)
+
+
+def _other_column_warnings(source: str, rows: Rows, root: str, names: Mapping[str, str]) -> Iterator[str]:
+    """One for each other column with a video's path that does not lead to that video's output in the copy.
+
+    Such videos are not simply prepared too, since they may be masks or depth, which encoding would spoil.
+    """
+
+    def is_left(text: str) -> bool:
+        return mentions_video(text) and names.get(canonical(resolve(root, text))) != posixpath.normpath(text)
+
+    for field in (field for field in rows.fields if field != "video"):
+        stored = rows.arrow(field)
+        has_text = stored is not None and re.search("binary|string", str(stored.type))
+        cells = list(rows.column(field)) if has_text else rows.classes if field == "label" else []
+        if left := next(filter(is_left, _texts(cells)), None):
+            problem = f"the column {field!r} is copied as it is, so {excerpt(left)} does not lead to its prepared video"
+            remedy = "to prepare the videos of all columns, give their folder as the source"
+            yield printable(f"other videos left: {source_name(source)}: {problem}; {remedy}")
+
+
+def _texts(value: object) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, list | tuple | dict):
+        for each in value.values() if isinstance(value, dict) else value:
+            yield from _texts(each)
