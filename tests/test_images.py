@@ -13,7 +13,8 @@ import pytest
 import torch
 from PIL import Image, ImageOps
 from servers import http_server
-from videos import draw, frame_numbers, write_video
+from surgery import with_data
+from videos import draw, frame_numbers, remux, write_video
 
 import torchvid as tv
 from torchvid.transforms import CenterCrop
@@ -262,14 +263,26 @@ def test_a_png_that_lacks_its_last_chunk_of_pixels_raises():
         tv.decode([data[: data.rindex(b"IDAT") - 4] + data[data.rindex(b"IEND") - 4 :]])
 
 
+def png_chunks(*chunks):
+    return b"".join((len(chunk) - 4).to_bytes(4) + chunk + zlib.crc32(chunk).to_bytes(4) for chunk in chunks)
+
+
+def png_start(pixels, is_interlaced):
+    header = b"IHDR" + struct.pack(">II5B", pixels.shape[1], pixels.shape[0], 8, 2, 0, 0, is_interlaced)
+    return b"\x89PNG\r\n\x1a\n" + png_chunks(header)
+
+
+def png_rows(pixels, is_interlaced):
+    seven = [(0, 0, 8, 8), (4, 0, 8, 8), (0, 4, 4, 8), (2, 0, 4, 4), (0, 2, 2, 4), (1, 0, 2, 2), (0, 1, 1, 2)]
+    passes = seven if is_interlaced else [(0, 0, 1, 1)]
+    rows = [row for left, top, across, down in passes for row in pixels[top::down, left::across] if row.size]
+    return b"".join(b"\0" + row.tobytes() for row in rows)
+
+
 def interlaced_png(pixels, edit=zlib.compress):
     """A PNG of RGB pixels in seven passes. `edit` makes its data from their rows."""
-    passes = [(0, 0, 8, 8), (4, 0, 8, 8), (0, 4, 4, 8), (2, 0, 4, 4), (0, 2, 2, 4), (1, 0, 2, 2), (0, 1, 1, 2)]
-    rows = [row for left, top, across, down in passes for row in pixels[top::down, left::across] if row.size]
-    data = edit(b"".join(b"\0" + row.tobytes() for row in rows))
-    header = b"IHDR" + struct.pack(">II5B", pixels.shape[1], pixels.shape[0], 8, 2, 0, 0, 1)
-    chunks = header, b"IDAT" + data[:9], b"IDAT" + data[9:], b"IEND"
-    return b"\x89PNG\r\n\x1a\n" + b"".join((len(c) - 4).to_bytes(4) + c + zlib.crc32(c).to_bytes(4) for c in chunks)
+    data = edit(png_rows(pixels, True))
+    return png_start(pixels, True) + png_chunks(b"IDAT" + data[:9], b"IDAT" + data[9:], b"IEND")
 
 
 @pytest.mark.parametrize(("height", "width"), [(1, 1), (1, 9), (9, 1), (2, 3), (5, 4), (8, 8), (13, 21)])
@@ -289,6 +302,58 @@ def test_interlacing_changes_no_pixel_of_a_png(pixel_format):
 def test_an_interlaced_png_that_lacks_the_end_of_its_last_pass_raises(edit):
     with pytest.raises(tv.DamagedVideoError, match="some of its pixels are missing"):
         tv.decode([interlaced_png(PICTURE, edit)])
+
+
+def png_video(path, pictures, is_interlaced, loss):
+    """The third picture suffers the loss. Every frame has a comment with a wrong checksum, which is harmless."""
+    start, frames = png_start(pictures[0], is_interlaced), []
+    for number, pixels in enumerate(pictures):
+        rows, lost = png_rows(pixels, is_interlaced), loss if number == 2 else None
+        data = zlib.compress(rows[:-400] if lost == "rows" else rows)[: -100 if lost == "end" else None]
+        is_later = path.suffix == ".apng" and number > 0
+        frame = png_chunks((b"fdAT" + (2 * number).to_bytes(4) if is_later else b"IDAT") + data)
+        frame = frame[:-104] + bytes(100) + frame[-4:] if lost == "zeros" else frame
+        frames.append(png_chunks(b"tEXtComment\0a")[:-4] + bytes(4) + frame)
+    if path.suffix == ".apng":
+        control = struct.pack(">4I2H2B", *pictures[0].shape[1::-1], 0, 0, 1, 30, 0, 0)
+        frames = [png_chunks(b"fcTL" + max(2 * n - 1, 0).to_bytes(4) + control) + f for n, f in enumerate(frames)]
+        return start + png_chunks(b"acTL" + struct.pack(">II", len(frames), 0)) + b"".join(frames) + png_chunks(b"IEND")
+    frames = [start + frame + png_chunks(b"IEND") for frame in frames]
+    if path.suffix == ".png":
+        return b"".join(frames)
+    model = write_video(path.with_stem("model"), codec="png", pixel_format="rgb24", images=pictures)
+    return remux(model, path, lambda packets: map(with_data, packets, frames))
+
+
+@pytest.mark.parametrize("suffix", [".mov", ".avi", ".png", ".apng"])
+@pytest.mark.parametrize("is_interlaced", [False, True])
+@pytest.mark.parametrize("loss", [None, "rows", "end", "zeros"])
+def test_a_png_that_has_lost_data_raises_within_a_video(tmp_path, suffix, is_interlaced, loss):
+    pictures = np.random.default_rng(0).integers(0, 6, (4, 40, 48, 3), np.uint8) * 40
+    decoder = tv.VideoDecoder(png_video(tmp_path / f"a{suffix}", pictures, is_interlaced, loss), dimension_order="NHWC")
+    assert len(decoder) == 4
+    if loss:
+        with pytest.raises(tv.DamagedVideoError):
+            decoder[2]
+    for number in range(4) if not loss else (0, 1) if suffix == ".apng" else (0, 1, 3):
+        assert np.array_equal(decoder[number], pictures[number])
+
+
+@pytest.mark.parametrize("flags", ["-ildct", "+ildct"])
+def test_an_apng_whose_frames_cover_parts_of_the_picture(tmp_path, flags):
+    pictures = np.stack([PICTURE] * 3)
+    pictures[1:, 5:18, 7:30], pictures[2, 40:43, 50] = 200, 100
+    path = write_video(
+        tmp_path / "a.apng", codec="apng", pixel_format="rgb24", images=pictures, options={"flags": flags}
+    )
+    assert np.array_equal(tv.VideoDecoder(path, dimension_order="NHWC")[:], pictures)
+
+
+def test_an_apng_with_a_palette_and_a_picture_outside_the_animation():
+    cover, *frames = (Image.fromarray(draw(number)).convert("P") for number in range(3))
+    cover.save(file := io.BytesIO(), "PNG", save_all=True, append_images=frames, default_image=True)
+    expected = [np.asarray(frame.convert("RGB")) for frame in frames]
+    assert np.array_equal(tv.VideoDecoder(file.getvalue(), dimension_order="NHWC")[:], expected)
 
 
 def huge_png():

@@ -51,8 +51,8 @@ DecoderOptions decoder_options(const Stream& stream, int64_t width, int64_t heig
   if (stream.codec == Codec::kHevc || stream.codec_name == "mjpeg") options["err_detect"] = "explode";
   // Elsewhere than in images, whose metadata is left out, this would make errors of harmless oddities.
   if (stream.is_images) options["err_detect"] = "crccheck+explode";
-  // By default, the PNG decoder gives a picture even if up to 95% of its rows are missing.
-  if (stream.codec_name == "png") options["discard_damaged_percentage"] = "0";
+  // By default, the PNG decoders give a picture even if up to 95% of its rows are missing.
+  if (stream.is_png()) options["discard_damaged_percentage"] = "0";
   if (takes_container_settings(stream.codec)) {
     options["bits_per_coded_sample"] = std::to_string(stream.bits_per_coded_sample);
     options["codec_tag"] = std::to_string(static_cast<int32_t>(stream.codec_tag));

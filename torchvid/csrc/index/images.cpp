@@ -47,18 +47,29 @@ std::optional<Failure> fault_of(const std::optional<Image>& image, const Store& 
   return Failure{Failure::kNotAVideo, subject + " is " + what + "; save it as an ordinary JPEG or PNG"};
 }
 
-// FFmpeg's PNG decoder takes an interlaced picture for whole once its last pass has begun, and fills in the rows that
-// are missing. So the data is inflated here first, to count it. zlib is bound only now, since such files are rare.
-bool has_all_rows(const Image::Interlaced& rows) {
-  constexpr int kDataError = -3;
+// It is bound only when it is needed, since few datasets need it.
+struct Zlib {
+  Zlib() {
+    const Symbols bind("libz.so.1");
+    bind(uncompress, "uncompress"), bind(crc32, "crc32");
+  }
+
   int (*uncompress)(uint8_t* to, unsigned long* room, const uint8_t* from, unsigned long size);
-  const Symbols bind("libz.so.1");
-  bind(uncompress, "uncompress");
+  unsigned long (*crc32)(unsigned long start, const uint8_t* bytes, unsigned size);
+};
+
+// FFmpeg's PNG decoder takes an interlaced picture for whole once its last pass has begun, and fills in the rows that
+// are missing. So the data is inflated here first, to count it.
+bool has_all_rows(const Image& image, const Limits& limits) {
+  constexpr int kDataError = -3;
+  if (!image.interlaced) return true;
+  check_size(image.kind.width, image.kind.height, limits);  // which bounds the memory that counting takes
+  const Image::Interlaced& rows = *image.interlaced;
   Buffer deflated;
   for (const Bytes chunk : rows.chunks) append(deflated, chunk);
   const auto inflated = std::make_unique_for_overwrite<uint8_t[]>(rows.size);
   unsigned long size = rows.size;
-  return uncompress(inflated.get(), &size, deflated.data(), deflated.size()) != kDataError && size == rows.size;
+  return Zlib().uncompress(inflated.get(), &size, deflated.data(), deflated.size()) != kDataError && size == rows.size;
 }
 
 }  // namespace
@@ -112,11 +123,18 @@ std::unique_ptr<Table> table_from_sequence(Source source, const Limits& limits, 
 Image whole_image(const Table& table, int64_t frame, Bytes file) {
   auto image = read_image(file);
   if (auto fault = fault_of(image, table.store, frame)) throw std::move(*fault);
-  if (image->interlaced) {
-    check_size(image->kind.width, image->kind.height, table.limits);  // which bounds the memory that counting takes
-    if (!has_all_rows(*image->interlaced)) throw table.damage(frame, "some of its pixels are missing");
-  }
+  if (!has_all_rows(*image, table.limits)) throw table.damage(frame, "some of its pixels are missing");
   return std::move(*image);
+}
+
+bool is_spoilt_png(const Table& table, Bytes packet) {
+  const Stream& stream = table.stream;
+  if (!stream.is_png()) return false;
+  const Image image = read_png_frame(stream.codec_name == "apng" ? stream.extradata : Bytes(), packet);
+  const auto is_intact = [zlib = Zlib()](Bytes chunk) {  // The checksum comes last, and leaves out the length.
+    return zlib.crc32(0, chunk.data() + 4, chunk.size() - 8) == ByteReader(chunk.last(4)).big_endian(4);
+  };
+  return !std::ranges::all_of(image.parts, is_intact) || !has_all_rows(image, table.limits);
 }
 
 std::shared_ptr<const Table> table_for(const Image::Kind& kind, const std::shared_ptr<const Table>& table) {

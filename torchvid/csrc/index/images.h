@@ -15,6 +15,10 @@ std::unique_ptr<Table> table_from_sequence(Source source, const Limits& limits, 
 // The image in a frame's file. Throws unless it is whole.
 Image whole_image(const Table& table, int64_t frame, Bytes file);
 
+// Whether a packet is a frame of a PNG or APNG video that fails a checksum, or is interlaced and lacks rows. FFmpeg
+// reports neither, and its own test of checksums would refuse a frame for its metadata too.
+bool is_spoilt_png(const Table& table, Bytes packet);
+
 // The table with which to decode a picture of this kind, since a sequence's files may differ from its first. That is
 // `table` itself if the kinds agree. Otherwise it is a copy without frames, which has this kind's codec and orientation
 // and, as its last setup, this kind's format.

@@ -24,6 +24,8 @@ using Numbers = std::vector<int64_t>;
 struct Stream {
   static Stream of(Codec codec, size_t length_size);
 
+  bool is_png() const { return codec_name == "png" || codec_name == "apng"; }
+
   Codec codec = Codec::kOther;
   std::string codec_name, decoder_name;  // FFmpeg's
   size_t length_size = 0;                // of the length before each NAL unit

@@ -23,38 +23,54 @@ uint64_t interlaced_size(uint64_t width, uint64_t height, uint64_t pixel_bits) {
   return size;
 }
 
-// ISO/IEC 15948, 11.2.2.
-void read_png_header(Bytes header, Image& image) {
+// ISO/IEC 15948, 11.2.2. `sides` starts with the width and the height, which each frame of an APNG states anew.
+void read_png_header(Bytes header, Bytes sides, Image& image) {
   constexpr std::string_view kFormats[][2] = {{"gray", "gray16be"}, {}, {"rgb24", "rgb48be"}, {"pal8"},
                                               {"ya8", "ya16be"},    {}, {"rgba", "rgba64be"}};
   constexpr uint64_t kChannels[] = {1, 0, 3, 1, 2, 0, 4}, kGreatestDepth = 16;
-  ByteReader fields(header);
-  const int64_t width = fields.big_endian(4), height = fields.big_endian(4);
+  ByteReader fields(header), size(sides);
+  const int64_t width = size.big_endian(4), height = size.big_endian(4);
+  fields.take(8);
   const uint64_t depth = fields.big_endian(1), colour_type = fields.big_endian(1);
   fields.take(2);  // the methods of compression and filtering
   const bool is_interlaced = fields.big_endian(1);
   if (!fields.ok() || colour_type >= std::size(kFormats) || depth > kGreatestDepth) return;
+  if (std::max(width, height) > INT32_MAX) return;
   image.kind.pixel_format = kFormats[colour_type][depth > 8], image.kind.width = width, image.kind.height = height;
   if (is_interlaced) image.interlaced = {interlaced_size(width, height, depth * kChannels[colour_type])};
 }
 
-Image read_png(Bytes bytes) {
+struct PngChunk {
+  std::string_view type;
+  Bytes body, whole;
+
+  bool is_critical() const { return !(type[0] & 0x20); }
+};
+
+std::optional<PngChunk> take_chunk(ByteReader& chunks) {
   constexpr size_t kFraming = 12;  // a chunk's length, type and checksum
+  const Bytes rest = chunks.rest();
+  const uint64_t length = chunks.big_endian(4);
+  const std::string_view type = as_text(chunks.take(4));
+  const Bytes body = chunks.take(length);
+  if (chunks.take(4), !chunks.ok()) return std::nullopt;
+  return PngChunk{type, body, rest.first(length + kFraming)};
+}
+
+Image read_png(Bytes bytes) {
   Image image{.state = Image::kCutShort, .end = kPngStart.size(), .parts = {bytes.first(kPngStart.size())}};
   for (ByteReader chunks(bytes.subspan(image.end)); image.state == Image::kCutShort;) {
-    const uint64_t length = chunks.big_endian(4);
-    const std::string_view type = as_text(chunks.take(4));
-    const Bytes body = chunks.take(length);
-    if (chunks.take(4), !chunks.ok()) break;
-    if (type == "IHDR" && image.parts.size() == 1) read_png_header(body, image);
+    const auto chunk = take_chunk(chunks);
+    if (!chunk) break;
+    const auto& [type, body, whole] = *chunk;
+    if (type == "IHDR" && image.parts.size() == 1) read_png_header(body, body, image);
     if (type == "IDAT" && image.interlaced) image.interlaced->chunks.push_back(body);
     if (type == "eXIf") image.kind.exif_orientation = read_exif_orientation(body);
     if (type == "acTL") image.state = Image::kAnimation;
     if (type == "CgBI") image.state = Image::kUnsupported, image.oddity = "Apple's own variant of PNG";
     if (type == "IEND") image.state = Image::kWhole;
-    const bool is_critical = !(type[0] & 0x20);
-    if (is_critical) image.parts.push_back(bytes.subspan(image.end, length + kFraming));
-    image.end += length + kFraming;
+    if (chunk->is_critical()) image.parts.push_back(whole);
+    image.end += whole.size();
   }
   return image;
 }
@@ -138,6 +154,25 @@ std::optional<Image> read_image(Bytes bytes) {
       std::max(kind.width, kind.height) > INT32_MAX) {
     kind.width = kind.height = 0;
     if (image.state == Image::kWhole) image.state = Image::kMalformed;
+  }
+  return image;
+}
+
+Image read_png_frame(Bytes preamble, Bytes packet) {
+  Image image;
+  Bytes header;
+  for (const Bytes bytes : {preamble, packet}) {
+    ByteReader chunks(bytes.subspan(as_text(bytes).starts_with(kPngStart) ? kPngStart.size() : 0));
+    for (std::optional<PngChunk> chunk; (chunk = take_chunk(chunks)) && chunk->type != "IEND";) {
+      auto [type, body, whole] = *chunk;
+      if (type == "IDAT" && bytes.data() != packet.data()) break;  // a picture that is not part of the animation
+      const bool is_numbered = (type == "fcTL" || type == "fdAT") && body.size() >= 4;
+      if (is_numbered) body = body.subspan(4);
+      if (type == "IHDR") header = body;
+      if (type == "IHDR" || type == "fcTL") read_png_header(header, body, image);
+      if ((type == "IDAT" || type == "fdAT") && image.interlaced) image.interlaced->chunks.push_back(body);
+      if (is_numbered || chunk->is_critical()) image.parts.push_back(whole);
+    }
   }
   return image;
 }

@@ -53,6 +53,10 @@ std::string_view image_codec(Bytes start);
 // Nothing unless the bytes start as an image does. The result points into them.
 std::optional<Image> read_image(Bytes bytes);
 
+// A packet of a PNG video, or of an APNG that starts with the chunks in `preamble`. Only `parts`, `interlaced` and the
+// size in `kind` count. The parts are the whole chunks that make its pixels.
+Image read_png_frame(Bytes preamble, Bytes packet);
+
 // Whether one of the next few images has the first one's size, as in Motion JPEG. A photo may be followed by its
 // thumbnail, its depth map or other data.
 bool starts_stream(const Image& first, Bytes bytes);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "index/heads.h"
+#include "index/images.h"
 #include "plan/thinning.h"
 
 namespace torchvid {
@@ -45,6 +46,7 @@ class Selector {
       PacketFacts facts = inspector_.inspect(bytes, selection.payload);
       auto [more_flags, frames] = lookout_.see(number - stretch.entry, bytes);
       facts.flags |= more_flags;
+      if (is_spoilt_png(table_, bytes)) facts.flags |= kDamaged;
       if (frames.empty()) frames = inspector_.frames;
       // What is missing may be a reference of the frames that follow, even if this packet is none.
       const bool lacks_data = std::ranges::binary_search(table_.corrupt_packets, number) && number >= table_.entries[0];
