@@ -22,12 +22,20 @@ STREAMS = {
     "hevc_layers.mp4": {"codec": "libx265", "params": "temporal-layers=2"},
     "hevc_10.mp4": {"codec": "libx265", "pixel_format": "yuv420p10le"},
     "hevc_444.mp4": {"codec": "libx265", "pixel_format": "yuv444p"},
+    "vp8.webm": {"codec": "libvpx", "gop": 30},
+    "vp8_odd.avi": {"codec": "libvpx", "height": 151, "width": 179},
+    "vp8_partitions.webm": {"codec": "libvpx", "options": {"slices": "4", "error-resilient": "default+partitions"}},
+    **{f"vp8_version_{n}.webm": {"codec": "libvpx", "options": {"profile": str(n)}} for n in (1, 2, 3)},
     "vp9.webm": {"codec": "libvpx-vp9", "gop": 30},
     "vp9_odd.mp4": {"codec": "libvpx-vp9", "height": 151, "width": 179},
 }
 # PyAV's encoder makes neither 10-bit VP9 nor hidden frames, so FFmpeg's program does, in two passes.
-DEEP_VP9 = "-f lavfi -i testsrc2=s=180x152:d=2.4 -c:v libvpx-vp9 -g 30 -cpu-used 4 -auto-alt-ref 1 -pix_fmt"
-MADE_BY_FFMPEG = {"vp9_hidden.webm": "yuv420p", "vp9_10.mp4": "yuv420p10le"}
+WITH_HIDDEN = "-f lavfi -i testsrc2=s=180x152:d=2.4 -g 30 -cpu-used 4 -auto-alt-ref 1 -lag-in-frames 25 -c:v"
+MADE_BY_FFMPEG = {
+    "vp8_hidden.webm": "libvpx",
+    "vp9_hidden.webm": "libvpx-vp9 -pix_fmt yuv420p",
+    "vp9_10.mp4": "libvpx-vp9 -pix_fmt yuv420p10le",
+}
 
 
 @pytest.fixture(scope="module", params=[*STREAMS, *MADE_BY_FFMPEG])
@@ -35,7 +43,7 @@ def stream(request, tmp_path_factory):
     name, folder = request.param, tmp_path_factory.mktemp("engines")
     if name in STREAMS:
         return write_video(folder / name, **SIZE | STREAMS[name])
-    return made_by_ffmpeg(request, folder / name, *(f"{DEEP_VP9} {MADE_BY_FFMPEG[name]} -pass {n}" for n in (1, 2)))
+    return made_by_ffmpeg(request, folder / name, *(f"{WITH_HIDDEN} {MADE_BY_FFMPEG[name]} -pass {n}" for n in (1, 2)))
 
 
 def decode_samples(path, frames, device):
@@ -47,7 +55,7 @@ def decode_samples(path, frames, device):
     framing = Framing(whole, whole, (height, width), False, False)
     slot = frames, [framing], out.data_ptr(), layout_of(out.shape, out.stride(), "CHW")
     route.submit(
-        [(table.handle, [slot], 1, None, False, None)], [path], Look(out.dtype, keeps_yuv=True), out, stats
+        [(table.handle, [slot], 1, None, False, None, None)], [path], Look(out.dtype, keeps_yuv=True), out, stats
     ).finish()
     return out.cpu().double().numpy(), stats.snapshot()
 
@@ -100,9 +108,13 @@ def test_reading_onward_stays_on_nvdec(stream, step):
 
 
 @pytest.mark.gpu
-def test_decoders_are_resized_between_videos(tmp_path):
+@pytest.mark.parametrize("codec", ["libx264", "libvpx"])
+def test_decoders_are_resized_between_videos(tmp_path, codec):
     sizes = [(64, 96), (720, 1280), (338, 190), (1400, 800), (50, 50), (1080, 1920)]
-    paths = [write_video(tmp_path / f"{h}.mp4", 5, first=10 * n, height=h, width=w) for n, (h, w) in enumerate(sizes)]
+    paths = [
+        write_video(tmp_path / f"{h}.mkv", 5, first=10 * n, height=h, width=w, codec=codec)
+        for n, (h, w) in enumerate(sizes)
+    ]
     expected = tv.decode(paths, device="cuda", engine="cpu", ragged=True)["video"]
     order = np.random.default_rng(0).integers(len(paths), size=120).tolist()
     loader = tv.Loader(
@@ -118,7 +130,6 @@ def test_decoders_are_resized_between_videos(tmp_path):
     ("settings", "reason"),
     [
         ({"codec": "mpeg4"}, "always decoded on the CPU"),
-        ({"codec": "libvpx"}, "vp8 is always decoded on the CPU"),
         ({"pixel_format": "yuv444p"}, "does not decode h264 yuv444p"),
         ({"codec": "libx265", "height": 48}, "only from"),
     ],

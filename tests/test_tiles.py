@@ -1,4 +1,4 @@
-"""The check that stands in for NVDEC's missing reports of damage passes intact VP9 and AV1, and suspects damaged ones.
+"""The check that stands in for NVDEC's missing reports of damage passes intact streams, and suspects damaged ones.
 
 TORCHVID_FUZZ_ROUNDS sets how many mutated streams it meets under the sanitizers.
 """
@@ -18,10 +18,14 @@ from videos import write_video
 
 TESTS = Path(__file__).parent
 SOURCES = TESTS.parent / "torchvid" / "csrc"
-CODECS = {"vp9": 4, "av1": 5}  # as in codec.h
-VP9, SVT = {"codec": "libvpx-vp9"}, {"codec": "libsvtav1"}
+CODECS = {"vp8": 3, "vp9": 4, "av1": 5}  # as in codec.h
+VP8, VP9, SVT = {"codec": "libvpx"}, {"codec": "libvpx-vp9"}, {"codec": "libsvtav1"}
 BLACK = [np.zeros((720, 1280, 3), np.uint8)] * 3
 ENCODINGS = {
+    "vp8": VP8,
+    "vp8_partitions": VP8 | {"options": {"slices": "4"}},
+    "vp8_segments": VP8 | {"options": {"error-resilient": "default", "slices": "2"}},
+    "vp8_black": VP8 | {"images": BLACK},
     "vp9": VP9,
     "vp9_tiles": VP9 | {"width": 512, "height": 128, "options": {"tile-columns": "1", "tile-rows": "1"}},
     "vp9_segments": VP9 | {"options": {"aq-mode": "1", "error-resilient": "1"}},
@@ -72,7 +76,7 @@ class Stream:
         return replace(self, packets=[data[begin:end] for begin, end in pairwise(ends)])
 
     def fails_in_ffmpeg(self):
-        decoder = av.CodecContext.create({"vp9": "vp9", "av1": "libdav1d"}[self.codec], "r")
+        decoder = av.CodecContext.create({"av1": "libdav1d"}.get(self.codec, self.codec), "r")
         decoder.thread_count = 1
         try:
             for packet in [*map(av.Packet, self.packets), None]:
@@ -87,7 +91,7 @@ def suspects(tmp_path_factory):
     """A function that tells of each stream whether any packet is suspect."""
     compiler = shutil.which("g++") or missing("g++", "TORCHVID_REQUIRE_TOOLS")
     program = tmp_path_factory.mktemp("tiles") / "check_tiles"
-    sources = [TESTS / "native" / "check_tiles.cpp", *SOURCES.glob("parse/av1_*.cpp"), SOURCES / "parse/vp9_tiles.cpp"]
+    sources = [TESTS / "native" / "check_tiles.cpp", *SOURCES.glob("parse/av1_*.cpp"), *SOURCES.glob("parse/vp*.cpp")]
     flags = ["-std=c++20", "-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-D_GLIBCXX_ASSERTIONS"]
     subprocess.run([compiler, *flags, "-I", SOURCES, *sources, "-o", program], check=True)
 
@@ -140,7 +144,7 @@ def test_filler_in_a_tile_is_suspect_from_32_bytes_wherever_it_lies(suspects, st
     assert suspects(damaged) == [length == 32] * 32
 
 
-@pytest.mark.parametrize("name", ["vp9_tiles", "vp9_superframes", "av1_tiles", "av1_groups"])
+@pytest.mark.parametrize("name", ["vp8_partitions", "vp9_tiles", "vp9_superframes", "av1_tiles", "av1_groups"])
 def test_noise_over_the_start_of_a_packet_is_suspect_if_ffmpeg_fails(suspects, streams, name):
     stream, random = streams[name], np.random.default_rng(0)
     starts = accumulate(map(len, stream.packets[:-1]))
@@ -149,12 +153,24 @@ def test_noise_over_the_start_of_a_packet_is_suspect_if_ffmpeg_fails(suspects, s
     assert suspects(failing) == [True] * len(failing) != []
 
 
-@pytest.mark.parametrize("name", ["vp9_tiles", "av1_tiles"])
+@pytest.mark.parametrize("name", ["vp8_partitions", "vp9_tiles", "av1_tiles"])
 def test_tiles_that_do_not_fit_are_suspect(suspects, streams, name):
     keyframe = streams[name].packets[0]
     cut = replace(streams[name], packets=[keyframe[: len(keyframe) // 2]])
     assert cut.fails_in_ffmpeg()
     assert suspects([cut]) == [True]
+
+
+@pytest.mark.parametrize("name", ["vp8", "vp8_partitions", "vp8_segments"])
+def test_whatever_ffmpeg_reports_in_vp8_is_suspect(suspects, streams, name):
+    stream, random = streams[name], np.random.default_rng(0)
+    starts = [0, *accumulate(map(len, stream.packets[:-1]))]
+    # A keyframe's start code and size are left alone. The inspector checks those.
+    places = [start + at for start in starts for at in (0, 1, 2, *range(3 + 7 * (start in (0, starts[6])), 40))]
+    damaged = [stream.overwritten(at, random.bytes(1)) for at in places]
+    damaged += [replace(stream, packets=[stream.packets[0][:size]]) for size in range(1, len(stream.packets[0]), 7)]
+    failing = [stream for stream in damaged if stream.fails_in_ffmpeg()]
+    assert suspects(failing) == [True] * len(failing) != []
 
 
 @pytest.mark.timeout(3600)

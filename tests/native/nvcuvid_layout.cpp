@@ -23,6 +23,7 @@ using namespace torchvid::nvcuvid;
 void values() {
   VALUE(CodecId::kH264, cudaVideoCodec_H264);
   VALUE(CodecId::kHevc, cudaVideoCodec_HEVC);
+  VALUE(CodecId::kVp8, cudaVideoCodec_VP8);
   VALUE(CodecId::kVp9, cudaVideoCodec_VP9);
   VALUE(CodecId::kAv1, cudaVideoCodec_AV1);
   VALUE(Chroma::k420, cudaVideoChromaFormat_420);

@@ -17,9 +17,9 @@ inline constexpr int64_t kUnspecifiedColour = 2;
 inline bool has_parameter_sets(Codec codec) { return codec == Codec::kH264 || codec == Codec::kHevc; }
 
 // Whether NVDEC and the CPU give the same pixels and the same errors. In MPEG-2 and MPEG-4, decoders need not agree bit
-// for bit. In VP8, NVDEC reports no damage, and none can be found without decoding.
+// for bit.
 inline bool suits_nvdec(Codec codec) {
-  return has_parameter_sets(codec) || codec == Codec::kVp9 || codec == Codec::kAv1;
+  return has_parameter_sets(codec) || codec == Codec::kVp8 || codec == Codec::kVp9 || codec == Codec::kAv1;
 }
 
 }  // namespace torchvid

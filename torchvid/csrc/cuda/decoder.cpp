@@ -30,6 +30,8 @@ nvcuvid::CodecId codec_id(Codec codec) {
       return nvcuvid::CodecId::kH264;
     case Codec::kHevc:
       return nvcuvid::CodecId::kHevc;
+    case Codec::kVp8:
+      return nvcuvid::CodecId::kVp8;
     case Codec::kVp9:
       return nvcuvid::CodecId::kVp9;
     case Codec::kAv1:

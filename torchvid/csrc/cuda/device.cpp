@@ -39,7 +39,7 @@ CudaGpu::CudaGpu(int device) : device_(device), uploader_(device), finisher_(dev
 // Asks about every kind of stream at once, because asking later could break a CUDA graph that is being captured.
 void CudaGpu::ask_capabilities() {
   capabilities_.clear();
-  for (const Codec codec : {Codec::kH264, Codec::kHevc, Codec::kVp9, Codec::kAv1}) {
+  for (const Codec codec : {Codec::kH264, Codec::kHevc, Codec::kVp8, Codec::kVp9, Codec::kAv1}) {
     for (const bool full_chroma : {false, true}) {
       for (const int depth : {8, 10, 12}) {
         const DecoderKind kind(codec, full_chroma, depth);

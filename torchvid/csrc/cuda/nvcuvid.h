@@ -10,7 +10,7 @@ using Result = int;
 using DecoderHandle = void*;
 using ParserHandle = void*;
 
-enum class CodecId : int { kH264 = 4, kHevc = 8, kVp9 = 10, kAv1 = 11 };
+enum class CodecId : int { kH264 = 4, kHevc = 8, kVp8 = 9, kVp9 = 10, kAv1 = 11 };
 enum class Chroma : int { k420 = 1, k444 = 3 };
 enum class SurfaceFormat : int { k420 = 0, k420Deep = 1, k444 = 2, k444Deep = 3 };
 enum class Progress : int { kRunning = 1, kFailed = 8, kConcealed = 9 };

@@ -16,7 +16,7 @@ constexpr unsigned kMaxInFlight = 4;
 Session::Session(DecoderShelf& shelf, const DecoderKind& kind)
     : shelf_(shelf),
       kind_(kind),
-      shows_what_it_codes_(kind.codec == nvcuvid::CodecId::kH264 || kind.codec == nvcuvid::CodecId::kHevc) {
+      shows_what_it_codes_(kind.codec != nvcuvid::CodecId::kVp9 && kind.codec != nvcuvid::CodecId::kAv1) {
   nvcuvid::ParserSettings settings{};
   settings.codec = kind.codec;
   settings.surfaces = 1;  // on_sequence gives the real number
@@ -137,7 +137,8 @@ int Session::on_coded_picture(nvcuvid::CodedPicture& picture) {
   packet_on_surface_.at(other) = kNoPicture;
   packet_on_surface_.at(picture.surface) = packet_->number;
   in_flight_.push_back({picture.surface, other, packet_->may_fail != 0, {}});
-  if (shows_what_it_codes_) show(picture.surface);
+  const bool is_hidden = kind_.codec == nvcuvid::CodecId::kVp8 && !packet_->is_shown;
+  if (shows_what_it_codes_ && !is_hidden) show(picture.surface);
   return 1;
 }
 

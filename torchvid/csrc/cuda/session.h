@@ -42,7 +42,8 @@ class Session {
   DecoderShelf& shelf_;
   const DecoderKind kind_;
   // An H.264 or HEVC packet shows the picture that it codes, but the parser reports that much later, so the picture is
-  // taken as soon as it is decoded. A VP9 or AV1 packet may show another picture, which the parser reports at once.
+  // taken as soon as it is decoded. So is VP8's, unless it is hidden. A VP9 or AV1 packet may show another picture,
+  // which the parser reports at once.
   const bool shows_what_it_codes_;
   nvcuvid::ParserHandle parser_ = nullptr;
   std::unique_ptr<Decoder> decoder_;

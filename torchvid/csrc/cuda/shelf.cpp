@@ -20,7 +20,7 @@ Dimensions with_headroom(const Dimensions& needed) {
 std::unique_ptr<Decoder> DecoderShelf::take(const DecoderKind& kind, const Dimensions& needed,
                                             const Abandoned& abandoned) {
   std::unique_lock lock(mutex_);
-  // Each decoder is bound to one NVDEC engine. Taking the one that has been idle longest spreads work over them all.
+  // Any will do, since the driver spreads the decoders' pictures over its engines.
   const auto find = [&] {
     return std::ranges::find_if(idle_, [&](auto& each) { return each->kind == kind && each->capacity.holds(needed); });
   };
