@@ -8,7 +8,7 @@ import torch
 from torchvid.batches.lookups import Lookup
 from torchvid.batches.options import DecodeOptions
 from torchvid.batches.outputs import check_out, check_out_shape, check_output_size
-from torchvid.engine import Indices, Job, Onward, Request, Slot, Spares, Stats, Video, layout_of
+from torchvid.engine import Album, Indices, Job, Onward, Request, Slot, Spares, Stats, Video, layout_of
 from torchvid.engine.native import cpu
 from torchvid.transforms import Framing
 
@@ -50,6 +50,11 @@ class Fetcher:
         """Write frames that ``onward`` has not passed yet, and move it past them. ``stats`` does not count them."""
         slots = [self._slot(np.array(frames), out)]
         self._submit(onward.advance(frames[-1] + 1, lambda first, stop: slots), [out]).finish()
+
+    def recall(self, frames: Indices, out: torch.Tensor, album: Album) -> None:
+        """Write frames from the album's pictures. Any that it lacks are decoded."""
+        request = Request(self.video.table.handle, [self._slot(frames, out)], album=album.handle)
+        self.finish(self._submit([request], [out]), frames.size)
 
     def start_each(self, frames: range, spares: Spares, bookmark: "cpu.Bookmark") -> tuple[list[torch.Tensor], Job]:
         """Start decoding frames, each into a tensor of its own, and keep the decoder for the frames that follow.

@@ -236,7 +236,10 @@ class VideoDecoder:
         return Frame(data, table.timeline.pts[index], table.durations[index], index)
 
     def _frames(self, indices: Indices, out: torch.Tensor | None) -> FrameBatch:
-        data, table = self._own_session().frames(indices, out), self._video.table
+        return self._with_facts(self._own_session().frames(indices, out), indices)
+
+    def _with_facts(self, data: torch.Tensor, indices: Indices) -> FrameBatch:
+        table = self._video.table
         facts = table.timeline.pts[indices], table.durations[indices], indices
         # FrameBatch turns these arrays into tensors when they are first read.
         return FrameBatch(data, *map(np.asarray, facts))  # type: ignore[arg-type]

@@ -1,5 +1,6 @@
 """Python's side of the native engine: it says what is wanted, and csrc/ opens, plans, reads, decodes and converts."""
 
+from torchvid.engine.album import Album
 from torchvid.engine.cores import share_of_cores
 from torchvid.engine.devices import Device
 from torchvid.engine.failures import TableMismatch
@@ -14,6 +15,7 @@ from torchvid.engine.stats import Stats
 from torchvid.engine.video import FrameTable, Indices, Video
 
 __all__ = [
+    "Album",
     "Bell",
     "Device",
     "Engine",

@@ -51,6 +51,8 @@ class Request(NamedTuple):
     """Promises that the bookmark's next request is for the frames that follow, so the decoder is kept at once."""
     only: tuple[int, int] | None = None
     """The first and the stop frame to write. The slots' other frames are left to other requests."""
+    album: "cpu.Album | None" = None
+    """Gives the wanted pictures that it holds, and gets a copy of each other one that is decoded."""
 
 
 @lru_cache

@@ -49,8 +49,7 @@ Task take(std::list<Task>& queue, typename std::list<Task>::iterator position) {
   return task;
 }
 
-// Adds the tasks that read one request's packets, or that recall its pictures from the cache. It may spread over
-// `cores`.
+// Adds the tasks that read one request's packets, or that recall pictures that were kept. It may spread over `cores`.
 void plan_request(const Request& request, const Look& look, int64_t cores, PictureCache* cache, const Owner& owner,
                   StorageQueue& tasks) {
   Job& job = *owner.job;
@@ -69,11 +68,15 @@ void plan_request(const Request& request, const Look& look, int64_t cores, Pictu
     return read_runs(video, reading, *counters, part->is_abandoned);
   };
   const auto queue = [&](Reading& reading) {
+    reading.album = request.album;
     const int64_t bytes = reading.likely_bytes, position = reading.groups[0].entry;
     tasks.push_back({{owner.job, part, position}, bytes, std::bind_front(read, std::move(reading))});
   };
-  if (cache) {
-    auto [recalls, fillings] = consult(*cache, video, wanted);
+  if (cache || request.album) {
+    const auto find = [&](int64_t entry) {
+      return cache ? cache->find(video, entry) : PictureCache::Found{request.album};
+    };
+    auto [recalls, fillings] = consult(find, video, wanted);
     std::ranges::for_each(fillings, queue);
     if (!recalls.empty()) {
       tasks.push_back({owner, 0, [runs = std::move(recalls)]() mutable { return std::move(runs); }});
@@ -87,7 +90,9 @@ void plan_request(const Request& request, const Look& look, int64_t cores, Pictu
     onward = request.bookmark->follow(video.table, wanted.frames, count, request.reads_on);
   }
   // A decoder that is kept will outlast the work that has the cores now, so it gets threads for all of them.
-  const int64_t usable_cores = onward ? job.route->settings.cores : cores;
+  int64_t usable_cores = onward ? job.route->settings.cores : cores;
+  // With an album, the thread that feeds the decoder stops to copy each picture. Two more keep the cores busy.
+  if (onward && request.album && usable_cores > 1) usable_cores += 2;
   std::ranges::for_each(lay_out(video, wanted, usable_cores, request.min_runs, onward), queue);
   if (onward) part->second_try = [=] { return read(lay_out(video, wanted, cores, 1).at(0)); };
 }

@@ -66,6 +66,7 @@ struct Request {
   std::shared_ptr<Bookmark> bookmark = {};
   bool reads_on = false;
   std::optional<Range> only = {};
+  std::shared_ptr<Album> album = {};
 };
 
 using Opener = std::function<Video(const Abandoned&)>;

@@ -117,6 +117,7 @@ void Feed::receive(libav::Owned<libav::Frame> frame) {
     const Picture picture = reader_.read(*frame);
     if (run_->filling) run_->filling->keep(number, picture, colour);
     if (!wanted) return;
+    if (run_->album) run_->album->keep(number, picture, colour);
     for (Target& target : wanted.mapped()) target = run_->in_colour(target, colour);
     conversions_->start(std::move(frame), picture, std::move(wanted.mapped()));
   } catch (const std::domain_error& error) {

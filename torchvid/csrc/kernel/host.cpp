@@ -1,6 +1,8 @@
 #include "kernel/host.h"
 
 #include <algorithm>
+#include <array>
+#include <numeric>
 #include <vector>
 
 #include "kernel/host/variants.h"
@@ -42,30 +44,56 @@ void paint_border(const View& view, std::span<const Target> targets) {
   paint(across.size, across.after, -along.before, along.whole());
 }
 
+// Neighbours often fall in one bin, so both ways to count use several tallies, which keeps increments from waiting on
+// each other. The padding keeps the tallies of one bin from lying a multiple of 4 KiB apart, which would look like one
+// address.
+constexpr int kTallyPadding = 16;
+
+template <typename Sample>
+void count_singly(const Picture picture, const Plane<Sample> plane, int32_t* counts) {
+  constexpr int kTallies = 8;
+  int32_t tallies[kTallies][kHistogramBins + kTallyPadding] = {};
+  const auto bin_of = [&](Sample sample) { return sizeof(Sample) == 1 ? sample : histogram_bin(picture, sample); };
+  for (int y = 0; y < plane.height; ++y) {
+    const Sample *sample = plane.row(y), *const end = sample + plane.width;
+    while (end - sample >= kTallies) {
+      for (auto& tally : tallies) ++tally[bin_of(*sample++)];
+    }
+    while (sample < end) ++tallies[0][bin_of(*sample++)];
+  }
+  for (const auto& tally : tallies) std::transform(counts, counts + kHistogramBins, tally, counts, std::plus());
+}
+
+// Has a bin for each pair of bytes. That halves the increments, but the tallies take a megabyte to clear and add up.
+void count_in_pairs(const Plane<uint8_t> plane, int32_t* counts) {
+  constexpr int kTallies = 4;
+  std::vector<std::array<int32_t, kHistogramBins * kHistogramBins + kTallyPadding>> tallies(kTallies);
+  for (int y = 0; y < plane.height; ++y) {
+    const uint8_t *sample = plane.row(y), *const end = sample + plane.width;
+    while (end - sample >= 2 * kTallies) {
+      for (int tally = 0; tally < kTallies; ++tally, sample += 2) ++tallies[tally][sample[0] | sample[1] << 8];
+    }
+    while (sample < end) ++counts[*sample++];
+  }
+  for (const auto& tally : tallies) {
+    for (int second = 0; second < kHistogramBins; ++second) {
+      const int32_t* const by_first = &tally[second * kHistogramBins];
+      std::transform(counts, counts + kHistogramBins, by_first, counts, std::plus());
+      counts[second] += std::reduce(by_first, by_first + kHistogramBins);
+    }
+  }
+}
+
 template <typename Sample>
 void count_samples(const Picture& picture, int32_t* histograms) {
+  constexpr int64_t kMinSamplesForPairs = 1'000'000;
   std::fill_n(histograms, 3 * kHistogramBins, 0);
   for (int index = 0; index < 3 && picture.planes[index]; ++index) {
     const Plane<Sample> plane(picture, index);
-    // Neighbours often fall in one bin; separate tallies keep their increments from waiting on each other.
-    constexpr int kTallies = 8;
-    // The padding keeps the tallies of one bin from lying a multiple of 4 KiB apart, which would look like one address.
-    int32_t tallies[kTallies][kHistogramBins + 16] = {};
-    const auto bin_of = [picture](Sample sample) {
-      return sizeof(Sample) == 1 ? sample : histogram_bin(picture, sample);
-    };
-    for (int y = 0; y < plane.height; ++y) {
-      const Sample *sample = plane.row(y), *const end = sample + plane.width;
-      while (end - sample >= kTallies) {
-        for (auto& tally : tallies) ++tally[bin_of(*sample++)];
-      }
-      while (sample < end) ++tallies[0][bin_of(*sample++)];
-    }
-    for (const auto& tally : tallies) {
-      for (int bin = 0; bin < kHistogramBins; ++bin) {
-        histograms[index * kHistogramBins + bin] += tally[bin] * plane.pixels_per_sample;
-      }
-    }
+    const std::span counts(histograms + index * kHistogramBins, kHistogramBins);
+    const bool suits_pairs = sizeof(Sample) == 1 && int64_t{plane.width} * plane.height >= kMinSamplesForPairs;
+    suits_pairs ? count_in_pairs({picture, index}, counts.data()) : count_singly(picture, plane, counts.data());
+    for (int32_t& count : counts) count *= plane.pixels_per_sample;
   }
 }
 

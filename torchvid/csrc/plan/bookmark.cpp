@@ -33,10 +33,10 @@ std::shared_ptr<Continuation> Bookmark::follow(const std::shared_ptr<const Table
   if (std::exchange(table_, table) != table) last_frame_ = std::nullopt, kept = nullptr;
   if (reads_on && last_frame_ != frames.first - 1) last_frame_ = frames.first - 1, kept = nullptr;
   const auto previous = std::exchange(last_frame_, frames.stop - 1);
-  if (!previous || *previous < 0 || frames.first <= *previous || count > kMaxCarriedFrames) return nullptr;
+  if (!previous || frames.first <= *previous || count > kMaxCarriedFrames) return nullptr;
   const auto entry_of = [&](int64_t frame) { return table->entry_for(table->packet_of_frame[frame]); };
   const int64_t entry = entry_of(frames.first);
-  if (entry != entry_of(*previous) && frames.first > *previous + 1) return nullptr;
+  if (frames.first > *previous + 1 && entry != entry_of(*previous)) return nullptr;
   // Each frame is checked, since a file with wrong times may show pictures of one group among those of another.
   for (int64_t frame = frames.stop - 1; frame > frames.first; --frame) {
     if (entry_of(frame) != entry) return nullptr;

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "libav/libav.h"
 #include "process.h"
 
 namespace torchvid {
@@ -11,15 +10,6 @@ namespace {
 
 // What the maps and the allocator take beside the pixels and the key, generously.
 constexpr int64_t kBytesPerGroup = 4608, kBytesPerPicture = 256;
-
-int64_t shrunk(int64_t side, int64_t shift) { return (side + (int64_t{1} << shift) - 1) >> shift; }
-
-int64_t bytes_of(const PictureFormat& format) {
-  const libav::PixelFormat& layout = libav::layout_of(libav::api().find_format(format.pixel_format.c_str()));
-  const int64_t chroma = shrunk(format.width, layout.chroma_shift_x) * shrunk(format.height, layout.chroma_shift_y);
-  const bool is_grey = layout.component_count < 3 && !format.is_rgb;
-  return (format.width * format.height + (is_grey ? 0 : 2 * chroma)) * (format.depth > 8 ? 2 : 1);
-}
 
 }  // namespace
 
@@ -41,20 +31,19 @@ PictureCache::Found PictureCache::find(const Video& video, int64_t entry) {
   // A table that has been learnt from the packets may number them otherwise.
   std::string key = std::to_string(entry) + (table.is_claimed ? ":" : "!") + std::to_string(table.claims.stream_index) +
                     ":" + video.file->identity;
-  const int64_t picture_bytes = bytes_of(table.setup_at(entry).format);
+  const int64_t bytes_each = picture_bytes(table.setup_at(entry).format);
   if (const BriefLock lock; true) {
     if (const auto found = groups_.find(key); found != groups_.end()) return {found->second};
-    if (picture_bytes > capacity_ - held_bytes_) return {};
+    if (bytes_each > capacity_ - held_bytes_) return {};
   }
   Numbers packets = shown_packets(table, entry);
-  const int64_t count = packets.size(),
-                charge = count * (picture_bytes + kBytesPerPicture) + kBytesPerGroup + key.size();
+  const int64_t count = packets.size(), charge = count * (bytes_each + kBytesPerPicture) + kBytesPerGroup + key.size();
   if (const BriefLock lock; true) {
     if (!count || charge > capacity_ - held_bytes_ || !groups_.try_emplace(key).second) return {};
     held_bytes_ += charge;
   }
-  return {nullptr, std::make_shared<Filling>(shared_from_this(), std::move(key), std::move(packets),
-                                             count * picture_bytes, charge)};
+  return {nullptr, std::make_shared<Filling>(shared_from_this(), std::move(key), std::move(packets), count * bytes_each,
+                                             charge)};
 }
 
 int64_t PictureCache::held_bytes() const {
@@ -67,8 +56,8 @@ Filling::Filling(std::shared_ptr<PictureCache> cache, std::string key, Numbers p
     : packets(std::move(packets)),
       cache_(std::move(cache)),
       key_(std::move(key)),
-      pixel_bytes_(pixel_bytes),
-      charge_(charge) {}
+      charge_(charge),
+      group_(std::make_shared<Album>(pixel_bytes)) {}
 
 Filling::~Filling() {
   if (!group_) return;
@@ -79,20 +68,7 @@ Filling::~Filling() {
 }
 
 void Filling::keep(int64_t packet, const Picture& picture, const Colour& colour) {
-  if (!std::ranges::binary_search(packets, packet) || group_->pictures.contains(packet)) return;
-  if (!group_->memory) group_->memory.reset(new uint8_t[pixel_bytes_]);
-  Picture copy = picture;
-  int64_t used = used_;
-  for (int plane = 0; plane < 3 && picture.planes[plane]; ++plane) {
-    const int64_t pitch = shrunk(picture.width, plane ? picture.chroma_shift_x : 0) * (picture.depth > 8 ? 2 : 1);
-    const int64_t rows = shrunk(picture.height, plane ? picture.chroma_shift_y : 0);
-    if (pitch * rows > pixel_bytes_ - used) return;  // it is larger than its stream announced
-    copy.planes[plane] = &group_->memory[used], copy.pitches[plane] = pitch;
-    for (int64_t row = 0; row < rows; ++row, used += pitch) {
-      std::copy_n(picture.planes[plane] + row * picture.pitches[plane], pitch, &group_->memory[used]);
-    }
-  }
-  group_->pictures[packet] = {copy, colour}, used_ = used;
+  if (std::ranges::binary_search(packets, packet)) group_->keep(packet, picture, colour);
 }
 
 void Filling::publish() {

@@ -1,26 +1,13 @@
-// Decoded pictures, kept in host memory as their decoder gave them, so that any transform can be made from them again.
-// It takes whole groups of pictures until it is full, and then keeps what it has: under shuffling, evicting gains
-// nothing.
+// Decoded pictures in host memory, with an album for each group of pictures. It takes whole groups until it is full,
+// and then keeps what it has: under shuffling, evicting gains nothing.
 #pragma once
 
-#include <map>
 #include <unordered_map>
 
 #include "index/opening.h"
-#include "kernel/records.h"
+#include "plan/album.h"
 
 namespace torchvid {
-
-struct KeptPicture {
-  Picture picture;
-  Colour colour;
-};
-
-// The pictures that decode from one entry. It never changes once it is in the cache.
-struct KeptGroup {
-  std::unique_ptr<uint8_t[]> memory;
-  std::map<int64_t, KeptPicture> pictures;  // by packet
-};
 
 // The packets that show the frames which decode from `entry`, in ascending order.
 Numbers shown_packets(const Table& table, int64_t entry);
@@ -34,7 +21,7 @@ class PictureCache : public std::enable_shared_from_this<PictureCache> {
 
   // At most one of the two is set. With neither, the group is to be decoded as if there were no cache.
   struct Found {
-    std::shared_ptr<const KeptGroup> kept;
+    std::shared_ptr<const Album> kept;
     std::shared_ptr<Filling> filling;
   };
   Found find(const Video& video, int64_t entry);
@@ -50,7 +37,7 @@ class PictureCache : public std::enable_shared_from_this<PictureCache> {
 
   const int64_t capacity_;
   // Under BriefLock. A group is null while it is being decoded, and for good if it is damaged.
-  std::unordered_map<std::string, std::shared_ptr<const KeptGroup>> groups_;
+  std::unordered_map<std::string, std::shared_ptr<const Album>> groups_;
   int64_t held_bytes_ = 0;
 };
 
@@ -72,10 +59,8 @@ class Filling {
  private:
   const std::shared_ptr<PictureCache> cache_;
   const std::string key_;
-  const int64_t pixel_bytes_;
   int64_t charge_;
-  std::shared_ptr<KeptGroup> group_ = std::make_shared<KeptGroup>();
-  int64_t used_ = 0;
+  std::shared_ptr<Album> group_;
   bool is_condemned_ = false;
 };
 

@@ -143,7 +143,7 @@ std::vector<Reading> lay_out(const Video& video, const Wanted& wanted, int64_t c
   return readings;
 }
 
-CachePlan consult(PictureCache& cache, const Video& video, Wanted& wanted) {
+CachePlan consult(const std::function<PictureCache::Found(int64_t entry)>& find, const Video& video, Wanted& wanted) {
   const Table& table = *video.table;
   CachePlan plan;
   std::map<const Setup*, SharedViews> known_views;
@@ -153,7 +153,7 @@ CachePlan consult(PictureCache& cache, const Video& video, Wanted& wanted) {
     return views;
   };
   for (Group& group : group_by_entry(table, std::exchange(wanted.writes, {}))) {
-    auto [kept, filling] = cache.find(video, group.entry);
+    auto [kept, filling] = find(group.entry);
     if (filling) {
       const int64_t bytes = (filling->packets.back() + 1 - group.entry) * video.mean_packet_bytes();
       const auto views = views_for(group.setup);
@@ -167,8 +167,7 @@ CachePlan consult(PictureCache& cache, const Video& video, Wanted& wanted) {
       continue;
     }
     for (const Write& write : group.writes) {
-      const KeptPicture* picture =
-          kept && kept->pictures.contains(write.packet) ? &kept->pictures.at(write.packet) : nullptr;
+      const KeptPicture* picture = kept ? kept->find(write.packet) : nullptr;
       if (!picture) {
         wanted.writes.push_back(write);
         continue;
@@ -212,7 +211,8 @@ std::vector<Run> read_runs(const Video& video, const Reading& reading, Counters&
                   .look = reading.look,
                   .keeps_headers = selection.headers == setup.headers,
                   .continuation = reading.continuation,
-                  .filling = reading.filling};
+                  .filling = reading.filling,
+                  .album = reading.album};
   if (onward) onward->headers = std::move(selection.headers);
   std::vector<Run> runs;
   for (size_t i = 0; const Group& group : reading.groups) {

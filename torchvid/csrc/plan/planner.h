@@ -56,7 +56,8 @@ struct Reading {
   int64_t threads = 1;
   int64_t likely_bytes = 0;
   std::shared_ptr<Continuation> continuation = {};
-  std::shared_ptr<Filling> filling = {};                          // for its one group, all of which is then decoded
+  std::shared_ptr<Filling> filling = {};  // for its one group, all of which is then decoded
+  std::shared_ptr<Album> album = {};
   std::shared_ptr<const std::vector<Placement>> placements = {};  // for images, which may need views of their own
 };
 
@@ -72,8 +73,8 @@ struct CachePlan {
 };
 
 // Removes from `wanted` the writes whose pictures are cached (recalls), and those of the groups that the cache has room
-// to keep once they are decoded (fillings). The rest are left to lay_out.
-CachePlan consult(PictureCache& cache, const Video& video, Wanted& wanted);
+// to keep once they are decoded (fillings). The rest are left to lay_out. `find` is asked about each entry.
+CachePlan consult(const std::function<PictureCache::Found(int64_t entry)>& find, const Video& video, Wanted& wanted);
 
 // Reads the packets, checks them against the table, and keeps those that are needed.
 std::vector<Run> read_runs(const Video& video, const Reading& reading, Counters& counters, const Abandoned& abandoned);

@@ -47,8 +47,9 @@ struct Run {
   bool keeps_headers = false;  // its packets change none of the setup's
   bool is_suspect = false;     // of damage that NVDEC would not report
   std::shared_ptr<Continuation> continuation = {};
-  std::shared_ptr<Filling> filling = {};                                    // where the cache wants its pictures
-  std::vector<std::shared_ptr<const KeptPicture>> recalled = {};            // from the cache, one for each write
+  std::shared_ptr<Filling> filling = {};                          // where the cache wants its pictures
+  std::shared_ptr<Album> album = {};                              // gets a copy of each wanted picture, on a CPU
+  std::vector<std::shared_ptr<const KeptPicture>> recalled = {};  // from albums, one for each write
   mutable std::map<std::pair<const View*, Colour>, View> other_views = {};  // those that in_colour has made
   Chore chore = {};  // if it has one, a core does that instead, and no other field applies
 };

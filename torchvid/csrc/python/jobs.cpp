@@ -57,6 +57,12 @@ Handle<PictureCache> make_picture_cache(int64_t capacity) { return std::make_sha
 
 auto cache_usage(Handle<PictureCache> cache) { return std::tuple(cache->held_bytes(), cache->has_met_nameless.load()); }
 
+int64_t first_picture_bytes(Handle<Video> video) { return picture_bytes(video->table->setups[0].format); }
+
+Handle<Album> make_album(int64_t capacity) { return std::make_shared<Album>(capacity); }
+
+void clear_album(Handle<Album> album) { album->clear(); }
+
 Handle<Bookmark> make_bookmark() { return std::make_shared<Bookmark>(); }
 
 int64_t max_carried_frames() { return Bookmark::kMaxCarriedFrames; }
@@ -192,6 +198,9 @@ PyMethodDef job_functions[] = {method<adopt_ffmpeg, Gil::kHold>("adopt_ffmpeg"),
                                method<read_counters, Gil::kHold>("read_counters"),
                                method<make_picture_cache, Gil::kHold>("make_picture_cache"),
                                method<cache_usage, Gil::kHold>("cache_usage"),
+                               method<first_picture_bytes, Gil::kHold>("picture_bytes"),
+                               method<make_album, Gil::kHold>("make_album"),
+                               method<clear_album, Gil::kHold>("clear_album"),
                                method<make_bookmark, Gil::kHold>("make_bookmark"),
                                method<max_carried_frames, Gil::kHold>("max_carried_frames"),
                                method<holds_decoder, Gil::kHold>("holds_decoder"),

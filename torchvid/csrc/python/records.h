@@ -38,7 +38,7 @@ TORCHVID_RECORD(Lookup, address, length, element_size);
 TORCHVID_RECORD(Look, output, mean, deviation, tone_maps, keeps_yuv);
 TORCHVID_RECORD(Layout, shape, strides, frame_strides);
 TORCHVID_RECORD(Slot, frames, framings, address, layout);
-TORCHVID_RECORD(Request, video, slots, min_runs, bookmark, reads_on, only);
+TORCHVID_RECORD(Request, video, slots, min_runs, bookmark, reads_on, only, album);
 TORCHVID_RECORD(RouteSettings, gpu, uses_nvdec, cores, helpers);
 TORCHVID_RECORD(SoundRules, stream_index, limits);
 TORCHVID_RECORD(SoundSlot, start, count, copies, address, pad_address);
