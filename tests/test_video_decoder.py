@@ -135,6 +135,18 @@ def test_a_wrong_out_is_refused(decoder, device):
             decoder.get_frames_at([0, 1], out=out)
 
 
+def test_mean_and_std_apply_to_floats(video, device):
+    mean, std = torch.tensor([0.4, 0.5, 0.6], device=device), (0.2, 0.25, 0.3)
+    plain = tv.VideoDecoder(video, device=device, output_dtype=torch.float32)[10:12]
+    decoder = tv.VideoDecoder(video, device=device, output_dtype=torch.float32, mean=mean, std=std)
+    expected = (plain - mean.view(3, 1, 1)) / plain.new_tensor(std).view(3, 1, 1)
+    for each in decoder, pickle.loads(pickle.dumps(decoder)):
+        assert (each[10:12] - expected).abs().max() < 1e-5
+    for dtype in torch.uint8, "auto":
+        with pytest.raises(ValueError, match="apply to floats"):
+            tv.VideoDecoder(video, device=device, output_dtype=dtype, std=0.5)
+
+
 def test_order_and_dtype(decoder, video, device, tmp_path):
     expected = decoder[10:12]
     last = tv.VideoDecoder(video, device=device, dimension_order="NHWC", seek_mode="approximate")[10:12]

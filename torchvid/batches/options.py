@@ -4,6 +4,7 @@ import multiprocessing
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, Literal, get_args
 
+import numpy as np
 import torch
 from torch.utils.data import get_worker_info
 
@@ -59,7 +60,7 @@ class DecodeOptions:
         if engine == "nvdec" and self.device.type == "cpu":
             raise ValueError("engine='nvdec' decodes into GPU memory, so it needs device='cuda'")
         if one_of("dtype", dtype, _DTYPES) is torch.uint8 and not (mean is None and std is None):
-            raise ValueError("mean and std apply to floats in 0..1; pass dtype=torch.float32, float16 or bfloat16")
+            raise ValueError("mean and std apply to floats in 0..1; ask for torch.float32, float16 or bfloat16")
         means = (0.0, 0.0, 0.0) if mean is None else _per_channel("mean", mean, real)
         stds = (1.0, 1.0, 1.0) if std is None else _per_channel("std", std, positive_real)
         self.look = Look(dtype, means, stds, one_of("hdr", hdr, _HDRS) == "tone_map")
@@ -96,7 +97,7 @@ def one_of(name: str, value: Any, choices: Collection[Any]) -> Any:
 
 
 def _per_channel(name: str, value: Any, check: Callable[[str, Any], float]) -> tuple[float, ...]:
-    values = torch.as_tensor(value, dtype=torch.float64).flatten().tolist()
+    values = np.ravel(value.tolist() if isinstance(value, torch.Tensor) else value).astype(float).tolist()
     if len(values) not in (1, 3):
         raise ValueError(f"{name} must be one number, or one for each of R, G and B; got {value!r}")
     channels = tuple(check(name, each) for each in values) * (3 // len(values))

@@ -49,6 +49,8 @@ class VideoDecoder:
         seek_mode: ``"exact"`` or ``"approximate"``, as TorchCodec takes. Seeking is exact with either.
         transforms: Applied to every frame. Random ones draw once, here, from torch's generator.
         output_dtype: uint8, a float type for 0..1, or ``"auto"``: float32 for video deeper than 8 bits.
+        mean: One number or three, subtracted from floats as they are written.
+        std: One number or three, which then divide them.
         engine: Who decodes the bitstream for a CUDA device: ``"nvdec"``, ``"cpu"``, or both with ``"auto"``.
         hdr: ``"tone_map"`` turns PQ and HLG video into SDR, and ``"keep"`` leaves its signal as it is.
         lookup: A 1-D table, for depth and masks. Frames then have one channel and the table's dtype, and each pixel is
@@ -69,6 +71,8 @@ class VideoDecoder:
         seek_mode: Literal["exact", "approximate"] = "exact",
         transforms: Sequence[object] | None = None,
         output_dtype: torch.dtype | Literal["auto"] = torch.uint8,
+        mean: float | Sequence[float] | None = None,
+        std: float | Sequence[float] | None = None,
         engine: Engine = "auto",
         hdr: Hdr = "tone_map",
         lookup: ArrayLike | None = None,
@@ -79,6 +83,8 @@ class VideoDecoder:
             DecodeOptions,
             device=device,
             layout="THWC" if dimension_order == "NHWC" else "TCHW",
+            mean=mean,
+            std=std,
             engine=engine,
             hdr=hdr,
             num_threads=num_ffmpeg_threads or None,
