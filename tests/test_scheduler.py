@@ -95,7 +95,7 @@ def test_an_abandoned_search_for_thumbnails_stops(data, monkeypatch):
         finally:
             ended.set()
 
-    monkeypatch.setattr(thumbnails, "_WINDOW", 6)
+    monkeypatch.setattr(thumbnails, "MAX_WINDOW", 6)
     monkeypatch.setattr(thumbnails, "_distances", pausing)
     monkeypatch.setattr(thumbnails.ThumbnailFinder, "find", reporting)
     has_first = threading.Event()
