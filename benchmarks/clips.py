@@ -24,6 +24,7 @@ CONTENDERS: dict[str, Callable[[Job], AbstractContextManager[Batches]]] = {
     "torchvid-cpu-engine": partial(ours.loader, engine="cpu"),
     "torchvid-dataloader": ours.dataloader,
     "torchvid-decode": ours.decode,
+    "torchvid-decode-ahead": partial(ours.decode, reads_ahead=True),
     "torchvid-videodecoder": ours.video_decoder,
     "torchcodec": peers.torchcodec,
     "torchcodec-filters": partial(peers.torchcodec, decoder_transforms=True),
@@ -32,7 +33,7 @@ CONTENDERS: dict[str, Callable[[Job], AbstractContextManager[Batches]]] = {
     "torchvision-batched": frames.by_batch,
 }
 DEFAULTS_FOR_IMAGES = {"cpu": ["torchvid", "torchvision"], "cuda": ["torchvid", "torchvision", "torchvision-batched"]}
-WITHOUT_SOUND = {"torchvid-decode", "torchvid-videodecoder", "pynvvideocodec"}
+WITHOUT_SOUND = {"torchvid-decode", "torchvid-decode-ahead", "torchvid-videodecoder", "pynvvideocodec"}
 DEFAULTS = {
     "cpu": ["torchvid", "torchcodec", "torchcodec-filters"],
     "cuda": ["torchvid", "torchvid-nvdec", "torchcodec", "pynvvideocodec"],

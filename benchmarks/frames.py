@@ -1,9 +1,7 @@
 """Folders of JPEGs: making them from videos, and torchvision at its best on them."""
 
 import tempfile
-from collections import deque
 from collections.abc import Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -13,12 +11,11 @@ import torch
 
 from benchmarks.timing import finish
 from benchmarks.videos import best_stream, describe
-from benchmarks.workers import Batches, in_processes, in_threads, normalized, resize
+from benchmarks.workers import Batches, batches_in_threads, in_processes, in_threads, normalized, resize
 from benchmarks.workloads import FRAME_TEMPLATE, Job, Request
 
 _QUALITY = 95
 """OpenCV's default, and so that of mmaction2's scripts."""
-_BATCHES_AHEAD = 4
 
 
 @contextmanager
@@ -50,32 +47,23 @@ def by_clip(job: Job) -> AbstractContextManager[Batches]:
     from torchvision.io import decode_jpeg
 
     def read(request: Request) -> torch.Tensor:
-        return _finished(decode_jpeg(_files(request), device=job.device), request)
+        return _resized(decode_jpeg(_files(request), device=job.device), request)
 
     return (in_processes if job.device == "cpu" else in_threads)(read, job)
 
 
-@contextmanager
-def by_batch(job: Job) -> Iterator[Batches]:
+def by_batch(job: Job) -> AbstractContextManager[Batches]:
     """One call of nvJPEG for each batch, while other threads read the next files and resize the last pictures."""
     from torchvision.io import decode_jpeg
 
     def read(requests: Sequence[Request]) -> torch.Tensor:
         pictures = iter(decode_jpeg([file for request in requests for file in _files(request)], device=job.device))
-        batch = torch.stack([_finished([next(pictures) for _ in request.indices], request) for request in requests])
+        clips = [_resized([next(pictures) for _ in request.indices], request) for request in requests]
+        batch = normalized(torch.stack(clips))
         finish(job.device)
         return batch
 
-    def batches(requests: Sequence[Request]) -> Iterator[torch.Tensor]:
-        pending: deque[Future[torch.Tensor]] = deque()
-        for batch in job.workload.batches(requests):
-            pending.append(pool.submit(read, batch))
-            if len(pending) == _BATCHES_AHEAD:
-                yield pending.popleft().result()
-        yield from map(Future.result, pending)
-
-    with ThreadPoolExecutor(_BATCHES_AHEAD) as pool:
-        yield batches
+    return batches_in_threads(read, job)
 
 
 def _files(request: Request) -> list[torch.Tensor]:
@@ -84,9 +72,9 @@ def _files(request: Request) -> list[torch.Tensor]:
     return [read_file(f"{request.path}/{FRAME_TEMPLATE.format(index + 1)}") for index in request.indices]
 
 
-def _finished(pictures: Sequence[torch.Tensor], request: Request) -> torch.Tensor:
+def _resized(pictures: Sequence[torch.Tensor], request: Request) -> torch.Tensor:
     if pictures[0].is_cuda:
-        return normalized(resize(request.box.crop(torch.stack(list(pictures))), request.size))
+        return resize(request.box.crop(torch.stack(list(pictures))), request.size)
     # libjpeg gives the channels last, which is how torch resizes uint8 fastest.
     crops = torch.stack([request.box.crop(picture).permute(1, 2, 0) for picture in pictures])
     return resize(crops.permute(0, 3, 1, 2), request.size)

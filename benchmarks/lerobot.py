@@ -22,7 +22,7 @@ from benchmarks.clips import levels_of
 from benchmarks.harness import announce, library, open_arena, timing_options
 from benchmarks.timing import Outcome, clock, total
 from benchmarks.videos import CORES, Spec, Video, make
-from benchmarks.windows import add_contenders_and_interfaces, plain_dataloader
+from benchmarks.windows import add_contenders_and_interfaces
 from benchmarks.workers import Batches, normalized
 from benchmarks.workloads import KINETICS, MEAN, SIZE, STD, Box, Job, Request, Workload
 
@@ -124,7 +124,7 @@ def _by_rows(name: str, root: str, videos: list[Video], options: argparse.Namesp
         return Outcome([epoch(part) for _ in runs], samples)
     if name == "torchvid-dataloader":
         steps += -steps % CORES if options.device == "cpu" else 0  # All workers get equal shares.
-        loader = plain_dataloader(decoded(steps * _BATCH), options.device)
+        loader = ours.plain_dataloader(decoded(steps * _BATCH), options.device)
         epoch(loader)  # The workers start, and open the videos.
         return Outcome([epoch(loader) for _ in runs], samples)
     if name == "torchvid-decode":

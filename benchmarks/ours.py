@@ -16,7 +16,7 @@ from torch.utils.data import DataLoader, IterableDataset
 
 import torchvid as tv
 from benchmarks.videos import CORES, describe
-from benchmarks.workers import Batches, frame_reader, in_threads, in_threads_with_out, normalized
+from benchmarks.workers import Batches, batches_in_threads, frame_reader, in_threads_with_out
 from benchmarks.workloads import (
     FRAME_TEMPLATE,
     MEAN,
@@ -65,13 +65,11 @@ def loader(job: Job, **options: Any) -> AbstractContextManager[Batches]:
 
 @contextmanager
 def dataloader(job: Job) -> Iterator[Batches]:
-    """A plain ``DataLoader``. On the CPU it has a lasting worker per core, as the peer has, and small batches."""
-    workers = CORES if job.device == "cpu" else 0
-    batch_size = job.workload.clips_per_worker if workers else job.workload.batch_size
-    options: dict[str, Any] = {"multiprocessing_context": "fork", "persistent_workers": True} if workers else {}
+    """A plain ``DataLoader``, with small batches if it has workers."""
+    batch_size = job.workload.clips_per_worker if job.device == "cpu" else job.workload.batch_size
     with tempfile.NamedTemporaryFile(dir=job.work) as file:
         passes = _Passes(job.workload, Path(file.name), batch_size, job.device)
-        loader = DataLoader(passes, batch_size=None, num_workers=workers, **options)
+        loader = plain_dataloader(passes, job.device)
 
         def batches(requests: Sequence[Request]) -> Iterator[torch.Tensor]:
             passes.requests.write_bytes(pickle.dumps(requests))
@@ -80,27 +78,35 @@ def dataloader(job: Job) -> Iterator[Batches]:
         yield batches
 
 
-def decode(job: Job) -> AbstractContextManager[Batches]:
-    """``tv.decode``, one batch after another."""
+def plain_dataloader(batches: IterableDataset[Any], device: str) -> DataLoader[Any]:
+    """It has a lasting worker for each core on a CPU, as the peer has, and none on a GPU."""
+    if device != "cpu":
+        return DataLoader(batches, batch_size=None)
+    return DataLoader(
+        batches, batch_size=None, num_workers=CORES, multiprocessing_context="fork", persistent_workers=True
+    )
 
-    def batches(requests: Sequence[Request]) -> Iterator[torch.Tensor]:
-        for batch in job.workload.batches(requests):
-            rows = [_row({"request": request}) for request in batch]
-            yield tv.decode(rows, **_output(job.device))["video"]
 
-    return nullcontext(batches)
+def decode(job: Job, reads_ahead: bool = False) -> AbstractContextManager[Batches]:
+    """``tv.decode``, for one batch after another, or for the next few at once in threads."""
+
+    def read(batch: Sequence[Request]) -> torch.Tensor:
+        video: torch.Tensor = tv.decode([_row({"request": each}) for each in batch], **_output(job.device))["video"]
+        return video
+
+    if reads_ahead:
+        return batches_in_threads(read, job)
+    return nullcontext(lambda requests: map(read, job.workload.batches(requests)))
 
 
 def video_decoder(job: Job) -> AbstractContextManager[Batches]:
-    """``tv.VideoDecoder`` in threads. On the CPU it fills a ring of batches, as the peer's processes do."""
+    """``tv.VideoDecoder`` in threads, which fill a ring of batches as the peers' workers do."""
+    options = _output(job.device, "output_dtype")
 
     def open_decoder(request: Request) -> tv.VideoDecoder:
-        return tv.VideoDecoder(_source(request), device=job.device, transforms=_transforms(request))
+        return tv.VideoDecoder(_source(request), transforms=_transforms(request), **options)
 
-    frames_of = frame_reader(open_decoder, job)
-    if job.device == "cpu":
-        return in_threads_with_out(frames_of, job)
-    return in_threads(lambda request: normalized(frames_of(request)), job)
+    return in_threads_with_out(frame_reader(open_decoder, job), job)
 
 
 def training_loader(paths: Sequence[Path], batch_size: int, device: str) -> tv.Loader:
@@ -171,5 +177,5 @@ def _source(request: Request) -> Path | tv.ImageSequence:
     return tv.ImageSequence(request.path, template=FRAME_TEMPLATE, count=request.num_images)
 
 
-def _output(device: str) -> dict[str, Any]:
-    return {} if device == "cpu" else {"device": device, "dtype": torch.bfloat16, "mean": MEAN, "std": STD}
+def _output(device: str, dtype_keyword: str = "dtype") -> dict[str, Any]:
+    return {} if device == "cpu" else {"device": device, dtype_keyword: torch.bfloat16, "mean": MEAN, "std": STD}

@@ -11,7 +11,7 @@ import torch
 from torch.utils.dlpack import from_dlpack
 
 from benchmarks.videos import Video
-from benchmarks.workers import Batches, PerThread, frame_reader, in_processes, in_threads, normalized, resize
+from benchmarks.workers import Batches, PerThread, frame_reader, in_processes, in_threads, resize
 from benchmarks.workloads import RECIPES, SOUND_RATE, SOUND_SECONDS, Job, Request
 
 _NVDEC_CACHE_CAPACITY = 256
@@ -89,7 +89,7 @@ def stacked(frames: Sequence[Any]) -> torch.Tensor:
 
 def _finished(frames: torch.Tensor, request: Request) -> torch.Tensor:
     """Resized frames, after torchvision's transforms if the request has any."""
-    return normalized(frames if request.seed is None else _augmentation()(frames.byte()))
+    return frames if request.seed is None else _augmentation()(frames.byte())
 
 
 @cache

@@ -23,9 +23,14 @@ class Comparison:
     rates: dict[str, float] = field(default_factory=dict)
 
     @property
+    def peers(self) -> dict[str, float]:
+        """The rates that are not torchvid's."""
+        return {name: rate for name, rate in self.rates.items() if library(name) != "torchvid"}
+
+    @property
     def best_peer(self) -> float | None:
         """None if no peer could be timed."""
-        return max((rate for name, rate in self.rates.items() if library(name) != "torchvid"), default=None)
+        return max(self.peers.values(), default=None)
 
     def gain(self, contender: str) -> float | None:
         """How many times faster than the best peer the contender is."""
@@ -59,9 +64,9 @@ def read(path: Path) -> Results:
         is_one_video = row["unit"] == "frames/s" and row["contender"] == "torchvid"
         workload, contender = row["workload"], _INTERFACES["VideoDecoder"] if is_one_video else row["contender"]
         if contender == "torchvid-cached":
-            results.setdefault(f"{workload}, cached", {})[row["device"]] = Comparison(
-                results.get(workload, {}).get(row["device"], Comparison()).rates | {"torchvid": row["median"]}
-            )
+            peers = results.get(workload, {}).get(row["device"], Comparison()).peers
+            rates = peers | {"torchvid": row["median"]}
+            results.setdefault(f"{workload}, cached", {})[row["device"]] = Comparison(rates)
         else:
             results.setdefault(workload, {}).setdefault(row["device"], Comparison()).rates[contender] = row["median"]
     return results

@@ -21,6 +21,7 @@ from torch.utils.data import DataLoader, IterableDataset
 import torchvid as tv
 from benchmarks.checking import Sample, shrink
 from benchmarks.harness import add_contenders, installed, open_arena, timing_options
+from benchmarks.ours import plain_dataloader
 from benchmarks.timing import Outcome, Tally, clock, finish, total
 from benchmarks.videos import CORES, Spec, Video, make, unopened
 from benchmarks.workers import resize
@@ -54,15 +55,6 @@ def add_contenders_and_interfaces(parser: argparse.ArgumentParser, *defaults: st
     """``add_contenders``, with torchvid's other interfaces as further choices."""
     add_contenders(parser, *defaults, "torchvid-dataloader", "torchvid-decode", "torchvid-videodecoder")
     parser.set_defaults(contenders=installed(defaults))
-
-
-def plain_dataloader(batches: IterableDataset[Any], device: str) -> DataLoader[Any]:
-    """It has a lasting worker for each core on a CPU, and none on a GPU."""
-    if device != "cpu":
-        return DataLoader(batches, batch_size=None)
-    return DataLoader(
-        batches, batch_size=None, num_workers=CORES, multiprocessing_context="fork", persistent_workers=True
-    )
 
 
 @dataclass

@@ -23,11 +23,12 @@ from benchmarks.workloads import GPU_THREADS, MEAN, SIZE, STD, Job, Request
 
 T = TypeVar("T")
 Read = Callable[[Request], torch.Tensor]
-"""Gives a request's finished clip, of its ``shape``."""
+"""Gives a request's clip, of its ``shape``, in levels from 0 to 255."""
 Batches = Callable[[Sequence[Request]], Iterator[torch.Tensor]]
 """Gives the finished batches of a list of requests, in order. Each is valid until the next is asked for."""
 
 _CLIPS_AHEAD_PER_WORKER = 8
+_BATCH_THREADS = 4
 _PR_SET_PDEATHSIG = 1
 
 
@@ -62,36 +63,37 @@ def resize(frames: torch.Tensor, size: tuple[int, int] = (SIZE, SIZE)) -> torch.
     return F.interpolate(frames, size, mode="bilinear", antialias=True)
 
 
-def normalized(frames: torch.Tensor) -> torch.Tensor:
+def normalized(frames: torch.Tensor, out: torch.Tensor | None = None) -> torch.Tensor:
     """Levels from 0 to 255 as normalised bfloat16 on the GPU, in one kernel. On the CPU they stay as they are."""
     if not frames.is_cuda:
-        return frames
+        return frames if out is None else out.copy_(frames)
     scale, shift = _normalization()
-    return torch.addcmul(shift, frames, scale, out=torch.empty(frames.shape, dtype=torch.bfloat16, device="cuda"))
+    out = torch.empty(frames.shape, dtype=torch.bfloat16, device="cuda") if out is None else out
+    return torch.addcmul(shift, frames, scale, out=out)
 
 
-@contextmanager
-def in_threads(read: Read, job: Job) -> Iterator[Batches]:
-    """Reads in threads. On the GPU each has a high-priority stream of its own."""
+def in_threads(read: Read, job: Job) -> AbstractContextManager[Batches]:
+    """Reads in threads, which normalise each clip straight into its batch."""
 
-    def task(request: Request) -> torch.Tensor:
-        clip = read(request)
+    def read_into(request: Request, out: torch.Tensor) -> None:
+        normalized(read(request), out)
         finish(job.device)
-        return clip
 
-    def batches(requests: Sequence[Request]) -> Iterator[torch.Tensor]:
-        for clips in _in_order(job.workload.batches(requests), job, lambda _, __, request: pool.submit(task, request)):
-            batch = torch.stack(clips)
-            finish(job.device)  # The clips' memory returns to other streams once they are dropped.
-            yield batch
+    return in_threads_with_out(read_into, job)
+
+
+def in_threads_with_out(read: Callable[..., object], job: Job) -> AbstractContextManager[Batches]:
+    """``read`` must have filled its ``out=`` when it returns. On the GPU each thread has a high-priority stream."""
+    ring = _make_ring(job)
+    slots = cache(lambda batch, shape: _clips_in(ring[batch], shape).unbind())  # Each new view would give up the GIL.
+
+    def fill(batch: int, slot: int, request: Request) -> None:
+        read(request, out=slots(batch, request.shape)[slot])
 
     pool = (
         ThreadPoolExecutor(CORES) if job.device == "cpu" else ThreadPoolExecutor(GPU_THREADS, initializer=_own_stream)
     )
-    try:
-        yield batches
-    finally:
-        pool.shutdown(cancel_futures=True)
+    return _from_ring(ring, pool, fill, job)
 
 
 def in_processes(read: Read, job: Job) -> AbstractContextManager[Batches]:
@@ -101,18 +103,26 @@ def in_processes(read: Read, job: Job) -> AbstractContextManager[Batches]:
     return _from_ring(ring, pool, _read_into_ring, job)
 
 
-def in_threads_with_out(read: Callable[..., torch.Tensor], job: Job) -> AbstractContextManager[Batches]:
-    """Reads in one thread per core, into the same batches as ``in_processes``. ``read`` must take ``out=``."""
-    ring = _make_ring(job)
+@contextmanager
+def batches_in_threads(read: Callable[[Sequence[Request]], torch.Tensor], job: Job) -> Iterator[Batches]:
+    """Reads the next few batches at once, each with one call in a thread of its own."""
 
-    def fill(batch: int, slot: int, request: Request) -> None:
-        read(request, out=_clips_in(ring[batch], request)[slot])
+    def batches(requests: Sequence[Request]) -> Iterator[torch.Tensor]:
+        pending: deque[Future[torch.Tensor]] = deque()
+        for batch in job.workload.batches(requests):
+            pending.append(pool.submit(read, batch))
+            if len(pending) == _BATCH_THREADS:
+                yield pending.popleft().result()
+        yield from map(Future.result, pending)
 
-    return _from_ring(ring, ThreadPoolExecutor(CORES), fill, job)
+    with ThreadPoolExecutor(_BATCH_THREADS) as pool:
+        yield batches
 
 
 def _make_ring(job: Job) -> torch.Tensor:
     depth = _batches_ahead(job)
+    if job.device != "cpu":
+        return torch.empty(depth, job.workload.batch_bytes, dtype=torch.bfloat16, device=job.device)
     return torch.frombuffer(mmap.mmap(-1, depth * job.workload.batch_bytes), dtype=torch.uint8).view(depth, -1)
 
 
@@ -128,7 +138,7 @@ def _from_ring(
     def batches(requests: Sequence[Request]) -> Iterator[torch.Tensor]:
         steps = job.workload.batches(requests)
         for step, done in enumerate(_in_order(steps, job, submit)):
-            yield _clips_in(ring[step % depth], steps[step][0])[: len(done)]
+            yield _clips_in(ring[step % depth], steps[step][0].shape)[: len(done)]
 
     try:
         yield batches
@@ -140,9 +150,9 @@ def _batches_ahead(job: Job) -> int:
     return max(2, math.ceil(_CLIPS_AHEAD_PER_WORKER * max(CORES, GPU_THREADS) / job.workload.batch_size))
 
 
-def _clips_in(memory: torch.Tensor, request: Request) -> torch.Tensor:
-    """As many clips like that of ``request`` as fit."""
-    return memory[: len(memory) - len(memory) % math.prod(request.shape)].view(-1, *request.shape)
+def _clips_in(memory: torch.Tensor, shape: Sequence[int]) -> torch.Tensor:
+    """As many clips of this shape as fit."""
+    return memory[: len(memory) - len(memory) % math.prod(shape)].view(-1, *shape)
 
 
 def _in_order(
@@ -182,4 +192,4 @@ def _start_process(read: Read, ring: torch.Tensor) -> None:
 
 def _read_into_ring(batch: int, slot: int, request: Request) -> None:
     read, ring = _process
-    _clips_in(ring[batch], request)[slot] = read(request)
+    _clips_in(ring[batch], request.shape)[slot] = read(request)
