@@ -59,9 +59,10 @@ class BatchJob:
         self._options, self._stats, self._hurry = options, stats, hurry
         self._route = options.route()
         self._sharers = self.size if alone else 0
-        # A large batch can afford runs of twice the length, since the next batch's runs keep the other cores busy.
-        is_ample = not alone and self.size >= _CLIPS_PER_RUN * self._route.cores
-        self._clips_per_run = 2 * _CLIPS_PER_RUN if is_ample else _CLIPS_PER_RUN
+        # A batch that is alone needs short runs, or most cores would wait for its last ones. A large one can afford
+        # long runs, since the next batch's keep the other cores busy.
+        is_ample = self.size >= _CLIPS_PER_RUN * self._route.cores
+        self._clips_per_run = 1 if alone else 2 * _CLIPS_PER_RUN if is_ample else _CLIPS_PER_RUN
         self._failures: dict[int, VideoError] = {}
         self._retries: list[_Group] = []  # to be asked for again as they are
         self._distrusted: list[_Group] = []  # to be asked for again, with tables that are learnt from the packets

@@ -113,7 +113,8 @@ class CudaDevice(Device):
                 torch.cuda.set_stream(previous)
 
     def claim(self) -> None:
-        self._callers_stream().synchronize()
+        if not (stream := self._callers_stream()).query():  # Waiting gives up the GIL, even for an idle stream.
+            stream.synchronize()
 
     def hand_over(self, tensors: Iterable[torch.Tensor]) -> None:
         stream = self._callers_stream()

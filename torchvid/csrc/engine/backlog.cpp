@@ -1,5 +1,7 @@
 #include "engine/backlog.h"
 
+#include <algorithm>
+
 namespace torchvid {
 namespace {
 
@@ -7,8 +9,8 @@ namespace {
 constexpr int64_t kWarmUpRuns = 56;
 // Bounds on the search for a run that a core should take, which holds the scheduler's lock.
 constexpr int kCandidates = 24, kMaxLookedAt = 512;
-// A core takes a run only if it would finish this many times sooner than NVDEC. NVDEC's estimate is too late, since
-// part of the work ahead is done and other cores will take some more, and one late run holds up its whole batch.
+// A core takes a run only if it would finish this many times sooner than NVDEC. Other cores will take more of the
+// work ahead, a core's speed varies, and one late run holds up its whole batch.
 constexpr double kSafety = 1.45;
 
 double macroblocks(const Run& run) { return run.setup->format.width * run.setup->format.height / 256.0; }
@@ -33,7 +35,20 @@ void Pace::observe(double estimated, double measured) {
 void Backlog::add(QueuedRun queued) {
   const int64_t pictures = queued.run.pictures_in(queued.run.packets);
   queued.nvdec_seconds = nvdec_seconds(queued.run, pictures), queued.cpu_seconds = cpu_seconds(queued.run, pictures);
-  queue.push_back(std::move(queued));
+  const auto goes_before = [&](const QueuedRun& other) {
+    return other.owner.job != queued.owner.job || other.nvdec_seconds >= queued.nvdec_seconds;
+  };
+  queue.insert(std::find_if(queue.rbegin(), queue.rend(), goes_before).base(), std::move(queued));
+}
+
+double Backlog::progress(double now) const {
+  const double share = running_ ? std::min(1.0, 1.0 * gpu->engines() / running_) : 0;
+  return progress_ + (now - progress_at_) * share / pace_.ratio();
+}
+
+void Backlog::count_running(int64_t change, double now) {
+  progress_ = progress(now), progress_at_ = now;
+  running_ += change;
 }
 
 bool Backlog::may_start() const {
@@ -45,17 +60,19 @@ bool Backlog::may_start() const {
 QueuedRun Backlog::start() {
   QueuedRun queued = std::move(queue.front());
   queue.pop_front();
-  ++running_, running_seconds_ += queued.nvdec_seconds;
+  count_running(1, now_in_seconds());
+  total_due_ += queued.due = progress_ + queued.nvdec_seconds;
   is_hurried_ = queued.owner.job->is_hurried;
   can_dawdle = running_ > gpu->engines() || !is_hurried_;
   return queued;
 }
 
-void Backlog::end(double estimated_seconds) {
+void Backlog::end(const QueuedRun& ended) {
   const double now = now_in_seconds();
-  if (saturated_since_) pace_.observe(estimated_seconds, (now - *saturated_since_) * gpu->engines());
+  count_running(-1, now);
+  if (saturated_since_) pace_.observe(ended.nvdec_seconds, (now - *saturated_since_) * gpu->engines());
   saturated_since_ = queue.empty() ? std::nullopt : std::optional(now);
-  --running_, ++ended_, running_seconds_ -= estimated_seconds;
+  ++ended_, total_due_ = running_ ? total_due_ - ended.due : 0;
   can_dawdle = running_ > gpu->engines() || !is_hurried_;
 }
 
@@ -63,7 +80,7 @@ RunQueue::iterator Backlog::choose_for_cpu(const Route* route) {
   auto best = queue.end();
   int64_t position = running_ - gpu->capacity();  // negative for the runs that NVDEC is about to take
   int64_t candidates = 0;
-  double ahead = running_seconds_, best_gain = 0;
+  double ahead = std::max(total_due_ - running_ * progress(now_in_seconds()), 0.0), best_gain = 0;
   for (auto each = queue.begin(); each != queue.end() && candidates < kCandidates && position < kMaxLookedAt; ++each) {
     const Job& job = *each->owner.job;
     const double nvdec_would_end = (ahead / gpu->engines() + each->nvdec_seconds) * pace_.ratio();

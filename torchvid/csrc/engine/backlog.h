@@ -12,6 +12,7 @@ struct QueuedRun {
   Owner owner;
   Run run;
   double nvdec_seconds = 0, cpu_seconds = 0;  // estimates, while it is in a backlog
+  double due = 0;                             // once NVDEC has started it: the progress at which it should end
 };
 
 using RunQueue = std::list<QueuedRun>;
@@ -31,12 +32,13 @@ class Backlog {
  public:
   explicit Backlog(std::shared_ptr<Gpu> gpu) : gpu(std::move(gpu)) {}
 
+  // A job's longest runs go first, so that its engines end together.
   void add(QueuedRun queued);
   int64_t idle_engines() const { return gpu->engines() - running_ - std::ssize(queue); }
 
   bool may_start() const;
   QueuedRun start();
-  void end(double estimated_seconds);
+  void end(const QueuedRun& ended);
 
   // Of the runs that a core of this route would finish first, the one that spares NVDEC the most for its time.
   // The end of `queue` if there is none.
@@ -50,9 +52,15 @@ class Backlog {
   std::atomic<bool> can_dawdle = false;
 
  private:
+  // A clock of the work that each running run gets done, in the unit of the estimates. It slows down when runs share
+  // the engines.
+  double progress(double now) const;
+  void count_running(int64_t change, double now);
+
   Pace pace_;
   int64_t running_ = 0, ended_ = 0;
-  double running_seconds_ = 0;
+  double progress_ = 0, progress_at_ = 0;  // when `running_` last changed
+  double total_due_ = 0;                   // of the running runs
   bool is_hurried_ = false;
   // When the last run ended, if others were queued. The time from then to the next end measures the engines' pace.
   std::optional<double> saturated_since_;

@@ -311,7 +311,7 @@ void Scheduler::serve_nvdec(Backlog& backlog, Pool::Lock& lock) {
   const bool falls_back = failure && !task.run.continuation;  // Only FFmpeg may declare a video damaged.
   if (!falls_back) task.run = {};
   lock.lock();
-  backlog.end(task.nvdec_seconds);
+  backlog.end(task);
   if (falls_back && !abandoned) {
     failure = attempt([&] {
       count_fallback(*job.counters, failure->cause);
