@@ -23,7 +23,6 @@ STREAMS = {
     "hevc_10.mp4": {"codec": "libx265", "pixel_format": "yuv420p10le"},
     "hevc_444.mp4": {"codec": "libx265", "pixel_format": "yuv444p"},
     "vp8.webm": {"codec": "libvpx", "gop": 30},
-    "vp8_odd.avi": {"codec": "libvpx", "height": 151, "width": 179},
     "vp8_partitions.webm": {"codec": "libvpx", "options": {"slices": "4", "error-resilient": "default+partitions"}},
     **{f"vp8_version_{n}.webm": {"codec": "libvpx", "options": {"profile": str(n)}} for n in (1, 2, 3)},
     "vp9.webm": {"codec": "libvpx-vp9", "gop": 30},
@@ -130,6 +129,7 @@ def test_decoders_are_resized_between_videos(tmp_path, codec):
     ("settings", "reason"),
     [
         ({"codec": "mpeg4"}, "always decoded on the CPU"),
+        ({"codec": "libvpx", "height": 151, "width": 179}, "format is not the stream's"),
         ({"pixel_format": "yuv444p"}, "does not decode h264 yuv444p"),
         ({"codec": "libx265", "height": 48}, "only from"),
     ],

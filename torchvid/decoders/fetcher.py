@@ -64,7 +64,7 @@ class Fetcher:
         tensors = [self.route.device.allocate(self.frame_shape, self.dtype, spares) for _ in frames]
         slots = list(map(self._slot, np.arange(frames.start, frames.stop)[:, None], tensors))
         request = Request(self.video.table.handle, slots, bookmark=bookmark, reads_on=True)
-        return tensors, self._submit([request], tensors)
+        return tensors, self._submit([request], tensors, starts_when_awaited=False)
 
     def finish(self, job: Job, frames: int) -> None:
         """Wait for a job, and add its number of frames to ``stats``."""
@@ -76,6 +76,7 @@ class Fetcher:
         framing = self.framing if self.lookup is None else self.lookup.applied(self.framing, self.route.device)
         return frames, [framing], tensor.data_ptr(), layout
 
-    def _submit(self, requests: list[Request], tensors: list[torch.Tensor]) -> Job:
+    def _submit(self, requests: list[Request], tensors: list[torch.Tensor], starts_when_awaited: bool = True) -> Job:
         sources = [self.video.source] * len(requests)
-        return self.route.submit(requests, sources, self.options.look, (tensors, self.lookup), self.stats)
+        look, outputs = self.options.look, (tensors, self.lookup)
+        return self.route.submit(requests, sources, look, outputs, self.stats, starts_when_awaited=starts_when_awaited)

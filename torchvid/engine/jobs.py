@@ -92,6 +92,7 @@ def start_opening(
     briefly: bool = True,
     distrusts_index: bool = False,
     bell: Bell | None = None,
+    starts_when_awaited: bool = False,
 ) -> Job:
     """Start opening videos and finding their frame tables. ``FrameTable.each_from`` takes the result.
 
@@ -99,10 +100,12 @@ def start_opening(
         briefly: Each will serve only one request, so its file may be closed meanwhile, or read whole if it is small.
         distrusts_index: Learn the tables from the packets, as after a ``TableMismatch``.
         bell: Rings when the job ends.
+        starts_when_awaited: The caller waits for it at once. Starting it only then spares other threads' time.
     """
     errands.attend()
     rules = opening_rules(stream_index, briefly, distrusts_index)
-    return Job(cpu.open(list(map(locate, sources)), rules, stats.counters, bell.handle if bell else None), sources)
+    watcher = bell.handle if bell else None
+    return Job(cpu.open(list(map(locate, sources)), rules, stats.counters, watcher, starts_when_awaited), sources)
 
 
 @atexit.register

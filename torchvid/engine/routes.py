@@ -56,6 +56,7 @@ class Route:
         hurry: bool = True,
         sharers: int = 1,
         cache: PictureCache | None = None,
+        starts_when_awaited: bool = False,
     ) -> Job:
         """Start filling the requests' slots.
 
@@ -64,10 +65,21 @@ class Route:
             outputs: Whatever owns the slots' memory. The job keeps it alive for as long as it may write.
             hurry: A consumer is being kept waiting, so idle cores may help NVDEC.
             sharers: The clips among which to share the idle cores, or 0 if other jobs will keep them busy.
+            starts_when_awaited: As in ``start_opening``.
         """
         errands.attend()
         kept = cache.handle if cache else None
-        handle = cpu.submit(self._handle, requests, look.for_engine(), outputs, stats.counters, hurry, sharers, kept)
+        handle = cpu.submit(
+            self._handle,
+            requests,
+            look.for_engine(),
+            outputs,
+            stats.counters,
+            hurry,
+            sharers,
+            kept,
+            starts_when_awaited,
+        )
         return Job(handle, sources)
 
     def submit_sounds(

@@ -74,7 +74,7 @@ class Video:
         self.source, self.name, self._stream_index = source, source_name(source), stream_index
         if stream_index and isinstance(source, ImageSequence):
             raise ValueError(f"{self.name}: stream_index={stream_index} is not one of its video streams, which are [0]")
-        self._adopt(start_opening([source], Stats(), stream_index, briefly=False))
+        self._adopt(start_opening([source], Stats(), stream_index, briefly=False, starts_when_awaited=True))
 
     def rescan(self) -> None:
         """Replace the table by one that is learnt from the packets. It has the same frames, at the same times."""

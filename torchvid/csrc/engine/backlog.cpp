@@ -35,6 +35,9 @@ void Pace::observe(double estimated, double measured) {
 void Backlog::add(QueuedRun queued) {
   const int64_t pictures = queued.run.pictures_in(queued.run.packets);
   queued.nvdec_seconds = nvdec_seconds(queued.run, pictures), queued.cpu_seconds = cpu_seconds(queued.run, pictures);
+  if (queued.owner.job->has_all_cores && std::ssize(queued.run.packets) >= kThreadedHelp.min_packets) {
+    queued.cpu_threads = kThreadedHelp.threads, queued.cpu_seconds /= kThreadedHelp.cores;
+  }
   const auto goes_before = [&](const QueuedRun& other) {
     return other.owner.job != queued.owner.job || other.nvdec_seconds >= queued.nvdec_seconds;
   };

@@ -8,10 +8,17 @@
 
 namespace torchvid {
 
+// How cores take a long run from NVDEC if its job has all of them. One core alone could take only the shortest runs,
+// since the job ends before it would finish a longer one.
+inline constexpr struct {
+  int64_t min_packets = 15, threads = 3, cores = 2;
+} kThreadedHelp;
+
 struct QueuedRun {
   Owner owner;
   Run run;
   double nvdec_seconds = 0, cpu_seconds = 0;  // estimates, while it is in a backlog
+  int64_t cpu_threads = 1;                    // that `cpu_seconds` assumes
   double due = 0;                             // once NVDEC has started it: the progress at which it should end
 };
 

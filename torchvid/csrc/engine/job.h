@@ -34,9 +34,13 @@ struct Job : std::enable_shared_from_this<Job> {
 
   std::vector<Part> parts;
   const std::shared_ptr<Counters> counters;
-  Route* route = nullptr;        // null for a job that opens videos
-  bool is_hurried = false;       // a consumer is being kept waiting, so idle cores may help NVDEC
-  bool spreads = false;          // it is a lone request, so its runs are split among idle engines
+  Route* route = nullptr;      // null for a job that opens videos
+  bool is_hurried = false;     // a consumer is being kept waiting, so idle cores may help NVDEC
+  bool spreads = false;        // it is a lone request, so its runs are split among idle engines
+  bool has_all_cores = false;  // no other job is in progress or expected
+  // Its caller is about to wait for it, and wakes a thread for it only then, once it has let go of the GIL. The thread
+  // may take the caller's core, and the caller would otherwise keep the GIL from all others meanwhile.
+  bool starts_when_awaited = false;
   bool awaits_programs = false;  // a part has pending frames, and no task for them is queued yet
   int max_vector_bits = 512;     // for the CPU's kernel
 

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "engine/cpu_runs.h"
+#include "engine/giving_way.h"
 #include "kernel/host_programs.h"
 #include "storage/errands.h"
 
@@ -103,7 +104,7 @@ RunQueue::iterator choose_help(Route& route) {
 }
 
 bool has_work_for_a_core(Route& route) {
-  if (route.decoding == route.settings.cores || route.unfinished_uploads >= route.settings.cores) return false;
+  if (route.decoding >= route.settings.cores || route.unfinished_uploads >= route.settings.cores) return false;
   return !route.queue.empty() || (route.nvdec && choose_help(route) != route.nvdec->queue.end());
 }
 
@@ -131,8 +132,9 @@ void Scheduler::open(const std::shared_ptr<Job>& job, std::vector<Opener> opener
 
 void Scheduler::submit(const std::shared_ptr<Job>& job, std::span<const Request> requests, const Look& look,
                        int64_t sharers, PictureCache* cache) {
-  const int64_t cores = sharers > 0 ? std::max<int64_t>(count_spare_cores(*job->route) / sharers, 1) : 1;
-  job->spreads = sharers == 1;
+  const int64_t spare = sharers > 0 ? count_spare_cores(*job->route) : 0;
+  const int64_t cores = spare > 0 ? std::max<int64_t>(spare / sharers, 1) : 1;
+  job->spreads = sharers == 1, job->has_all_cores = spare == job->route->settings.cores;
   StorageQueue tasks;
   for (Job::Part* part = job->parts.data(); const Request& request : requests) {
     part->failure = attempt([&] { plan_request(request, look, cores, cache, {job, part}, tasks); });
@@ -178,7 +180,12 @@ void Scheduler::admit(const std::shared_ptr<Job>& job, StorageQueue& tasks, Stor
   if (!tasks.empty()) jobs_.insert(job.get());
   job->tasks = tasks.size();
   queue.splice(queue.end(), tasks);
-  pool_->wake();
+  if (!job->starts_when_awaited) pool_->wake();
+}
+
+void Scheduler::start_queued() {
+  const Pool::Lock lock(mutex_);
+  if (pool_) pool_->wake();
 }
 
 template <auto kServe>
@@ -258,20 +265,22 @@ void Scheduler::serve_cpu(Route& route, Pool::Lock& lock) {
   Job& job = *task.owner.job;
   const Abandoned& abandoned = task.owner.part->is_abandoned;
   Gpu* const gpu = route.settings.gpu.get();
-  if (helps) task.run.threads = 1;
-  ++route.decoding, ++job.writers;
+  if (helps) task.run.threads = task.cpu_threads;
+  const int64_t cores = helps && task.cpu_threads > 1 ? kThreadedHelp.cores : 1;
+  route.decoding += cores, ++job.writers;
   pool_->wake();
   lock.unlock();
   const double began = now_in_seconds();
   failure = attempt([&, &task = task, &converter = converter] {
     throw_if(abandoned);
     if (task.owner.follows_damage()) return;
+    const GivingWay giving_way;
     if (task.run.chore) return task.run.chore(abandoned);
     converter = gpu ? gpu->make_converter() : std::make_unique<FinishingConverter>(job.max_vector_bits);
     work_on_cpu(task.run, *converter, *job.counters, abandoned);
   });
   lock.lock();
-  --route.decoding, ++route.unfinished_uploads;
+  route.decoding -= cores, ++route.unfinished_uploads;
   if (helps && !failure) route.nvdec->cpu_pace.observe(task.cpu_seconds, now_in_seconds() - began);
   if (!gpu) return finish_on_cpu(std::move(decoded.front()), lock);
   route.uploads.splice(route.uploads.end(), decoded);

@@ -88,6 +88,9 @@ class Scheduler {
   // For each part, reads what its chores need, and then queues them for the cores.
   void submit_chores(const std::shared_ptr<Job>& job, std::vector<ChoreReader> readers);
 
+  // Call before waiting for a job that `starts_when_awaited`.
+  void start_queued();
+
   // Ends the job as soon as possible, and returns whether it may still write a frame.
   bool cancel(Job& job);
   void await_writers(const Job& job);

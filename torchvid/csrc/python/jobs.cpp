@@ -69,17 +69,19 @@ int64_t max_carried_frames() { return Bookmark::kMaxCarriedFrames; }
 
 bool holds_decoder(Handle<Bookmark> bookmark) { return bookmark->holds_decoder(); }
 
-Handle<HeldJob> start_opening(std::vector<Opener> openers, Handle<Counters> counters, Handle<Bell> watcher) {
+Handle<HeldJob> start_opening(std::vector<Opener> openers, Handle<Counters> counters, Handle<Bell> watcher,
+                              bool starts_when_awaited = false) {
   const auto job = std::make_shared<Job>(openers.size(), std::move(counters));
-  job->watcher = std::move(watcher);
+  job->watcher = std::move(watcher), job->starts_when_awaited = starts_when_awaited;
   scheduler().open(job, std::move(openers));
   return std::make_shared<HeldJob>(job, Object());
 }
 
-Handle<HeldJob> open(std::vector<Source> sources, OpeningRules rules, Handle<Counters> counters, Handle<Bell> watcher) {
+Handle<HeldJob> open(std::vector<Source> sources, OpeningRules rules, Handle<Counters> counters, Handle<Bell> watcher,
+                     bool starts_when_awaited) {
   std::vector<Opener> openers;
   for (Source& source : sources) openers.push_back(std::bind_front(open_video, std::move(source), rules));
-  return start_opening(std::move(openers), std::move(counters), std::move(watcher));
+  return start_opening(std::move(openers), std::move(counters), std::move(watcher), starts_when_awaited);
 }
 
 Handle<HeldJob> reopen(Handle<Video> video, OpeningRules rules, Handle<Counters> counters) {
@@ -90,9 +92,10 @@ Handle<HeldJob> reopen(Handle<Video> video, OpeningRules rules, Handle<Counters>
 }
 
 Handle<HeldJob> submit(Handle<Route> route, std::vector<Request> requests, Look look, Object outputs,
-                       Handle<Counters> counters, bool is_hurried, int64_t sharers, Handle<PictureCache> cache) {
+                       Handle<Counters> counters, bool is_hurried, int64_t sharers, Handle<PictureCache> cache,
+                       bool starts_when_awaited) {
   const auto job = std::make_shared<Job>(requests.size(), std::move(counters));
-  job->route = route.get(), job->is_hurried = is_hurried;
+  job->route = route.get(), job->is_hurried = is_hurried, job->starts_when_awaited = starts_when_awaited;
   if (const char* bits = std::getenv("TORCHVID_VECTOR_BITS")) job->max_vector_bits = std::atoi(bits);
   auto held = std::make_shared<HeldJob>(job, std::move(outputs));
   scheduler().submit(job, requests, look, sharers, cache.get());
@@ -126,6 +129,7 @@ bool wait(Handle<HeldJob> held, double seconds) {
   Job& job = *held->job;
   if (job.birth.is_inherited()) throw Failure{Failure::kCancelled};
   const Visit visit(job.route ? job.route->settings.gpu.get() : nullptr);
+  if (job.starts_when_awaited) scheduler().start_queued();
   if (!job.is_done()) job.done.wait(seconds);
   if (job.is_done()) job.done.ring();  // for any other thread that waits
   return job.is_done();
