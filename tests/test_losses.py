@@ -1,6 +1,7 @@
 """A file that lacks data is reported, gives only right frames, and keeps the indices of those that it still has."""
 
 import random
+import re
 from functools import cache
 
 import av
@@ -97,6 +98,22 @@ def test_stream_that_ends_within_a_unit(tmp_path, original, name):
         path = written(tmp_path / f"{size}_{name}", data[:size])
         assert readable_frames(path, frames) >= set(range(16))
         assert errors_of_check(path) == ["TruncatedVideoError"] or name == "h264.h264"  # which has no units
+
+
+def test_apng_that_is_cut_or_broken_never_passes_for_a_shorter_one(tmp_path):
+    path = write_video(tmp_path / "a.apng", 12, codec="apng", pixel_format="rgb24")
+    data, frames = path.read_bytes(), tv.VideoDecoder(path)[:]
+    assert errors_of_check(written(tmp_path / "padded.apng", data + bytes(100))) == []
+    assert readable_frames(written(tmp_path / "no_end.apng", data[:-12]), frames) >= set(range(11))
+    sixth = [match.start() - 4 for match in re.finditer(b"fcTL", data)][5]
+    for at in sixth, sixth + 3, sixth + 20, sixth + 38, sixth + 44, sixth + 80:
+        broken = data[:at] + bytes(40) + data[at + 40 :]
+        for number, damaged in enumerate([data[:at], broken, data[:at] + data[at + 7 :]]):
+            path = written(tmp_path / f"{at}_{number}.apng", damaged)
+            readable = readable_frames(path, frames)
+            assert readable >= set(range(4)) and 5 not in readable
+            with pytest.raises(tv.DamagedVideoError):
+                tv.VideoDecoder(path)[:]
 
 
 def test_fragmented_mp4_that_ends_between_the_fragments_of_its_index(tmp_path, original):

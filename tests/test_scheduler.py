@@ -1,6 +1,8 @@
 """One request never holds up another for good: not when it is stuck, nor abandoned, nor waiting for it."""
 
 import io
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -113,3 +115,16 @@ def test_an_abandoned_search_for_thumbnails_stops(data, monkeypatch):
     resume.set()
     assert ended.wait(PATIENCE_SECONDS)
     assert len(windows) == 1
+
+
+def test_decoding_leaves_the_priority_of_its_threads_as_it_was(data):
+    program = """
+import os, sys, torchvid as tv
+os.nice(3)
+before = set(os.listdir("/proc/self/task"))
+tv.decode([sys.stdin.buffer.read()], num_threads=1)
+new = set(os.listdir("/proc/self/task")) - before
+print(*{(os.getpriority(os.PRIO_PROCESS, int(t)) - os.nice(0), os.sched_getscheduler(int(t))) for t in new})
+"""
+    printed = subprocess.run([sys.executable, "-c", program], input=data, capture_output=True, check=True).stdout
+    assert printed == b"(0, 0)\n"

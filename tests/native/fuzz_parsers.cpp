@@ -106,7 +106,7 @@ void list_packets(Bytes file) {
 }
 
 void audit_framing(Bytes file) {
-  for (const char* container : {"matroska", "mpegts", "mov,", "avi", "flv", "mpeg", "ogg", "asf"}) {
+  for (const char* container : {"matroska", "mpegts", "mov,", "avi", "flv", "mpeg", "ogg", "asf", "apng"}) {
     const auto audit = make_audit(container, file.size(), 256);
     for (int64_t at = 0; at < std::ssize(file);) {
       const Buffer window(file.begin() + at, file.begin() + std::min(at + Audit::kLookahead + 1000, file.size()));

@@ -1,4 +1,4 @@
-// The audits of AVI, WebP, MP4, FLV, MPEG-PS, Ogg and ASF, each of which is a plain chain of units.
+// The audits of AVI, WebP, MP4, FLV, MPEG-PS, Ogg, ASF and APNG, each of which is a plain chain of units.
 #include "parse/audit.h"
 
 #include <algorithm>
@@ -256,6 +256,36 @@ class AsfAudit : public Audit {
   std::optional<uint8_t> first_byte_;
 };
 
+// The PNG specification, third edition, 5.3 and 11.3.6.
+class ApngAudit : public Audit {
+  using Audit::Audit;
+
+  int64_t measure(Bytes start) override {
+    constexpr int64_t kSignature = 8, kFraming = 12;
+    if (position_ == 0) return kSignature;
+    if (last_name_ == "IEND") return bytes_left();
+    ByteReader reader(start);
+    const int64_t size = reader.big_endian(4);
+    const std::string_view name = as_text(reader.take(4));
+    if (!reader.ok()) return bytes_left();
+    const auto is_letter = [](char c) { return c > 0 && std::isalpha(c); };
+    if (junk_ ? name != "fcTL" : !std::ranges::all_of(name, is_letter)) return 0;
+    if (name == "acTL") frames_to_come_ = reader.big_endian(4);
+    frames_to_come_ -= name == "fcTL", last_name_ = name;
+    return size + kFraming;
+  }
+
+  Verdict judge(const Junk&, bool) override { return Seam::kLoss; }
+
+  Verdict judge_end(bool overruns) override {
+    if (last_name_ == "IEND") return std::nullopt;
+    return frames_to_come_ > 0 || overruns || last_name_ == "fcTL" ? Seam::kCut : Seam::kShort;
+  }
+
+  std::string last_name_;
+  int64_t frames_to_come_ = 0;
+};
+
 }  // namespace
 
 int64_t Audit::take(Bytes window) {
@@ -291,6 +321,7 @@ std::unique_ptr<Audit> make_audit(std::string_view container, int64_t file_size,
   if (container == "mpeg") return std::make_unique<ProgramAudit>(file_size);
   if (container == "ogg") return std::make_unique<OggAudit>(file_size);
   if (container == "asf") return std::make_unique<AsfAudit>(file_size);
+  if (container == "apng") return std::make_unique<ApngAudit>(file_size);
   return nullptr;
 }
 
