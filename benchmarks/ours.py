@@ -4,9 +4,10 @@ import pickle
 import shutil
 import tempfile
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -68,11 +69,11 @@ def dataloader(job: Job) -> Iterator[Batches]:
     """A plain ``DataLoader``, with small batches if it has workers."""
     batch_size = job.workload.clips_per_worker if job.device == "cpu" else job.workload.batch_size
     with tempfile.NamedTemporaryFile(dir=job.work) as file:
-        passes = _Passes(job.workload, Path(file.name), batch_size, job.device)
+        passes = Passes(Path(file.name), partial(_pipe, job.workload, batch_size=batch_size, device=job.device))
         loader = plain_dataloader(passes, job.device)
 
         def batches(requests: Sequence[Request]) -> Iterator[torch.Tensor]:
-            passes.requests.write_bytes(pickle.dumps(requests))
+            passes.set(requests)
             return _videos(loader, job.workload, requests)
 
         yield batches
@@ -132,16 +133,18 @@ def prepared(job: Job) -> Job:
 
 
 @dataclass
-class _Passes(IterableDataset[dict[str, Any]]):
-    """Lets workers outlive a pass: each iteration pipes the requests that are in a file at that time."""
+class Passes(IterableDataset[dict[str, Any]]):
+    """Lets workers outlive a pass: each iteration pipes what was last given to ``set``, which goes through a file."""
 
-    workload: Workload
-    requests: Path
-    batch_size: int
-    device: str
+    file: Path
+    pipe: Callable[[Any], Iterable[dict[str, Any]]]
+
+    def set(self, wanted: object) -> None:
+        """What the next pass is for."""
+        self.file.write_bytes(pickle.dumps(wanted))
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
-        yield from _pipe(self.workload, pickle.loads(self.requests.read_bytes()), self.batch_size, self.device)
+        yield from self.pipe(pickle.loads(self.file.read_bytes()))
 
 
 def _pipe(workload: Workload, requests: Sequence[Request], batch_size: int, device: str, **options: Any) -> Any:

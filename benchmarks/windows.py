@@ -5,23 +5,21 @@ Every window has 16 frames at stride 2, resized to 224x224, and one starts every
 
 import argparse
 import importlib
-import pickle
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
-from torch.utils.data import DataLoader, IterableDataset
+from torch.utils.data import DataLoader
 
 import torchvid as tv
 from benchmarks.checking import Sample, shrink
 from benchmarks.harness import add_contenders, installed, open_arena, timing_options
-from benchmarks.ours import plain_dataloader
+from benchmarks.ours import Passes, plain_dataloader
 from benchmarks.timing import Outcome, Tally, clock, finish, total
 from benchmarks.videos import CORES, Spec, Video, make, unopened
 from benchmarks.workers import resize
@@ -42,7 +40,7 @@ def main() -> None:
     add_contenders_and_interfaces(parser, "torchvid", "torchcodec")
     options = parser.parse_args()
     with open_arena(options, options.contenders) as arena, tempfile.NamedTemporaryFile(dir=options.work) as file:
-        passes = _Passes(Path(file.name), options.device)
+        passes = Passes(Path(file.name), partial(_decoded, device=options.device))
         (video,) = make(
             [Spec(340, 256, 600, frames=options.frames, scene="mmaction2_demo.mp4")], options.footage, options.work
         )
@@ -57,22 +55,11 @@ def add_contenders_and_interfaces(parser: argparse.ArgumentParser, *defaults: st
     parser.set_defaults(contenders=installed(defaults))
 
 
-@dataclass
-class _Passes(IterableDataset[dict[str, Any]]):
-    """Lets workers outlive a pass: each iteration decodes the windows that are in a file at that time."""
-
-    rows: Path
-    device: str
-
-    def __iter__(self) -> Iterator[dict[str, Any]]:
-        yield from _requests(pickle.loads(self.rows.read_bytes())).decode_clips(device=self.device)
-
-
-def _readers(name: str, passes: _Passes, device: str) -> list[Reader]:
+def _readers(name: str, passes: Passes, device: str) -> list[Reader]:
     """A contender's ways to read. A ``DataLoader``'s workers last as long as its reader."""
     readers: dict[str, list[Reader]] = {
         "torchvid": [_loader],
-        "torchvid-dataloader": [partial(_dataloader, plain_dataloader(passes, device), passes.rows)],
+        "torchvid-dataloader": [partial(_dataloader, plain_dataloader(passes, device), passes)],
         "torchvid-decode": [_decode],
         "torchvid-videodecoder": [_video_decoder],
         "torchcodec": [partial(_torchcodec, in_decoder) for in_decoder in {False, device == "cpu"}],
@@ -80,7 +67,7 @@ def _readers(name: str, passes: _Passes, device: str) -> list[Reader]:
     return readers[name]
 
 
-def _measure(name: str, passes: _Passes, video: Video, count: int, options: argparse.Namespace) -> Outcome:
+def _measure(name: str, passes: Passes, video: Video, count: int, options: argparse.Namespace) -> Outcome:
     """Every way to read gets a warm-up and one run, and the fastest gets the other runs."""
 
     def call(read: Reader) -> tuple[Tally, torch.Tensor]:
@@ -107,13 +94,13 @@ def _measure(name: str, passes: _Passes, video: Video, count: int, options: argp
 
 
 def _loader(paths: list[Path], device: str) -> tuple[Tally, torch.Tensor]:
-    loader = tv.Loader(_requests(_windows(paths)).decode_clips(device=device))
+    loader = tv.Loader(_decoded(_windows(paths), device))
     counts, last = _consume(loader)
     return counts | {"pictures": loader.stats["nvdec_pictures"] + loader.stats["cpu_pictures"]}, last
 
 
-def _dataloader(loader: DataLoader[Any], rows: Path, paths: list[Path], device: str) -> tuple[Tally, torch.Tensor]:
-    rows.write_bytes(pickle.dumps(_windows(paths)))
+def _dataloader(loader: DataLoader[Any], passes: Passes, paths: list[Path], device: str) -> tuple[Tally, torch.Tensor]:
+    passes.set(_windows(paths))
     return _consume(loader)
 
 
@@ -127,6 +114,10 @@ def _windows(paths: list[Path]) -> tv.Rows:
 
 def _requests(rows: tv.Rows) -> Any:
     return tv.videos(rows).transform_clips(Resize((SIZE, SIZE))).batch(BATCH)
+
+
+def _decoded(rows: tv.Rows, device: str) -> Any:
+    return _requests(rows).decode_clips(device=device)
 
 
 def _consume(batches: Iterable[dict[str, Any]]) -> tuple[Tally, torch.Tensor]:

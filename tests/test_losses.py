@@ -10,6 +10,7 @@ import pytest
 import surgery
 import torch
 from kinds import AV1, HEVC, MPEG2, MPEG4, OPEN_H264, OPEN_HEVC, VP8, VP9
+from PIL import Image
 from sequential import readable_frames
 from videos import draw, frame_numbers, remux, write_video
 
@@ -114,6 +115,23 @@ def test_apng_that_is_cut_or_broken_never_passes_for_a_shorter_one(tmp_path):
             assert readable >= set(range(4)) and 5 not in readable
             with pytest.raises(tv.DamagedVideoError):
                 tv.VideoDecoder(path)[:]
+
+
+@pytest.mark.parametrize("pixel_format", ["rgb24", "pal8"])
+def test_a_flipped_bit_in_an_apng_moves_no_frame(tmp_path, pixel_format):
+    images = [Image.new("RGB", (8, 8), (50 * n, 20, 30)) for n in range(4)]
+    if pixel_format == "pal8":
+        colours = Image.fromarray(np.concatenate(images)).quantize(4)
+        images = [image.quantize(palette=colours) for image in images]
+    images[0].save(path := tmp_path / "a.apng", "PNG", save_all=True, append_images=images[1:])
+    data, frames = path.read_bytes(), tv.VideoDecoder(path)[:]
+    second = data.index(b"fcTL", data.index(b"IDAT")) - 4
+    flips = [(at, 1) for at in range(second, second + 50)] + [(m.start(), 32) for m in re.finditer(b"PLTE", data)]
+    for at, bit in flips:
+        path = written(tmp_path / f"{at}.apng", data[:at] + bytes([data[at] ^ bit]) + data[at + 1 :])
+        with pytest.raises(tv.VideoError):
+            readable_frames(path, frames)
+            tv.VideoDecoder(path)[:]
 
 
 def test_fragmented_mp4_that_ends_between_the_fragments_of_its_index(tmp_path, original):

@@ -142,9 +142,9 @@ def test_mean_and_std_apply_to_floats(video, device):
     expected = (plain - mean.view(3, 1, 1)) / plain.new_tensor(std).view(3, 1, 1)
     for each in decoder, pickle.loads(pickle.dumps(decoder)):
         assert (each[10:12] - expected).abs().max() < 1e-5
-    for dtype in torch.uint8, "auto":
-        with pytest.raises(ValueError, match="apply to floats"):
-            tv.VideoDecoder(video, device=device, output_dtype=dtype, std=0.5)
+    assert torch.equal(tv.VideoDecoder(video, device=device, output_dtype="auto", std=0.5)[10:12], 2 * plain)
+    with pytest.raises(ValueError, match="apply to floats"):
+        tv.VideoDecoder(video, device=device, std=0.5)
 
 
 def test_order_and_dtype(decoder, video, device, tmp_path):

@@ -4,7 +4,6 @@ import multiprocessing
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, Literal, get_args
 
-import numpy as np
 import torch
 from torch.utils.data import get_worker_info
 
@@ -97,7 +96,9 @@ def one_of(name: str, value: Any, choices: Collection[Any]) -> Any:
 
 
 def _per_channel(name: str, value: Any, check: Callable[[str, Any], float]) -> tuple[float, ...]:
-    values = np.ravel(value.tolist() if isinstance(value, torch.Tensor) else value).astype(float).tolist()
+    values = value if isinstance(value, tuple | list) else [value]
+    if not all(type(each) is float for each in values):  # Floats are spared torch, which gives up the GIL at each step.
+        values = torch.as_tensor(value, dtype=torch.float64).flatten().tolist()
     if len(values) not in (1, 3):
         raise ValueError(f"{name} must be one number, or one for each of R, G and B; got {value!r}")
     channels = tuple(check(name, each) for each in values) * (3 // len(values))

@@ -16,8 +16,8 @@ inline constexpr int64_t kUnspecifiedColour = 2;
 // Whether the stream is made of NAL units.
 inline bool has_parameter_sets(Codec codec) { return codec == Codec::kH264 || codec == Codec::kHevc; }
 
-// Whether NVDEC and the CPU give the same pixels and the same errors. In MPEG-2 and MPEG-4, decoders need not agree bit
-// for bit.
+// Whether NVDEC and the CPU give the same errors, and the same pixels for an intact stream. In MPEG-2 and MPEG-4,
+// decoders need not agree bit for bit.
 inline bool suits_nvdec(Codec codec) {
   return has_parameter_sets(codec) || codec == Codec::kVp8 || codec == Codec::kVp9 || codec == Codec::kAv1;
 }

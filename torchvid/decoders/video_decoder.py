@@ -48,13 +48,13 @@ class VideoDecoder:
         device: Where frames go. By default torch's default device.
         seek_mode: ``"exact"`` or ``"approximate"``, as TorchCodec takes. Seeking is exact with either.
         transforms: Applied to every frame. Random ones draw once, here, from torch's generator.
-        output_dtype: uint8, a float type for 0..1, or ``"auto"``: float32 for video deeper than 8 bits.
+        output_dtype: uint8, a float type for 0..1, or ``"auto"``: float32 with ``mean``, ``std`` or over 8 bits.
         mean: One number or three, subtracted from floats as they are written.
         std: One number or three, which then divide them.
         engine: Who decodes the bitstream for a CUDA device: ``"nvdec"``, ``"cpu"``, or both with ``"auto"``.
         hdr: ``"tone_map"`` turns PQ and HLG video into SDR, and ``"keep"`` leaves its signal as it is.
         lookup: A 1-D table, for depth and masks. Frames then have one channel and the table's dtype, and each pixel is
-            the entry for the nearest stored luma code.
+            the entry for the nearest stored luma code, whatever ``mean`` and ``std`` are.
 
     Raises:
         VideoError: The video cannot be read. The methods that decode raise it too, if they meet damage.
@@ -89,6 +89,8 @@ class VideoDecoder:
             hdr=hdr,
             num_threads=num_ffmpeg_threads or None,
         )
+        if output_dtype == "auto" and not (mean is None and std is None):
+            output_dtype = torch.float32
         options = make_options(dtype=torch.uint8 if output_dtype == "auto" else output_dtype)
         table = None if lookup is None else Lookup.of(lookup)
         video = Video(source, stream_index)

@@ -100,7 +100,7 @@ def start_opening(
         briefly: Each will serve only one request, so its file may be closed meanwhile, or read whole if it is small.
         distrusts_index: Learn the tables from the packets, as after a ``TableMismatch``.
         bell: Rings when the job ends.
-        starts_when_awaited: The caller waits for it at once. Starting it only then spares other threads' time.
+        starts_when_awaited: The caller waits for it at once. It then starts only when the GIL has been given up.
     """
     errands.attend()
     rules = opening_rules(stream_index, briefly, distrusts_index)

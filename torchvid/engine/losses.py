@@ -97,6 +97,8 @@ class Losses:
             for packets in doubts:
                 is_lossy[packets] = True
         kinds = {kind for _, kind in seams}
+        if self._container == "apng" and _Kind.CUT not in kinds and len(positions) < _apng_frames(self._stream):
+            is_lossy[is_lossy.argmax() :] = True  # No times say where frames are missing, so later indices are unknown.
         lacks_end = bool(is_lossy[-1]) or _Kind.CUT in kinds
         return is_lossy, Shortfall(lacks_start, lacks_end, lacks_end or _Kind.SHORT in kinds, stated_end)
 
@@ -157,3 +159,9 @@ class Losses:
         if stream.duration:
             return float(((stream.start_time or 0) + stream.duration) * stream.time_base)
         return container.duration and container.duration / av.time_base
+
+
+def _apng_frames(stream: av.VideoStream) -> int:
+    """How many its header states. One that was written to a pipe states billions, which counts as none."""
+    stated = int.from_bytes((stream.codec_context.extradata or b"").partition(b"acTL")[2][:4])
+    return stated if stated <= MAX_VIDEO_FRAMES else 0

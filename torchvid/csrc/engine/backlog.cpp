@@ -38,10 +38,10 @@ void Backlog::add(QueuedRun queued) {
   if (queued.owner.job->has_all_cores && std::ssize(queued.run.packets) >= kThreadedHelp.min_packets) {
     queued.cpu_threads = kThreadedHelp.threads, queued.cpu_seconds /= kThreadedHelp.cores;
   }
-  const auto goes_before = [&](const QueuedRun& other) {
+  const auto stays_ahead = [&](const QueuedRun& other) {
     return other.owner.job != queued.owner.job || other.nvdec_seconds >= queued.nvdec_seconds;
   };
-  queue.insert(std::find_if(queue.rbegin(), queue.rend(), goes_before).base(), std::move(queued));
+  queue.insert(std::find_if(queue.rbegin(), queue.rend(), stays_ahead).base(), std::move(queued));
 }
 
 double Backlog::progress(double now) const {
@@ -79,8 +79,9 @@ void Backlog::end(const QueuedRun& ended) {
   can_dawdle = running_ > gpu->engines() || !is_hurried_;
 }
 
-RunQueue::iterator Backlog::choose_for_cpu(const Route* route) {
+RunQueue::iterator Backlog::choose_for_cpu(const Route* route, int64_t free_cores) {
   auto best = queue.end();
+  if (free_cores <= 0) return best;
   int64_t position = running_ - gpu->capacity();  // negative for the runs that NVDEC is about to take
   int64_t candidates = 0;
   double ahead = std::max(total_due_ - running_ * progress(now_in_seconds()), 0.0), best_gain = 0;
@@ -89,7 +90,7 @@ RunQueue::iterator Backlog::choose_for_cpu(const Route* route) {
     const double nvdec_would_end = (ahead / gpu->engines() + each->nvdec_seconds) * pace_.ratio();
     ahead += each->nvdec_seconds;
     if (position++ < 0 || job.route != route || !job.is_hurried || each->run.continuation) continue;
-    if (each->cpu_seconds * cpu_pace.ratio() * kSafety > nvdec_would_end) continue;
+    if (each->cpu_cores() > free_cores || each->cpu_seconds * cpu_pace.ratio() * kSafety > nvdec_would_end) continue;
     ++candidates;
     if (const double gain = each->nvdec_seconds / each->cpu_seconds; gain > best_gain) best = each, best_gain = gain;
   }

@@ -8,13 +8,15 @@
 
 namespace torchvid {
 
-// How cores take a long run from NVDEC if its job has all of them. One core alone could take only the shortest runs,
-// since the job ends before it would finish a longer one.
+// A job that is alone ends before one core could finish any but its shortest runs. So the CPU decodes a run that it
+// takes from such a job with three threads. They wait for each other, and keep about two cores busy.
 inline constexpr struct {
   int64_t min_packets = 15, threads = 3, cores = 2;
 } kThreadedHelp;
 
 struct QueuedRun {
+  int64_t cpu_cores() const { return cpu_threads > 1 ? kThreadedHelp.cores : 1; }
+
   Owner owner;
   Run run;
   double nvdec_seconds = 0, cpu_seconds = 0;  // estimates, while it is in a backlog
@@ -49,7 +51,7 @@ class Backlog {
 
   // Of the runs that a core of this route would finish first, the one that spares NVDEC the most for its time.
   // The end of `queue` if there is none.
-  RunQueue::iterator choose_for_cpu(const Route* route);
+  RunQueue::iterator choose_for_cpu(const Route* route, int64_t free_cores);
 
   const std::shared_ptr<Gpu> gpu;
   RunQueue queue;

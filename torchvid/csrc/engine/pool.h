@@ -32,7 +32,7 @@ class Pool {
     if (!latest_sleeper_) return start_thread();
     Sleeper& sleeper = *std::exchange(latest_sleeper_, latest_sleeper_->earlier);
     is_waking_ = sleeper.is_called = true, sleeper.alarm.notify_one();
-  } catch (const std::system_error&) {  // the threads that there are will do the work
+  } catch (const std::system_error&) {  // the task waits for one of the threads that there are
   }
 
  private:

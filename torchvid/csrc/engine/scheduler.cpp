@@ -100,11 +100,11 @@ void plan_request(const Request& request, const Look& look, int64_t cores, Pictu
 
 // The run that a core should take from NVDEC, or the end of the backlog's queue.
 RunQueue::iterator choose_help(Route& route) {
-  return route.decoding < route.settings.helpers ? route.nvdec->choose_for_cpu(&route) : route.nvdec->queue.end();
+  return route.nvdec->choose_for_cpu(&route, route.settings.helpers - route.decoding);
 }
 
 bool has_work_for_a_core(Route& route) {
-  if (route.decoding >= route.settings.cores || route.unfinished_uploads >= route.settings.cores) return false;
+  if (route.decoding == route.settings.cores || route.unfinished_uploads >= route.settings.cores) return false;
   return !route.queue.empty() || (route.nvdec && choose_help(route) != route.nvdec->queue.end());
 }
 
@@ -266,7 +266,7 @@ void Scheduler::serve_cpu(Route& route, Pool::Lock& lock) {
   const Abandoned& abandoned = task.owner.part->is_abandoned;
   Gpu* const gpu = route.settings.gpu.get();
   if (helps) task.run.threads = task.cpu_threads;
-  const int64_t cores = helps && task.cpu_threads > 1 ? kThreadedHelp.cores : 1;
+  const int64_t cores = helps ? task.cpu_cores() : 1;
   route.decoding += cores, ++job.writers;
   pool_->wake();
   lock.unlock();

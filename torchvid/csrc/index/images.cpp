@@ -131,6 +131,8 @@ bool is_spoilt_png(const Table& table, Bytes packet) {
   const Stream& stream = table.stream;
   if (!stream.is_png()) return false;
   const Image image = read_png_frame(stream.codec_name == "apng" ? stream.extradata : Bytes(), packet);
+  const auto is_palette = [](Bytes chunk) { return as_text(chunk.subspan(4, 4)) == "PLTE"; };
+  if (image.kind.pixel_format == "pal8" && std::ranges::none_of(image.parts, is_palette)) return true;
   const auto is_intact = [zlib = Zlib()](Bytes chunk) {  // The checksum comes last, and leaves out the length.
     return zlib.crc32(0, chunk.data() + 4, chunk.size() - 8) == ByteReader(chunk.last(4)).big_endian(4);
   };

@@ -1,4 +1,4 @@
-// What the checks of VP9 and AV1 share.
+// What the checks of VP8, VP9 and AV1 share.
 #pragma once
 
 #include <algorithm>
