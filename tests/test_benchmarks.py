@@ -240,7 +240,7 @@ def test_windows(run, tmp_path):
 
 def test_every_interface_gives_all_the_windows_of_each_pass(work, tmp_path):
     (video,) = make([replace(TINY, frames=400, group=50)], None, work)
-    passes = windows._Passes(tmp_path / "rows", "cpu")
+    passes = ours.Passes(tmp_path / "rows", lambda rows: windows._decoded(rows, "cpu"))
     readers = [read for name in INTERFACES for read in windows._readers(name, passes, "cpu")]
     for count in (1, 2):
         counts, lasts = zip(*(read([video.path] * count, "cpu") for read in readers), strict=True)

@@ -113,7 +113,7 @@ def test_decode_is_a_collate_function(videos, workers):
     ("options", "message"),
     [
         ({}, r"one shape, but .*\.mp4 gives .* ragged=True"),
-        ({"mean": 0.5}, "ask for torch.float32"),
+        ({"mean": 0.5}, "set the dtype to torch.float32"),
         ({"mean": (123, 116, 103), "dtype": torch.float32}, "mean is .* divide it by 255"),
         ({"mean": 0.45, "std": 57, "dtype": torch.float32}, "std is .* divide it by 255"),
         ({"dtype": torch.float64}, "dtype must be one of"),

@@ -59,7 +59,9 @@ class DecodeOptions:
         if engine == "nvdec" and self.device.type == "cpu":
             raise ValueError("engine='nvdec' decodes into GPU memory, so it needs device='cuda'")
         if one_of("dtype", dtype, _DTYPES) is torch.uint8 and not (mean is None and std is None):
-            raise ValueError("mean and std apply to floats in 0..1; ask for torch.float32, float16 or bfloat16")
+            raise ValueError(
+                "mean and std apply to floats in 0..1; set the dtype to torch.float32, float16 or bfloat16"
+            )
         means = (0.0, 0.0, 0.0) if mean is None else _per_channel("mean", mean, real)
         stds = (1.0, 1.0, 1.0) if std is None else _per_channel("std", std, positive_real)
         self.look = Look(dtype, means, stds, one_of("hdr", hdr, _HDRS) == "tone_map")
