@@ -24,7 +24,7 @@ KINDS = {
 }
 
 PREAMBLE = """
-import sys, time, torch, torchvid as tv
+import contextlib, sys, time, torch, torchvid as tv
 from videos import frame_numbers
 from torchvid.transforms import Resize
 paths = sys.argv[1:]
@@ -118,8 +118,9 @@ FULL = """
 run(loader(paths[:1], 40, engine="cpu"))  # torch now holds the memory of the batches
 ballast = []
 for size in 1 << 30, 1 << 25:
-    while torch.cuda.mem_get_info()[0] > size + (6 << 20):
-        ballast.append(torch.empty(size, dtype=torch.uint8, device="cuda"))
+    with contextlib.suppress(torch.OutOfMemoryError):  # the driver does not hand out all that it calls free
+        while torch.cuda.mem_get_info()[0] > size + (6 << 20):
+            ballast.append(torch.empty(size, dtype=torch.uint8, device="cuda"))
 began, stats = time.monotonic(), run(loader(paths[:1], 400, prefetch=2))
 assert stats["nvdec_pictures"] == 0 and all("out of memory" in reason for reason in stats["fallbacks"]), stats
 assert stats["fallbacks"]
