@@ -4,6 +4,8 @@
 #include <climits>
 #include <functional>
 
+#include "libav/slices.h"
+
 namespace torchvid {
 namespace {
 
@@ -67,6 +69,7 @@ libav::Owned<libav::Context> open_decoder(const Stream& stream, const DecoderOpt
   const libav::Codec* codec = api().find_decoder(stream.decoder_name.c_str());
   if (!codec) throw Failure{Failure::kNotAVideo, "FFmpeg has no decoder for its video stream"};
   auto context = libav::own(api().allocate_context(codec));
+  if (stream.codec == Codec::kVp8) libav::mark_unfinished_pictures(context.get());
   if (const Bytes extradata = extradata_of(stream); !extradata.empty()) set_extradata(context.get(), extradata);
   for (const auto& [name, value] : options) {
     constexpr int kOfAnyCodec = 0, kOfThisCodec = 1;

@@ -30,6 +30,8 @@ bool adopt(const char* library_path) {
   bind(bound.receive_frame, "avcodec_receive_frame");
   bind(bound.flush, "avcodec_flush_buffers");
   bind(bound.free_context, "avcodec_free_context");
+  bind(bound.default_allocate_picture, "avcodec_default_get_buffer2");
+  bind(bound.default_run_slices, "avcodec_default_execute2");
   bind(bound.set_option, "av_opt_set");
   bind(bound.get_integer, "av_opt_get_int");
   bind(bound.get_rational, "av_opt_get_q");

@@ -36,6 +36,7 @@ struct Packet {
 struct Frame {
   static constexpr int kCorrupt = 1, kKey = 2, kInterlaced = 8;  // flags
   static constexpr int kIntra = 1;                               // type
+  static constexpr int kInvalidBitstream = 1;                    // decode_errors
 
   uint8_t* planes[8];
   int pitches[8];
@@ -86,6 +87,8 @@ struct ChannelLayout {
   void* unused = nullptr;
 };
 
+using SliceJob = int (*)(Context*, void* argument, int slice, int thread);
+
 struct Api {
   const Codec* (*find_decoder)(const char* name);
   Context* (*allocate_context)(const Codec*);
@@ -94,6 +97,8 @@ struct Api {
   int (*receive_frame)(Context*, Frame*);
   void (*flush)(Context*);
   void (*free_context)(Context**);
+  int (*default_allocate_picture)(Context*, Frame*, int flags);
+  int (*default_run_slices)(Context*, SliceJob, void* argument, int* results, int count);
   int (*set_option)(Context*, const char* name, const char* value, int flags);
   int (*get_integer)(Context*, const char* name, int flags, int64_t* value);
   int (*get_rational)(Context*, const char* name, int flags, Rational* value);

@@ -1,4 +1,4 @@
-// Syntax: RFC 6386, 9.1 to 9.6 and 19.2. FFmpeg reports damage in VP8 only in these headers and sizes.
+// Syntax: RFC 6386, 9.1 to 9.6 and 19.2.
 #include "parse/tile_syntax.h"
 #include "parse/tiles.h"
 
