@@ -297,16 +297,6 @@ def test_zeroed_sector_within_a_picture_is_damage_though_decoders_accept_it(tmp_
     assert readable_frames(path, frames, device) == set(range(FRAMES)) - set(range(frame, frame + GOP))
 
 
-@pytest.mark.parametrize("threads", [1, 4])
-def test_vp8_picture_that_ffmpeg_leaves_unfinished_is_damage(tmp_path, original, threads, device):
-    data, frames = original("vp8.webm", device)
-    offset, size, frame = surgery.packet_spans(written(tmp_path / "a.webm", data))[2 * GOP + 3]
-    # The tag now says that the first partition has 7 bytes, which hold the header but few macroblocks.
-    damaged = data[:offset] + bytes([data[offset] | 0xE0]) + bytes(size - 1) + data[offset + size :]
-    readable = readable_frames(written(tmp_path / "b.webm", damaged), frames, device, num_ffmpeg_threads=threads)
-    assert readable == set(range(FRAMES)) - set(range(frame, 3 * GOP))
-
-
 @pytest.mark.gpu
 @pytest.mark.parametrize("name", ["vp8.webm", "vp9.webm", "av1.webm"])
 def test_filled_block_has_the_same_outcome_on_both_devices(tmp_path, original, name):

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 import av
 import numpy as np
@@ -55,6 +55,19 @@ def open_decoder(run: Run, threads: int) -> av.VideoCodecContext:
     decoder.extradata = extradata or None
     decoder.options.update(options)
     return decoder
+
+
+class Witness:
+    """Takes the packets that ``open_decoder``'s decoder gets, and raises for damage that only the engine's reports."""
+
+    def __init__(self, video: Video, run: Run) -> None:
+        self._video, self._handle = video, cpu.open_witness(run.handle, *run.setup.format[:2])
+
+    def examine(self, packet: "av.Packet[Any] | None", number: int) -> None:
+        """``None``, which drains a decoder, holds nothing to examine."""
+        if self._handle is not None and packet is not None:
+            with _as_errors(self._video):
+                cpu.examine(self._handle, packet, number)
 
 
 def colour_of(video: Video, run: Run, picture: av.VideoFrame) -> Colour:

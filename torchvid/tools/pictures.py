@@ -10,7 +10,7 @@ from av.packet import PacketSideData, packet_sidedata_type_from_literal
 
 from torchvid.engine import Video
 from torchvid.engine.records import Orientation, PictureFormat
-from torchvid.engine.runs import MAY_FAIL, NUMBER, SIZE, Run, colour_of, damage_error, open_decoder, plan
+from torchvid.engine.runs import MAY_FAIL, NUMBER, SIZE, Run, Witness, colour_of, damage_error, open_decoder, plan
 
 
 def all_pictures(video: Video, threads: int) -> Iterator[tuple[av.VideoFrame, PictureFormat, Orientation]]:
@@ -34,8 +34,9 @@ def pictures_of(video: Video, run: Run, threads: int) -> Iterator[av.VideoFrame]
     may_fail = set(run.packets[run.packets[:, MAY_FAIL] != 0, NUMBER].tolist())
     # Threads report an error some packets late, and H.264's can give out a picture before they mark it as damaged.
     is_serial = may_fail or video.table.description.codec_name == "h264"
-    decoder = open_decoder(run, 1 if is_serial else threads)
+    decoder, witness = open_decoder(run, 1 if is_serial else threads), Witness(video, run)
     for number, packet in _packets(video, run):
+        witness.examine(packet, number)
         try:
             pictures = decoder.decode(packet)
         except av.FFmpegError as error:

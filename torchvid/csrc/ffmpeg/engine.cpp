@@ -54,9 +54,8 @@ class IdleDecoders {
   int64_t pixels_ = 0;
 };
 
-// Whether FFmpeg's decoder either writes the whole of a picture or reports damage. That of HEVC may silently leave
-// a part as its memory had it, and so may VP8's in a hidden picture. In a decoder that is used again, that part could
-// be another video's.
+// Whether FFmpeg's decoder, by itself, either writes the whole of a picture or reports damage. Those of HEVC and VP8
+// may leave a part as their memory had it, which in a decoder that is used again could be another video's.
 bool writes_or_reports(Codec codec) { return codec == Codec::kH264 || codec == Codec::kVp9 || codec == Codec::kAv1; }
 
 std::string key_of(const Run& run, const DecoderOptions& options) {

@@ -25,7 +25,9 @@ Feed::Feed(libav::Owned<libav::Context> decoder, int64_t threads, const Run& fir
       threads_(threads),
       racing_threads_(first.table->stream.codec == Codec::kH264 && threads > 1 ? threads : 0),
       group_stop_(first.continuation ? stop_of_group(*first.table, first.continuation->entry) : INT64_MAX),
-      reader_(first.setup->format.depth, first.setup->format.is_rgb) {}
+      reader_(first.setup->format.depth, first.setup->format.is_rgb) {
+  unfinished_.watch(decoder_.get());
+}
 
 void Feed::decode(const Run& run, Converter& converter, const Abandoned& abandoned) {
   Conversions conversions(converter, threads_);
@@ -105,6 +107,7 @@ void Feed::receive(libav::Owned<libav::Frame> frame) {
   if (frame->decode_errors || frame->flags & libav::Frame::kCorrupt) {
     throw run_->table->damage(number, "the decoder had to conceal errors");
   }
+  require_finished(*run_->table, unfinished_, number);
   awaited_.erase(number);
   auto wanted = targets_.extract(number);
   if (!wanted && !run_->filling) {

@@ -6,6 +6,7 @@
 
 #include "ffmpeg/conversions.h"
 #include "ffmpeg/pictures.h"
+#include "libav/slices.h"
 #include "plan/run.h"
 
 namespace torchvid {
@@ -33,6 +34,7 @@ class Feed {
   void receive(libav::Owned<libav::Frame> frame);
   std::optional<int64_t> first_unsettled() const;
 
+  libav::UnfinishedPictures unfinished_;
   libav::Owned<libav::Context> decoder_;
   const int64_t threads_;
   const int64_t racing_threads_;  // H.264's threads if it has several, or else zero; see drain()

@@ -4,8 +4,6 @@
 #include <climits>
 #include <functional>
 
-#include "libav/slices.h"
-
 namespace torchvid {
 namespace {
 
@@ -69,7 +67,7 @@ libav::Owned<libav::Context> open_decoder(const Stream& stream, const DecoderOpt
   const libav::Codec* codec = api().find_decoder(stream.decoder_name.c_str());
   if (!codec) throw Failure{Failure::kNotAVideo, "FFmpeg has no decoder for its video stream"};
   auto context = libav::own(api().allocate_context(codec));
-  if (stream.codec == Codec::kVp8) libav::mark_unfinished_pictures(context.get());
+  if (stream.holds_vp8()) libav::intercept_slices(context.get());
   if (const Bytes extradata = extradata_of(stream); !extradata.empty()) set_extradata(context.get(), extradata);
   for (const auto& [name, value] : options) {
     constexpr int kOfAnyCodec = 0, kOfThisCodec = 1;
@@ -77,6 +75,10 @@ libav::Owned<libav::Context> open_decoder(const Stream& stream, const DecoderOpt
     if (set(kOfAnyCodec) < 0 && set(kOfThisCodec) < 0) return nullptr;
   }
   return api().open(context.get(), codec, nullptr) < 0 ? nullptr : std::move(context);
+}
+
+void require_finished(const Table& table, const libav::UnfinishedPictures& unfinished, int64_t last) {
+  if (unfinished.first() <= last) throw table.damage(unfinished.first(), "its data ends before its picture does");
 }
 
 libav::Owned<libav::Packet> make_packet(Bytes headers, Bytes payload, int64_t number, Bytes palette) {

@@ -5,6 +5,7 @@
 
 #include "index/table.h"
 #include "libav/libav.h"
+#include "libav/slices.h"
 
 namespace torchvid {
 
@@ -21,6 +22,9 @@ Bytes extradata_of(const Stream& stream);
 
 // A decoder that has seen no other file, or null if FFmpeg refuses the settings.
 libav::Owned<libav::Context> open_decoder(const Stream& stream, const DecoderOptions& options);
+
+// Throws if the picture of packet `last`, or of one before it, was left unfinished.
+void require_finished(const Table& table, const libav::UnfinishedPictures& unfinished, int64_t last);
 
 // A packet whose picture will carry `number` as its pts.
 libav::Owned<libav::Packet> make_packet(Bytes headers, Bytes payload, int64_t number, Bytes palette);

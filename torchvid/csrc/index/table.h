@@ -25,6 +25,7 @@ struct Stream {
   static Stream of(Codec codec, size_t length_size);
 
   bool is_png() const { return codec_name == "png" || codec_name == "apng"; }
+  bool holds_vp8() const { return codec == Codec::kVp8 || codec_name.starts_with("webp"); }  // as lossy WebP does
 
   Codec codec = Codec::kOther;
   std::string codec_name, decoder_name;  // FFmpeg's

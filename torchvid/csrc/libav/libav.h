@@ -36,7 +36,6 @@ struct Packet {
 struct Frame {
   static constexpr int kCorrupt = 1, kKey = 2, kInterlaced = 8;  // flags
   static constexpr int kIntra = 1;                               // type
-  static constexpr int kInvalidBitstream = 1;                    // decode_errors
 
   uint8_t* planes[8];
   int pitches[8];

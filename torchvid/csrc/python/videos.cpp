@@ -1,6 +1,7 @@
 // What Python may know of an open video, and its runs, for the tools that decode them with PyAV.
 #include "python/functions.h"
 
+#include "ffmpeg/witness.h"
 #include "index/decoder.h"
 #include "storage/sequence.h"
 
@@ -65,6 +66,12 @@ auto decoder_settings(Handle<Video> video, int64_t width, int64_t height, int64_
                     decoder_options(table.stream, width, height, threads, table.limits));
 }
 
+Handle<Witness> open_witness(Handle<Video> video, int64_t width, int64_t height) {
+  return Witness::for_stream(video->table, width, height);
+}
+
+void examine(Handle<Witness> witness, Bytes packet, int64_t number) { witness->examine(packet, number); }
+
 Colour picture_colour(Handle<Video> video, int64_t packet, FfmpegTags tags) {
   return colour_of(tags, video->table->stream.codec, video->table->setup_at(packet).format);
 }
@@ -82,6 +89,8 @@ PyMethodDef video_functions[] = {method<describe, Gil::kHold>("describe"),
                                  method<plan, Gil::kRelease>("plan"),
                                  method<read, Gil::kRelease>("read"),
                                  method<decoder_settings, Gil::kHold>("decoder_settings"),
+                                 method<open_witness, Gil::kRelease>("open_witness"),
+                                 method<examine, Gil::kRelease>("examine"),
                                  method<picture_colour, Gil::kHold>("picture_colour"),
                                  method<damage, Gil::kHold>("damage"),
                                  method<count_cached_tables, Gil::kHold>("count_cached_tables"),
