@@ -67,7 +67,7 @@ class Witness:
         """``None``, which drains a decoder, holds nothing to examine."""
         if self._handle is not None and packet is not None:
             with _as_errors(self._video):
-                cpu.examine(self._handle, packet, number)
+                cpu.examine(self._handle, bytes(packet), number)
 
 
 def colour_of(video: Video, run: Run, picture: av.VideoFrame) -> Colour:
