@@ -1,5 +1,6 @@
 """Keeps the host memory of dropped frames for the next ones, since the system must clear all that it gives anew."""
 
+import ctypes
 import fcntl
 import mmap
 import os
@@ -23,6 +24,8 @@ _MAX_FREE_BYTES = 256 << 20  # beyond the block that is lent next
 # When a program reads a page of a file that is in memory, Linux maps this much around it. A write maps one page.
 _MAPPED_BY_A_READ = 64 << 10
 _MIN_MAPPED_BYTES = 256 << 10  # A process may have only so many mappings, so smaller blocks come from malloc.
+_MFD_CLOEXEC = 1
+_LIBC = ctypes.CDLL(None, use_errno=True)
 
 
 class _Block:
@@ -53,11 +56,19 @@ class _Block:
         return loan
 
 
+def _open_memory_file() -> int:
+    """``os.memfd_create``, which conda's builds of Python lack."""
+    descriptor: int = _LIBC.memfd_create(b"torchvid", _MFD_CLOEXEC)
+    if descriptor < 0:
+        raise OSError(number := ctypes.get_errno(), os.strerror(number))
+    return descriptor
+
+
 class _File:
     """A nameless file in memory. Dropping this object closes it, and the memory lasts as long as its loan does."""
 
     def __init__(self, size: int) -> None:
-        self.size, self.descriptor = size, os.memfd_create("torchvid")
+        self.size, self.descriptor = size, _open_memory_file()
         weakref.finalize(self, os.close, self.descriptor).atexit = False
         os.ftruncate(self.descriptor, size)
 
@@ -79,7 +90,7 @@ class _File:
 @cache
 def _locks_show_loans() -> bool:
     """Whether a file that is opened anew has a lock of its own. It does on Linux, but a sandbox may differ."""
-    with suppress(OSError, AttributeError):  # There may be no /proc, or no memfd_create.
+    with suppress(OSError):  # There may be no /proc, or no memfd_create.
         file = _File(1)
         with file.lend():
             return file.is_on_loan()
